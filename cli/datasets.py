@@ -1,0 +1,5 @@
+"""Commands that list and check recordings."""
+
+import typer
+
+app = typer.Typer()

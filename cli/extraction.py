@@ -1,0 +1,5 @@
+"""Commands that fill a store."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands that train and compare models."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,55 @@
+"""What every command shares: its options, its two kinds of output, and its exit codes."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+Json = Annotated[
+    bool, typer.Option("--json", help="Print one JSON value, and everything else on stderr.")
+]
+StoreFolder = Annotated[Path, typer.Option("--store", metavar="DIR", help="The store's folder.")]
+DatasetName = Annotated[
+    str | None,
+    typer.Option("--dataset", metavar="NAME", help="Needed where the store holds several."),
+]
+Device = Annotated[str, typer.Option("--device", metavar="auto|cpu|cuda", help="Where to compute.")]
+
+
+def console(stderr: bool = False) -> Console:
+    """A console that takes no text for markup, since ids and labels are the user's."""
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=False)
+
+
+def table(*headers: str, rows: Any, title: str | None = None) -> Table:
+    """A plain table. Columns that hold only numbers are set to the right."""
+    rows = [list(row) for row in rows]
+    made = Table(title=title and Text(title), title_justify="left", box=None, pad_edge=False)
+    for place, header in enumerate(headers):
+        numeric = all(isinstance(row[place], int | float) for row in rows)
+        made.add_column(Text(header), justify="right" if numeric else "left", overflow="fold")
+    for row in rows:
+        made.add_row(*(Text(str(cell)) for cell in row))
+    return made
+
+
+def names(listed: str | None) -> list[str] | None:
+    """The items of an option such as `--features a,b`."""
+    return None if listed is None else [name for n in listed.split(",") if (name := n.strip())]
+
+
+def finish(value: Any, as_json: bool, *for_people: Any, faults: bool = False) -> None:
+    """Print a command's result. With faults, such as failed clips, exit with 1."""
+    terminal = console(stderr=as_json)
+    for part in for_people:
+        terminal.print(part, soft_wrap=isinstance(part, str))
+    if as_json:
+        json.dump(value, sys.stdout, default=str, allow_nan=False)
+        print()
+    if faults:
+        raise typer.Exit(1)

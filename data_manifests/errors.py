@@ -1,0 +1,17 @@
+"""The error that users are meant to read."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """Nothing could be done with what was given. The message names the cause and the next step."""
+
+
+def suggest(given: str, choices: Iterable[str]) -> str:
+    """A sentence that points from a mistaken name to the nearest valid one, or lists them all."""
+    names = sorted(choices)
+    if nearest := get_close_matches(given.lower(), names, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    shown = ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
+    return f"Choose from: {shown}." if names else "There are none."

@@ -1,0 +1,198 @@
+"""Named datasets in a store: clips with their labels, and feature names with their keys."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, fields, replace
+from pathlib import Path
+from typing import Any
+
+from ..data_manifests import Clip, InputError, suggest
+from .files import read_json, unique_name, write_json
+from .keys import Digests, clip_key
+from .rows import Rows
+from .store import Feature, Store
+
+CLIP_FIELDS = [field.name for field in fields(Clip)]
+
+
+class NotStoredError(InputError, KeyError):
+    """The store has no such clip, or no such feature of it."""
+
+    def __str__(self) -> str:
+        return self.args[0]
+
+
+def check_name(name: str, what: str) -> str:
+    """Names of datasets and features become file names, and items in `--features a,b`."""
+    if not re.fullmatch(r"[^\s.,/\\:\x00-\x1f][^,/\\:\x00-\x1f]*", name) or len(name) > 100:
+        raise InputError(
+            f"'{name}' cannot name a {what}. Use up to 100 characters, without , / \\ or :, "
+            "that do not start with a dot or a space."
+        )
+    return name
+
+
+class StoredClip(Mapping[str, Rows]):
+    """One clip's stored features, by name."""
+
+    def __init__(self, dataset: "StoredDataset", record: Clip, digests: Digests) -> None:
+        self.dataset = dataset
+        self.record = record
+        """The clip's row of the manifest: label, speaker and the rest."""
+        self.digests = digests
+        """Equal digests mean the same recording."""
+
+    def key(self, name: str) -> str:
+        return clip_key(self.dataset.feature(name).reads, self.record, self.digests)
+
+    def __contains__(self, name: object) -> bool:
+        feature = self.dataset.features.get(str(name))
+        return bool(feature and self.key(str(name)) in self.dataset.store.shards(feature.key))
+
+    def __getitem__(self, name: str) -> Rows:
+        feature = self.dataset.feature(name)
+        shards = self.dataset.store.shards(feature.key)
+        try:
+            return replace(shards.read(self.key(name)), columns=feature.columns)
+        except KeyError:
+            if shards.unreadable:
+                raise shards.unreadable[0] from None
+            cause = self.dataset.failed.get(self.record.id, "run `emofeat extract` for it")
+            raise NotStoredError(f"Clip '{self.record.id}' has no {name}: {cause}.") from None
+
+    def extent(self, name: str) -> tuple[int, str | None]:
+        """A stored feature's number of rows and its reason for being empty, without reading it."""
+        shard, place = self.dataset.store.shards(self.dataset.feature(name).key).index[
+            self.key(name)
+        ]
+        return shard.length(place), shard.reason(place)
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in self.dataset.features if name in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __repr__(self) -> str:
+        head = f"Clip {self.record.id} (label {self.record.label}, speaker {self.record.speaker})"
+        return "\n".join([head, *(f"  {name}: {rows}" for name, rows in self.items())])
+
+
+class StoredDataset(Mapping[str, StoredClip]):
+    """Clips by id, fixed when opened: later runs on the store do not change what this holds."""
+
+    def __init__(
+        self, store: Store, name: str, table: Mapping[str, Any], features: Mapping[str, Feature]
+    ) -> None:
+        self.store = store
+        self.name = name
+        self.features = dict(features)
+        self.failed: dict[str, str] = table["failed"]
+        """Why clips failed in the last extraction, by id. Those with nothing stored are no keys."""
+        self.source: str = table["source"]
+        self._table = table
+        self._places: dict[str, int] = {id: n for n, id in enumerate(table["clips"]["id"])}
+
+    def feature(self, name: str) -> Feature:
+        if name not in self.features:
+            raise NotStoredError(
+                f"Dataset '{self.name}' has no feature '{name}'. {suggest(name, self.features)}"
+            )
+        return self.features[name]
+
+    def __contains__(self, id: object) -> bool:
+        return id in self._places
+
+    def __getitem__(self, id: str) -> StoredClip:
+        if id not in self._places:
+            cause = f": it failed ({self.failed[id]})" if id in self.failed else ""
+            raise NotStoredError(f"Dataset '{self.name}' has no clip '{id}'{cause}.")
+        place = self._places[id]
+        record = Clip(**{name: column[place] for name, column in self._table["clips"].items()})
+        video, audio, labels = (self._table["digests"][name][place] for name in Digests._fields)
+        return StoredClip(self, record, Digests(video, audio or video, labels))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __repr__(self) -> str:
+        return f"Dataset {self.name}: {len(self)} clips; features {', '.join(self.features)}"
+
+    def snapshot(self) -> dict[str, Any]:
+        """JSON from which `from_snapshot` gives these very clips and values again."""
+        features = {name: asdict(feature) for name, feature in self.features.items()}
+        return {"dataset": self.name, "table": self._table, "features": features}
+
+    @classmethod
+    def from_snapshot(cls, store: Store, snapshot: Mapping[str, Any]) -> "StoredDataset":
+        features = {name: Feature.from_json(entry) for name, entry in snapshot["features"].items()}
+        return cls(store, snapshot["dataset"], snapshot["table"], features)
+
+    def pin(self, holder: Path) -> Path:
+        """Keep these values from `store gc` until the file that this returns is deleted."""
+        path = self.store.root / "pins" / f"{unique_name()}.json"
+        write_json(path, {"holder": str(holder.absolute()), **self.snapshot()})
+        return path
+
+
+def clip_table(
+    clips: Iterable[tuple[Clip, Digests]], failed: Mapping[str, str], source: str
+) -> dict[str, Any]:
+    """Clips by column, which is read several times faster than by row."""
+    pairs = list(clips)
+    columns = {name: [getattr(clip, name) for clip, _ in pairs] for name in CLIP_FIELDS}
+    used = {
+        name: column
+        for name, column in columns.items()
+        if name == "id" or any(value is not None and value != {} for value in column)
+    }
+    digests = {
+        "video": [found.video for _, found in pairs],
+        "audio": [None if found.audio == found.video else found.audio for _, found in pairs],
+        "frame_labels": [found.frame_labels for _, found in pairs],
+    }
+    return {"source": source, "clips": used, "digests": digests, "failed": dict(failed)}
+
+
+def write_dataset(
+    store: Store, name: str, table: Mapping[str, Any] | None, features: Mapping[str, Feature]
+) -> None:
+    """Point these names at these features, keeping other names, and set the clips if given.
+
+    Each name is its own file, so runs that add different features at once lose none.
+    """
+    folder = store.create().root / "datasets" / check_name(name, "dataset")
+    for feature_name, feature in features.items():
+        path = folder / "features" / f"{check_name(feature_name, 'feature')}.json"
+        write_json(path, asdict(feature), indent=2)
+    if table is not None:
+        write_json(folder / "clips.json", table)
+
+
+def open_store(path: str | Path, dataset: str | None = None) -> StoredDataset:
+    """Open a dataset for reading. Its name is needed only where the store holds several."""
+    store = Store(path).require()
+    names = store.dataset_names()
+    if not names:
+        raise InputError(f"{store.root} holds no dataset yet: no extraction has finished there.")
+    if dataset is None and len(names) > 1:
+        raise InputError(
+            f"{store.root} holds several datasets: {', '.join(names)}. Name one with --dataset."
+        )
+    name = dataset or names[0]
+    if name not in names:
+        raise InputError(f"{store.root} has no dataset '{name}'. {suggest(name, names)}")
+    folder = store.root / "datasets" / name
+    try:
+        table = read_json(folder / "clips.json")
+        entries = sorted(folder.glob("features/*.json"))
+        features = {entry.stem: Feature.from_json(read_json(entry)) for entry in entries}
+        return StoredDataset(store, name, table, features)
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"The record of dataset '{name}' in {folder} is damaged ({error}). Delete that folder "
+            "and run `emofeat extract` again: the stored values are found without it."
+        ) from error

@@ -1,0 +1,84 @@
+"""Digests of files' bytes, remembered so that an unchanged file is read once."""
+
+import hashlib
+import os
+import stat
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from ..data_manifests import frame_files
+from .files import read_json, write_json
+
+# Some file systems keep times to 2 s, so a younger file could change again and look the same.
+SETTLED_SECONDS = 2.0
+
+
+def signature(path: str) -> tuple[str, float]:
+    """What differs once a file or a folder of frames was written to, and when that last was."""
+    status = os.stat(path)  # noqa: PTH116 - a Path for each of 100,000 clips is too slow
+    if stat.S_ISDIR(status.st_mode):
+        parts = [(frame.name, *signature(str(frame))) for frame in frame_files(Path(path))]
+        changed = max((part[2] for part in parts), default=status.st_ctime)
+        return hashlib.sha256(repr(parts).encode()).hexdigest(), changed
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError(0, "not a regular file", path)
+    # `cp -p` and rsync put the modification time back; nothing puts the change time back.
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}", status.st_ctime
+
+
+def digest(path: Path) -> str:
+    if path.is_dir():
+        return hashlib.sha256("".join(map(digest, frame_files(path))).encode()).hexdigest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class DigestMemo:
+    """Digests by path and signature, in one file. Losing that file only costs time."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self.known: dict[str, list[str]] = {}
+        self.signatures: dict[str, str] = {}
+        self.grown = False
+        with suppress(OSError, ValueError):
+            self.known = read_json(file)
+
+    def digests(self, paths: Iterable[str]) -> dict[str, str | OSError]:
+        """Each path's digest, or the error that reading it gave."""
+        found: dict[str, str | OSError] = {}
+        unread: dict[str, bool] = {}
+        for path in dict.fromkeys(paths):
+            try:
+                self.signatures[path], changed = signature(path)
+            except OSError as error:
+                found[path] = error
+                continue
+            entry = self.known.get(path)
+            if entry and entry[0] == self.signatures[path]:
+                found[path] = entry[1]
+            else:
+                unread[path] = time.time() - changed > SETTLED_SECONDS
+        with ThreadPoolExecutor() as pool:
+            for path, result in zip(unread, pool.map(_digest_or_error, unread), strict=True):
+                found[path] = result
+                if unread[path] and isinstance(result, str):
+                    self.known[path] = [self.signatures[path], result]
+                    self.grown = True
+        return found
+
+    def save(self) -> None:
+        if self.grown:
+            with suppress(OSError):
+                write_json(self.file, self.known)
+            self.grown = False
+
+
+def _digest_or_error(path: str) -> str | OSError:
+    try:
+        return digest(Path(path))
+    except OSError as error:
+        return error

@@ -1,0 +1,150 @@
+"""The store's folder: its format, and the shards of each feature (docs/store.md)."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..data_manifests import InputError
+from .files import UNFINISHED, read_json, write_json
+from .keys import Part
+from .rows import Rows
+from .shards import DamagedError, Result, Shard, write_shard
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Feature:
+    """All that a reader needs to know about a stored feature, without the code that made it."""
+
+    key: str
+    """`<kind>-<digest>`, which is also the name of its folder."""
+    reads: tuple[Part, ...]
+    modality: str | None
+    """`video`, `audio` or `text`; None for labels, and for imports that did not say."""
+    columns: tuple[str, ...] | None
+    recipe: dict[str, Any]
+    """The recipe entry that builds this feature, every default filled in."""
+    identity: dict[str, Any]
+    """What the key is the digest of."""
+
+    @property
+    def kind(self) -> str:
+        return self.recipe["kind"]
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Feature":
+        columns = fields["columns"] and tuple(fields["columns"])
+        restored: dict[str, Any] = {**fields, "reads": tuple(fields["reads"]), "columns": columns}
+        return cls(**restored)
+
+
+class FeatureShards:
+    """The values of one feature, by clip key, as they stood when first asked for."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.unreadable: list[DamagedError] = []
+
+    def paths(self) -> list[Path]:
+        return sorted(self.folder.glob("*.h5"))
+
+    @cached_property
+    def index(self) -> dict[str, tuple[Shard, int]]:
+        """Where each clip is. Of duplicates, every reader takes the one whose name sorts first."""
+        while True:
+            found: dict[str, tuple[Shard, int]] = {}
+            self.unreadable = []
+            try:
+                for path in reversed(self.paths()):
+                    try:
+                        shard = Shard(path)
+                    except DamagedError as error:
+                        self.unreadable.append(error)
+                        continue
+                    found.update((clip, (shard, place)) for place, clip in enumerate(shard.clips))
+            except FileNotFoundError as error:
+                if any(path.is_symlink() and not path.exists() for path in self.paths()):
+                    raise InputError(f"A shard in {self.folder} is a broken link.") from error
+                continue  # compacted while we were listing
+            return found
+
+    def __contains__(self, clip: str) -> bool:
+        return clip in self.index
+
+    def read(self, clip: str) -> Rows:
+        while True:
+            shard, place = self.index[clip]
+            try:
+                return shard.read(place)
+            except FileNotFoundError:  # compacted since we listed; the rows are in another shard
+                del self.index
+
+    def write(
+        self,
+        feature: Feature,
+        results: Mapping[str, Result],
+        provenance: Mapping[str, Any] | None = None,
+    ) -> Path:
+        if not (self.folder / "spec.json").exists():
+            write_json(self.folder / "spec.json", asdict(feature), indent=2)
+        return write_shard(self.folder, results, provenance)
+
+
+class Store:
+    """A folder that holds features, datasets and the records of runs."""
+
+    def __init__(self, root: str | Path) -> None:
+        """Name a store, which need not exist yet. Anything else in that place is refused."""
+        self.root = Path(root).expanduser().absolute()
+        self._shards: dict[str, FeatureShards] = {}
+        if self.root.exists() and not self.root.is_dir():
+            raise InputError(f"{self.root} is a file. A store is a folder.")
+        # Listed before the marker is sought, because another run may be creating this store.
+        occupied = any(
+            path.suffix != UNFINISHED and path.name not in (".DS_Store", "lost+found")
+            for path in self.root.glob("*")
+        )
+        if self.exists():
+            self._check_format()
+        elif occupied:
+            raise InputError(
+                f"{self.root} is not an emofeat store: it holds other files and no format.json. "
+                "Name a store, or a new or empty folder."
+            )
+
+    def exists(self) -> bool:
+        return (self.root / "format.json").exists()
+
+    def _check_format(self) -> None:
+        try:
+            version = int(read_json(self.root / "format.json")["emofeat_store"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{self.root} is not an emofeat store: see its format.json."
+            ) from error
+        if version > FORMAT:
+            raise InputError(
+                f"{self.root} has store format {version}, and this emofeat reads up to {FORMAT}. "
+                "Upgrade emofeat."
+            )
+
+    def create(self) -> "Store":
+        if not self.exists():
+            write_json(self.root / "format.json", {"emofeat_store": FORMAT})
+        return self
+
+    def require(self) -> "Store":
+        if not self.exists():
+            raise InputError(f"There is no store at {self.root}. `emofeat extract` makes one.")
+        return self
+
+    def shards(self, key: str) -> FeatureShards:
+        if key not in self._shards:
+            self._shards[key] = FeatureShards(self.root / "features" / key)
+        return self._shards[key]
+
+    def dataset_names(self) -> list[str]:
+        return sorted(path.parent.name for path in self.root.glob("datasets/*/clips.json"))
