@@ -2,6 +2,19 @@
 
 from .clip import Clip
 from .errors import InputError, suggest
+from .manifests import read_manifest, write_manifest
 from .media_files import frame_files
+from .sources import Source, read_sources
+from .tables import write_csv
 
-__all__ = ["Clip", "InputError", "frame_files", "suggest"]
+__all__ = [
+    "Clip",
+    "InputError",
+    "Source",
+    "frame_files",
+    "read_manifest",
+    "read_sources",
+    "suggest",
+    "write_csv",
+    "write_manifest",
+]

@@ -15,3 +15,10 @@ def suggest(given: str, choices: Iterable[str]) -> str:
         return f"Did you mean '{nearest[0]}'?"
     shown = ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
     return f"Choose from: {shown}." if names else "There are none."
+
+
+def some(items: Iterable[object], most: int = 5) -> str:
+    """The first few items, and how many more there are."""
+    listed = [str(item) for item in items]
+    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + more

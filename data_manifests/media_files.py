@@ -1,9 +1,21 @@
-"""Which files are media."""
+"""Which files are media, and where they are. Paths are strings: a Path for each is too slow."""
 
+import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+VIDEO_SUFFIXES = frozenset(
+    {".3gp", ".asf", ".avi", ".dv", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg"}
+    | {".mpg", ".mts", ".mxf", ".ogv", ".ts", ".vob", ".webm", ".wmv"}
+)
+AUDIO_SUFFIXES = frozenset(
+    {".aac", ".ac3", ".aif", ".aiff", ".amr", ".au", ".caf", ".flac", ".m4a", ".mka", ".mp2"}
+    | {".mp3", ".oga", ".ogg", ".opus", ".sph", ".wav", ".wma"}
+)
+RECORDING_SUFFIXES = VIDEO_SUFFIXES | AUDIO_SUFFIXES
+MEDIA_SUFFIXES = RECORDING_SUFFIXES | IMAGE_SUFFIXES
 
 
 def frame_files(folder: Path) -> list[Path]:
@@ -15,3 +27,35 @@ def frame_files(folder: Path) -> list[Path]:
 
     images = (path for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES)
     return sorted((path for path in images if not path.name.startswith(".")), key=numbered)
+
+
+def absolute(path: str | Path) -> str:
+    """An absolute path without `..`, in which links are followed only where `..` needs it."""
+    full = Path(path).expanduser().absolute()
+    if ".." not in full.parts:
+        return str(full)
+    last = len(full.parts) - full.parts[::-1].index("..")
+    return str(Path(*full.parts[:last]).resolve().joinpath(*full.parts[last:]))
+
+
+def parts(path: str) -> tuple[str, str, str]:
+    """A path's folder, stem and lower-case suffix."""
+    folder, _, name = path.rpartition(os.sep)
+    stem, dot, suffix = name.rpartition(".")
+    return (folder, stem, dot + suffix.lower()) if stem else (folder, name, "")
+
+
+def walk(root: str, _above: frozenset[tuple[int, int]] = frozenset()) -> Iterator[str]:
+    """Every file below a folder, by name, but for hidden ones. Links are followed, loops not."""
+    status = Path(root).stat()
+    if (identity := (status.st_dev, status.st_ino)) in _above:
+        return
+    with os.scandir(root) as listing:
+        entries = sorted(listing, key=lambda entry: entry.name)
+    for entry in entries:
+        if entry.name.startswith(".") or entry.name in ("__MACOSX", "lost+found", "@eaDir"):
+            continue
+        if entry.is_dir():
+            yield from walk(entry.path, _above | {identity})
+        else:
+            yield entry.path

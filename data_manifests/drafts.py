@@ -1,0 +1,71 @@
+"""Clips before they have seen each other: ids are made unique, and spellings made one."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from .cells import spellings
+from .clip import Clip
+from .errors import InputError
+from .media_files import MEDIA_SUFFIXES, parts
+
+Draft = tuple[dict[str, Any], str]
+"""A clip's fields, of which `id` may be absent, and where they were found."""
+
+
+def finish(drafts: Sequence[Draft]) -> list[Clip]:
+    records = [fields for fields, _ in drafts]
+    for key in ("label", "speaker", "split"):
+        spelling = spellings(fields[key] for fields in records if fields.get(key))
+        for fields in records if spelling else ():
+            fields[key] = spelling.get(fields.get(key) or "")
+    unnamed = [fields for fields in records if not fields.get("id")]
+    uses = Counter(fields["path"] for fields in unnamed)
+    names = _file_names(list(uses))
+    for fields in unnamed:
+        path = fields["path"]
+        fields["id"] = names[path] + (_segment_name(fields) if uses[path] > 1 else "")
+    seen: dict[str, str] = {}
+    for fields, where in drafts:
+        if fields["id"] in seen:
+            raise InputError(
+                f"Two clips have the id '{fields['id']}': {seen[fields['id']]} and {where}. "
+                "Remove one, or give each its own value in an `id` column."
+            )
+        seen[fields["id"]] = where
+    return [Clip(**fields) for fields in records]
+
+
+def _segment_name(fields: dict[str, Any]) -> str:
+    """Made of what the row selects, so that it stays the same when rows are sorted or added."""
+    start, end, face = fields.get("start"), fields.get("end"), fields.get("face")
+    times = [repr(time).removesuffix(".0") for time in (start or 0, end or 0)]
+    span = f"@{times[0]}-{times[1] if end else 'end'}" if start or end else ""
+    return span + (f"_{face}" if face else "")
+
+
+def _file_names(paths: list[str]) -> dict[str, str]:
+    """Each file's stem, with as many of its folders as tell it from others of that stem."""
+    by_stem: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    for path in paths:
+        folder, stem, suffix = parts(path)
+        if suffix not in MEDIA_SUFFIXES and os.path.isdir(path):  # noqa: PTH112
+            stem = path[len(folder) + 1 :]
+        by_stem[stem.strip() or stem].append((path, folder))
+    names = {}
+    for stem, files in by_stem.items():
+        if len(files) == 1:
+            names[files[0][0]] = stem
+            continue
+        in_folder = Counter(folder for _, folder in files)
+        above = {folder: folder.split(os.sep) for folder in in_folder}  # noqa: PTH206
+        depth = next(
+            depth
+            for depth in range(max(map(len, above.values())) + 1)
+            if len({tuple(f[::-1][:depth]) for f in above.values()}) == len(above)
+        )
+        for path, folder in files:
+            name = stem if in_folder[folder] == 1 else path[len(folder) + 1 :]
+            names[path] = "/".join([*above[folder][::-1][:depth][::-1], name]).strip()
+    return names

@@ -1,0 +1,152 @@
+"""Manifest files: a table with a row for each clip (docs/datasets.md)."""
+
+# ruff: noqa: PTH110, PTH111, PTH117, PTH118 - a Path for each of 100,000 rows is too slow
+
+import math
+import os
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import fields
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from .cells import numbers
+from .clip import Clip
+from .drafts import Draft, finish
+from .errors import InputError
+from .media_files import absolute
+from .tables import read_table, write_csv
+
+MAX_CLIPS = 1_000_000
+COLUMNS = [field.name for field in fields(Clip) if field.name != "extra"]
+PATH_COLUMNS = ("path", "audio_path", "frame_labels")
+NUMBER_COLUMNS = ("start", "end", "valence", "arousal", "fps")
+URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+WINDOWS_ROOT = re.compile(r"[a-zA-Z]:[/\\]|\\\\")
+
+
+def read_manifest(path: str | Path) -> list[Clip]:
+    """The clips of a CSV, TSV, JSON Lines or xlsx manifest. Their files need not exist."""
+    return finish(manifest_drafts(Path(absolute(path))))
+
+
+def manifest_drafts(path: Path) -> list[Draft]:
+    table = read_table(path, ["path"])
+    if len(table.rows) > MAX_CLIPS:
+        raise InputError(f"{path} has more than {MAX_CLIPS:,} clips, the limit. Split it.")
+    columns: dict[str, list[Any]] = {key: table.column(key) for key in table.keys}
+    extras = {key: columns.pop(key) for key in table.keys if key not in COLUMNS}
+    numeric = [key for key in NUMBER_COLUMNS if key in columns]
+    for key, values in zip(numeric, numbers(table, numeric, ("start", "end")), strict=True):
+        columns[key] = [None if math.isnan(value) else value for value in values]
+    paths = _Paths(path.parent)
+    drafts = []
+    for row, cells in enumerate(zip(*columns.values(), strict=True)):
+        record = {
+            key: cell for key, cell in zip(columns, cells, strict=True) if cell not in ("", None)
+        }
+        try:
+            _check(record)
+            for key in PATH_COLUMNS:
+                if key in record:
+                    record[key] = paths.absolute(record[key])
+        except ValueError as error:
+            raise InputError(f"{table.where(row)}: {error}.") from None
+        record["extra"] = {key: cell for key, column in extras.items() if (cell := column[row])}
+        drafts.append((record, table.where(row)))
+    return drafts
+
+
+def _check(record: dict[str, Any]) -> None:
+    if "path" not in record:
+        raise ValueError("the path is empty. Name the clip's file, or remove the row")
+    for key in ("split", "face"):
+        if key in record:
+            record[key] = record[key].lower()
+    if record.get("face") not in (None, "left", "right"):
+        raise ValueError(f"face is '{record['face']}'. Write left or right, or leave it empty")
+    for key in NUMBER_COLUMNS:
+        if math.isinf(record.get(key, 0)):
+            raise ValueError(f"{key} is infinite. Write a number, or leave it empty")
+    start = record.get("start", 0)
+    if start < 0:
+        raise ValueError(f"start is {start:g}. It counts seconds from the start of the recording")
+    if record.get("end", math.inf) <= start:
+        raise ValueError(f"end ({record['end']:g} s) must be later than start ({start:g} s)")
+    if record.get("fps", 1) <= 0:
+        raise ValueError(f"fps is {record['fps']:g}. It must be above 0")
+
+
+class _Paths:
+    """Turns paths into those that a manifest in one folder holds, and back."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = str(folder)
+        # From a linked folder, `..` leads to the parent of its target.
+        self.real = str(folder.resolve())
+        self._relative_folder = cache(self._from_here)
+
+    def absolute(self, written: str) -> str:
+        if ":" in written and URL.match(written):
+            raise ValueError(f"'{written}' is a URL. Download the file and give its path")
+        if os.name != "nt":
+            if WINDOWS_ROOT.match(written):
+                raise ValueError(
+                    f"'{written}' is on a Windows drive. Write it relative to the manifest"
+                )
+            if "\\" in written and not os.path.exists(os.path.join(self.folder, written)):
+                written = written.replace("\\", "/")
+        if written.startswith("~/"):
+            written = os.path.expanduser(written)
+        base = self.real if written.startswith("..") else self.folder
+        path = os.path.normpath(os.path.join(base, written))
+        if not path.isascii() and not os.path.exists(path):
+            # macOS and its archives store é as two characters, where people type one.
+            for form in ("NFC", "NFD"):
+                other = os.path.join(base, unicodedata.normalize(form, written))
+                if os.path.exists(other):
+                    return os.path.normpath(other)
+        return path
+
+    def _from_here(self, folder: str) -> str:
+        if os.path.splitdrive(folder)[0] != os.path.splitdrive(self.real)[0]:
+            return folder
+        relative = os.path.relpath(folder, self.folder)
+        return os.path.relpath(folder, self.real) if relative.startswith("..") else relative
+
+    def relative(self, path: str) -> str:
+        folder, name = os.path.split(path if os.path.isabs(path) else absolute(path))
+        written = f"{self._relative_folder(folder)}/{name}".replace(os.sep, "/")
+        bare = written.removeprefix("./")
+        return bare if bare[:1].isalnum() or bare[:1] in "._" else written
+
+
+def write_manifest(clips: Iterable[Clip], path: str | Path) -> None:
+    """Write a CSV or TSV manifest, with paths relative to it. It replaces only another manifest."""
+    path = Path(absolute(path))
+    if path.suffix.lower() not in (".csv", ".tsv"):
+        raise InputError(f"{path}: a manifest is written as .csv or .tsv. Name it so.")
+    if path.exists() and path.stat().st_size:
+        try:
+            read_table(path, ["path"])
+        except InputError:
+            raise InputError(
+                f"{path} exists and is not a manifest. Choose another name, or delete it."
+            ) from None
+    clips = list(clips)
+    columns = {key: [getattr(clip, key) for clip in clips] for key in COLUMNS}
+    paths = _Paths(path.parent)
+    for key in PATH_COLUMNS:
+        columns[key] = [cell and paths.relative(cell) for cell in columns[key]]
+    used = {
+        key: column
+        for key, column in columns.items()
+        if key in ("id", "path") or any(cell is not None for cell in column)
+    }
+    for key in dict.fromkeys(key for clip in clips for key in clip.extra):
+        if key in COLUMNS:
+            raise InputError(f"'{key}' is a field of the clip, so it cannot be an extra column.")
+        used[key] = [clip.extra.get(key) for clip in clips]
+    write_csv(path, used, zip(*used.values(), strict=True))
