@@ -1,5 +1,164 @@
-"""Commands that list and check recordings."""
+"""Commands that list and check recordings, and bring in features made elsewhere."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
+from ..data_manifests import CORPORA, read_corpus, write_manifest
+from ..data_manifests.errors import some
+from .output import DatasetName, Json, StoreFolder, finish, names
+
 app = typer.Typer()
+SHOWN = 20
+"""How many findings or failures are printed. `--json` has them all."""
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _tallies(**counts: Mapping[str, int]) -> list[str]:
+    return [
+        f"{_count(len(tally), noun)}: {some((f'{n} ({c:,})' for n, c in tally.items()), 12)}"
+        for noun, tally in counts.items()
+        if tally
+    ]
+
+
+def _first(lines: list[str]) -> list[str]:
+    rest = len(lines) - SHOWN
+    return lines[:SHOWN] + ([f"... and {rest:,} more, which --json lists."] if rest > 0 else [])
+
+
+@app.command(epilog="Example: emofeat manifest ravdess ~/data/RAVDESS -o clips.csv")
+def manifest(
+    corpus: Annotated[str, typer.Argument(metavar="CORPUS", help=f"One of: {' '.join(CORPORA)}.")],
+    root: Annotated[Path, typer.Argument(metavar="ROOT", help="The folder as it was unpacked.")],
+    out: Annotated[
+        Path, typer.Option("--out", "-o", metavar="FILE", help="The manifest to write.")
+    ] = Path("clips.csv"),
+    speaker_pattern: Annotated[
+        str | None,
+        typer.Option(metavar="REGEX", help="folder: the speaker in a file's name, as '^([^_]+)_'."),
+    ] = None,
+    label_pattern: Annotated[
+        str | None,
+        typer.Option(metavar="REGEX", help="folder: the label, if it is not the subfolder's name."),
+    ] = None,
+    fps: Annotated[
+        float | None,
+        typer.Option(metavar="N", help="folder, afew-va: the frame rate of folders of images."),
+    ] = None,
+    channel: Annotated[
+        str | None, typer.Option(metavar="all|speech|song", help="ravdess: which takes to list.")
+    ] = None,
+    classes: Annotated[
+        str | None, typer.Option(metavar="4|6|all", help="iemocap: which turns to list.")
+    ] = None,
+    task: Annotated[
+        str | None, typer.Option(metavar="va|expr", help="aff-wild2: which labels to use.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List a corpus's clips, with labels, speakers and splits."""
+    found = read_corpus(
+        corpus,
+        root,
+        speaker_pattern=speaker_pattern,
+        label_pattern=label_pattern,
+        fps=fps,
+        channel=channel,
+        classes=classes,
+        task=task,
+    )
+    write_manifest(found.clips, out)
+    counts = {
+        key: dict(sorted(Counter(name for c in found.clips if (name := getattr(c, key))).items()))
+        for key in ("label", "speaker", "split")
+    }
+    value = {
+        "manifest": str(out),
+        "clips": len(found.clips),
+        **{f"{key}s": tally for key, tally in counts.items()},
+        "notes": found.notes,
+    }
+    head = f"Wrote {_count(len(found.clips), 'clip')} to {out}."
+    finish(value, as_json, head, *_tallies(**counts), *found.notes)
+
+
+@app.command(epilog="Example: emofeat check clips.csv")
+def check(
+    sources: Annotated[
+        list[str], typer.Argument(metavar="SOURCE...", help="Manifests, folders or media files.")
+    ],
+    as_json: Json = False,
+) -> None:
+    """Find a dataset's faults before extracting it. Exits with 1 if there are any."""
+    from ..flows.checking import check
+
+    report = check(sources)
+    seconds = report.seconds
+    length = f"{seconds / 3600:.1f} h" if seconds > 3600 else f"{seconds:.0f} s"
+    lines = [f"{_count(report.clips, 'clip')}, {length} in all."]
+    lines += _tallies(label=report.labels, speaker=report.speakers, split=report.splits)
+    for title, findings in (("Note", report.observations), ("Fault", report.faults)):
+        lines += _first(
+            [
+                f"{title}: {f.message}"
+                + (f"\n  {_count(len(f.clips), 'clip')}: {some(f.clips)}" if f.clips else "")
+                for f in findings
+            ]
+        )
+    lines.append(f"{_count(len(report.faults), 'fault')} found." if report.faults else "No faults.")
+    finish(asdict(report), as_json, *lines, faults=bool(report.faults))
+
+
+@app.command(
+    "import",
+    epilog="Example: emofeat import openface/ --name aus --columns 'AU*' --modality video "
+    "--store store",
+)
+def import_(
+    source: Annotated[
+        Path,
+        typer.Argument(
+            metavar="TABLE_OR_FOLDER",
+            help="A table with an id column, or a folder of <id>.npy or of OpenFace's <id>.csv.",
+        ),
+    ],
+    name: Annotated[str, typer.Option("--name", metavar="NAME", help="The feature's name.")],
+    store: StoreFolder,
+    dataset: DatasetName = None,
+    modality: Annotated[
+        str | None, typer.Option(metavar="video|audio|text", help="What the values describe.")
+    ] = None,
+    columns: Annotated[
+        str | None,
+        typer.Option(metavar="a,b*", help="Names or patterns. Default: numbers, but no labels."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Add features made elsewhere to a dataset in a store."""
+    from ..pipeline.importing import import_features
+
+    report = import_features(source, name, store, dataset, modality, names(columns))
+    lines = [
+        f"{'Imported' if report.written else 'Already stored:'} '{report.name}' for "
+        f"{report.imported:,} of {_count(report.clips, 'clip')} in dataset '{report.dataset}': "
+        f"{_count(report.rows, 'row')} of {' x '.join(map(str, report.shape))}."
+    ]
+    if report.invalid_rows:
+        lines.append(f"Rows marked invalid (failed, or a value missing): {report.invalid_rows:,}.")
+    listed = {
+        "Columns left out": report.skipped_columns,
+        "Ids that match no clip": report.unmatched,
+        "Clips that the source lacks": report.missing,
+        "Clips without a valid row": [clip["id"] for clip in report.empty],
+    }
+    lines += [f"{what} ({len(items):,}): {some(items)}." for what, items in listed.items() if items]
+    lines += _first([f"Failed: {clip['id']}: {clip['reason']}" for clip in report.failed])
+    finish(asdict(report), as_json, *lines, faults=bool(report.failed))

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
@@ -16,6 +17,7 @@ AUDIO_SUFFIXES = frozenset(
 )
 RECORDING_SUFFIXES = VIDEO_SUFFIXES | AUDIO_SUFFIXES
 MEDIA_SUFFIXES = RECORDING_SUFFIXES | IMAGE_SUFFIXES
+LFS_POINTER = "version https://git-lfs"
 
 
 def frame_files(folder: Path) -> list[Path]:
@@ -59,3 +61,11 @@ def walk(root: str, _above: frozenset[tuple[int, int]] = frozenset()) -> Iterato
             yield from walk(entry.path, _above | {identity})
         else:
             yield entry.path
+
+
+def is_lfs_pointer(path: str) -> bool:
+    """Whether this is the short text that a clone made without Git LFS has in a file's place."""
+    with suppress(OSError):
+        file = Path(path)
+        return 0 < file.stat().st_size < 1024 and file.read_bytes().startswith(LFS_POINTER.encode())
+    return False

@@ -5,14 +5,16 @@ import io
 import json
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from .errors import InputError, some
+from .media_files import LFS_POINTER
 
 MAX_BYTES = 1 << 30
 MAX_ROWS = 5_000_000
@@ -48,7 +50,7 @@ class Table:
     """Each row's number as an editor or a spreadsheet shows it."""
     delimiter: str | None = None
 
-    @property
+    @cached_property
     def keys(self) -> list[str]:
         return [column_key(name) for name in self.header]
 
@@ -68,27 +70,34 @@ def column_key(name: str) -> str:
     return "_".join(name.lower().split())
 
 
-def read_table(path: str | Path, anchors: Collection[str]) -> Table:
-    """Read a table whose header is the first row that has one of the `anchors` as a column."""
+def read_table(path: str | Path, anchors: Collection[str], keep_empty: bool = False) -> Table:
+    """Read a table whose header is the first row that has one of the `anchors` as a column.
+
+    Rows of empty cells are dropped, unless `keep_empty` says that a row's place has a meaning.
+    """
     path = Path(path)
     suffix = path.suffix.lower()
     if not path.is_file():
         raise InputError(f"There is no table at {path}.")
     if suffix in UNREAD_SUFFIXES:
         raise InputError(f"{path}: {suffix} files are not read. Save it as .xlsx or .csv.")
-    check_size(path, path.stat().st_size)
     if suffix in WORKBOOK_SUFFIXES:
         from .workbooks import sheet_records
 
-        return _table(path, sheet_records(path, anchors), anchors)
+        records, delimiter = sheet_records(path, anchors), None
+    else:
+        records, delimiter = _text_records(path, anchors)
+    return _table(path, _cleaned(records, keep_empty), anchors, delimiter)
+
+
+def _text_records(path: Path, anchors: Collection[str]) -> tuple[Records, str | None]:
     text = read_text(path)
     if text.count("\n") > MAX_ROWS + HEADER_WITHIN:
         raise InputError(f"{path} has more than {MAX_ROWS:,} rows, the limit. Split it.")
-    if suffix in JSON_SUFFIXES or text.lstrip().startswith('{"'):
-        return _table(path, _json_records(path, text), anchors)
+    if path.suffix.lower() in JSON_SUFFIXES or text.lstrip().startswith('{"'):
+        return _json_records(path, text), None
     delimiter, skipped = _find_header(path, text, anchors)
-    records = _csv_records(path, text, delimiter, skipped)
-    return _table(path, records, anchors, delimiter)
+    return _csv_records(path, text, delimiter, skipped), delimiter
 
 
 def check_size(path: Path, size: int) -> None:
@@ -97,6 +106,7 @@ def check_size(path: Path, size: int) -> None:
 
 
 def read_text(path: Path) -> str:
+    check_size(path, path.stat().st_size)
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -106,7 +116,7 @@ def read_text(path: Path) -> str:
         ) from None
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 ('CSV UTF-8' in Excel).")
-    if text.startswith("version https://git-lfs"):
+    if text.startswith(LFS_POINTER):
         raise InputError(f"{path} is a Git LFS pointer. Run `git lfs pull` to get the file.")
     return text
 
@@ -187,19 +197,17 @@ def _json_records(path: Path, text: str) -> Records:
         yield line, [row.get(key, "") for key in header]
 
 
-def _cleaned(records: Records) -> Iterator[tuple[int, list[str]]]:
+def _cleaned(records: Records, keep_empty: bool) -> Records:
     for line, written in records:
         cells = list(map(str.strip, written))
-        if joined := "".join(cells):
+        if (joined := "".join(cells)) or (keep_empty and cells):
             if "'" in joined:
                 cells = [c[1:] if c[:1] == "'" and FORMULA.match(c) else c for c in cells]
             yield line, cells
 
 
-def _table(
-    path: Path, records: Records, anchors: Collection[str], delimiter: str | None = None
-) -> Table:
-    filled = _cleaned(records)
+def _table(path: Path, records: Records, anchors: Collection[str], delimiter: str | None) -> Table:
+    filled = iter(records)
     header_line, header = next(filled, (0, []))
     if not is_header(header, anchors):
         raise no_header(path, anchors, header)

@@ -1,0 +1,45 @@
+"""One reader for each corpus. A reader is a module with `LAYOUT` and `read(root, **options)`."""
+
+import inspect
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError, suggest
+from ..media_files import absolute
+from .corpus import Corpus
+
+CORPORA = ("folder", "ravdess", "crema-d", "meld", "iemocap", "aff-wild2", "afew-va", "afew")
+
+
+def read_corpus(corpus: str, root: str | Path, **options: Any) -> Corpus:
+    """The clips of a corpus, whole or in part, that lies at any depth below `root`.
+
+    Options: `speaker_pattern`, `label_pattern` and `fps` for folder, `channel` for ravdess,
+    `classes` for iemocap, `task` for aff-wild2, `fps` for afew-va. None means the default.
+    """
+    name = corpus.lower().replace("_", "-")
+    if name not in CORPORA:
+        raise InputError(f"There is no reader for '{corpus}'. {suggest(name, CORPORA)}")
+    reader = import_module(f".{name.replace('-', '_')}", __name__)
+    given = {key: value for key, value in options.items() if value is not None}
+    known = list(inspect.signature(reader.read).parameters)[1:]
+    for key in given.keys() - known:
+        offered = ", ".join(known).replace("_", "-") or "none"
+        raise InputError(f"{name} has no option '{key.replace('_', '-')}'. It takes: {offered}.")
+    if not 0 < given.get("fps", 1) < float("inf"):
+        raise InputError(f"fps is {given['fps']}. It must be above 0.")
+    folder = absolute(root)
+    if not Path(folder).is_dir():
+        raise InputError(f"There is no folder at '{root}'.")
+    found: Corpus = reader.read(folder, **given)
+    if not found.clips:
+        raise InputError(
+            " ".join([f"{folder} holds no {name} clips. Expected {reader.LAYOUT}.", *found.notes])
+        )
+    clips = [replace(clip, extra={"corpus": name, **clip.extra}) for clip in found.clips]
+    return Corpus(clips, found.notes)
+
+
+__all__ = ["CORPORA", "Corpus", "read_corpus"]

@@ -1,0 +1,80 @@
+"""CREMA-D (Cao et al. 2014). It has no official split."""
+
+import re
+
+from ..clip import Clip
+from ..media_files import is_lfs_pointer, walk
+from ..tables import read_table
+from .corpus import Corpus, left_out, richest, shortfall
+
+LAYOUT = "files such as VideoFlash/1001_DFA_ANG_XX.flv"
+NAME = re.compile(r"(1[0-9]{3})_([A-Z]{3})_(ANG|DIS|FEA|HAP|NEU|SAD)_(LO|MD|HI|XX?)")
+TAKES = 7442
+EMOTIONS = {
+    "ANG": "angry",
+    "DIS": "disgust",
+    "FEA": "fearful",
+    "HAP": "happy",
+    "NEU": "neutral",
+    "SAD": "sad",
+}
+LEVELS = {"LO": "low", "MD": "medium", "HI": "high"}
+SENTENCES = {
+    "DFA": "Don't forget a jacket.",
+    "IEO": "It's eleven o'clock.",
+    "IOM": "I'm on my way to the meeting.",
+    "ITH": "I think I have a doctor's appointment.",
+    "ITS": "I think I've seen this before.",
+    "IWL": "I would like a new alarm clock.",
+    "IWW": "I wonder what this is about.",
+    "MTI": "Maybe tomorrow it will be cold.",
+    "TAI": "The airplane is almost full.",
+    "TIE": "That is exactly what happened.",
+    "TSI": "The surface is slick.",
+    "WSI": "We'll stop in a couple of minutes.",
+}
+
+
+def read(root: str) -> Corpus:
+    files = list(walk(root))
+    actors = _demographics(files)
+    takes: dict[str, Clip] = {}
+    strangers = []
+    for stem, path in richest(files).items():
+        if not (fields := NAME.fullmatch(stem)):
+            strangers.append(stem)
+            continue
+        actor, sentence, emotion, level = fields.groups()
+        # One take's level is written X in some folders and XX in others. Richer files come later.
+        takes[stem + "X" * (level == "X")] = Clip(
+            stem,
+            path,
+            label=EMOTIONS[emotion],
+            speaker=actor,
+            text=SENTENCES.get(sentence),
+            extra={
+                **actors.get(actor, {}),
+                "sentence": sentence,
+                "intensity": LEVELS.get(level, "unspecified"),
+            },
+        )
+    clips = [takes[take] for take in sorted(takes)]
+    notes = shortfall(len(clips), TAKES, "takes") if clips else []
+    notes += left_out(strangers, "not named as CREMA-D names its files")
+    if clips and not actors:
+        notes.append("There is no VideoDemographics.csv, so no age, sex, race or ethnicity.")
+    if pointers := sum(is_lfs_pointer(clip.path) for clip in clips):
+        notes.append(f"Git LFS pointers in place of media: {pointers:,}. Run `git lfs pull`.")
+    return Corpus(clips, notes)
+
+
+def _demographics(files: list[str]) -> dict[str, dict[str, str]]:
+    for path in files:
+        if path.lower().endswith("videodemographics.csv"):
+            table = read_table(path, ["actorid"])
+            columns = {key: table.column(key) for key in ("sex", "age", "race", "ethnicity")}
+            return {
+                actor: {key: cells[row].lower() for key, cells in columns.items() if cells[row]}
+                for row, actor in enumerate(table.column("actorid"))
+            }
+    return {}

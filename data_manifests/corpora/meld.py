@@ -1,0 +1,64 @@
+"""MELD (Poria et al. 2019). File names repeat across its splits, so ids include the split."""
+
+import os
+import re
+from functools import cache
+
+from ..clip import Clip
+from ..errors import InputError
+from ..media_files import parts, walk
+from ..tables import read_table
+from .corpus import Corpus, left_out, recordings, shortfall
+
+LAYOUT = "dev_sent_emo.csv with files such as dev_splits_complete/dia0_utt0.mp4"
+SPLITS = ("train", "dev", "test")
+COLUMNS = ("dialogue_id", "utterance_id", "emotion", "speaker", "utterance")
+# One release has Windows-1252 punctuation as control characters, such as U+0092 for an apostrophe.
+PUNCTUATION = {code: bytes([code]).decode("cp1252", "ignore") for code in range(0x80, 0xA0)}
+
+
+def read(root: str) -> Corpus:
+    files = list(walk(root))
+
+    @cache
+    def split_of(folder: str) -> str | None:
+        words = re.split("[^a-z]+", folder[root.rfind(os.sep) :].lower())
+        return next((word for word in reversed(words) if word in SPLITS), None)
+
+    media = {(split_of(parts(path)[0]), stem): path for stem, path in reversed(recordings(files))}
+    clips, notes = [], []
+    for split in SPLITS:
+        tables = [path for path in files if parts(path)[1:] == (f"{split}_sent_emo", ".csv")]
+        if not tables:
+            notes.append(f"There is no {split}_sent_emo.csv, so no {split} clips.")
+            continue
+        table = read_table(tables[0], ["dialogue_id"])
+        for key in set(COLUMNS) - set(table.keys):
+            raise InputError(f"{table.path} has no column '{key}'. Use MELD's own table.")
+        before = len(clips)
+        for cells in table.rows:
+            row = dict(zip(table.keys, cells, strict=True))
+            name = f"dia{row['dialogue_id']}_utt{row['utterance_id']}"
+            if path := media.pop((split, name), None):
+                extra = {
+                    "dialogue": f"{split}_dia{row['dialogue_id']}",
+                    "turn": row["utterance_id"],
+                    **{key: row.get(key, "").lower() for key in ("sentiment", "season", "episode")},
+                }
+                # StartTime and EndTime are places in the episode: each file is already cut.
+                clips.append(
+                    Clip(
+                        f"{split}_{name}",
+                        path,
+                        label=row["emotion"].lower() or None,
+                        speaker=row["speaker"] or None,
+                        split=split,
+                        text=row["utterance"].translate(PUNCTUATION).strip() or None,
+                        extra={key: cell for key, cell in extra.items() if cell},
+                    )
+                )
+        notes += shortfall(len(clips) - before, len(table.rows), f"{split} clips")
+    notes += left_out((path[len(root) + 1 :] for path in media.values()), "in no split's table")
+    if clips:
+        notes.append("MELD's official split shares speakers: say so beside results.")
+    return Corpus(clips, notes)

@@ -1,0 +1,200 @@
+"""Features made elsewhere: a table by id, or a folder with an .npy or CSV file for each clip."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from .cells import MISSING, numbers
+from .errors import InputError, some
+from .manifests import COLUMNS as MANIFEST_COLUMNS
+from .media_files import parts, walk
+from .tables import NUMBER, Table, read_table
+
+TIME_COLUMNS = ("start", "timestamp", "time")
+BOOKKEEPING = frozenset({"id", *TIME_COLUMNS, "end", "frame", "face_id", "success", "valid"})
+ANSWERS = frozenset({*MANIFEST_COLUMNS, "emotion", "class", "target", "fold", "actor"})
+"""Columns that describe the clip. As features, they would hand a model its answers."""
+MIN_CONFIDENCE = 0.75
+FLAGS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """The rows given for one name. Missing values are NaN, and times that were not given None."""
+
+    values: np.ndarray
+    valid: np.ndarray
+    start: np.ndarray | None = None
+    end: np.ndarray | None = None
+    columns: tuple[str, ...] | None = None
+    skipped: tuple[str, ...] = ()
+    """Columns that are not features."""
+
+    def take(self, rows: np.ndarray) -> "Series":
+        start, end = (None if times is None else times[rows] for times in (self.start, self.end))
+        return replace(self, values=self.values[rows], valid=self.valid[rows], start=start, end=end)
+
+
+def read_feature_files(
+    source: Path, columns: Sequence[str] | None = None
+) -> dict[str, Callable[[], Series]]:
+    """For each name in the source, a call that gives its rows. A folder is read file by file."""
+    if not source.exists():
+        raise InputError(f"There is no table or folder at {source}.")
+    if not source.is_dir():
+        if source.suffix.lower() in (".npy", ".npz", ".pkl", ".pt"):
+            raise InputError(f"{source} has no ids. Give a folder with <id>.npy for each clip.")
+        return _by_id(read_table(source, ["id"]), columns)
+    files = list(walk(str(source)))
+    arrays = [path for path in files if parts(path)[2] == ".npy"]
+    tables = [path for path in files if parts(path)[2] == ".csv"]
+    if not arrays and not tables:
+        raise InputError(f"{source} holds no .npy or .csv files. It needs one for each clip.")
+    if arrays and columns:
+        raise InputError("The columns of .npy files have no names to choose by.")
+    read = _array if arrays else partial(_clip_table, columns=columns)
+    return {
+        Path(path).relative_to(source).with_suffix("").as_posix(): partial(read, Path(path))
+        for path in arrays or tables
+    }
+
+
+def _array(path: Path) -> Series:
+    try:
+        # Mapping reads no pickle, and believes no header that claims more than the file holds.
+        array = np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, EOFError) as error:
+        raise InputError(
+            f"{path} is not a plain array ({error}). Pickles are never loaded: save numbers with "
+            "numpy.save."
+        ) from None
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{path} holds {array.dtype}. Save real numbers.")
+    values = _float32(np.atleast_2d(array), path)
+    return Series(values, np.ones(len(values), bool))
+
+
+def _float32(array: np.ndarray, path: Path) -> np.ndarray:
+    try:
+        with np.errstate(over="raise"):
+            return np.array(array, np.float32, order="C")
+    except FloatingPointError:
+        raise InputError(f"{path} holds a number too large for float32. Scale it.") from None
+
+
+def _clip_table(path: Path, columns: Sequence[str] | None) -> Series:
+    table = read_table(path, [*TIME_COLUMNS, "frame"])
+    series, order = _series(table, columns)
+    return _ordered(table, series, order, list(range(len(table.rows))))
+
+
+def _by_id(table: Table, columns: Sequence[str] | None) -> dict[str, Callable[[], Series]]:
+    rows: dict[str, list[int]] = defaultdict(list)
+    for row, id in enumerate(table.column("id")):
+        if not id:
+            raise InputError(f"{table.where(row)}: the id is empty. Fill it, or remove the row.")
+        rows[id].append(row)
+    if not rows:
+        raise InputError(f"{table.path} has no rows below its header.")
+    series, order = _series(table, columns)
+    found = {id: _ordered(table, series, order, own) for id, own in rows.items()}
+    return {id: partial(found.__getitem__, id) for id in found}
+
+
+def _series(table: Table, wanted: Sequence[str] | None) -> tuple[Series, np.ndarray | None]:
+    """All of a table's rows, and the times or frame numbers that put them in order."""
+    names, skipped = _feature_columns(table, wanted)
+    time = next((key for key in TIME_COLUMNS if key in table.keys), None)
+    flags = [key for key in ("success", "valid") if key in table.keys]
+    for place in map(table.keys.index, flags):
+        for row in table.rows:
+            row[place] = FLAGS.get(row[place].lower(), row[place])
+    gates = [*flags, "confidence"] if _is_openface(table) else flags
+    clock = [key for key in (time or "frame", time and "end") if key in table.keys and key]
+    keys = [*names, *gates, *clock]
+    read = dict(zip(keys, np.array(numbers(table, keys, (*TIME_COLUMNS, "end"))), strict=True))
+    for key in clock:
+        for row in np.flatnonzero(~np.isfinite(read[key]))[:1]:
+            raise InputError(f"{table.where(row)}: {key} is missing. Every row needs one.")
+    if "end" in read and time:
+        for row in np.flatnonzero(read["end"] < read[time])[:1]:
+            raise InputError(f"{table.where(row)}: end is before {time}.")
+    valid = np.ones(len(table.rows), bool)
+    for key in gates:
+        valid &= read[key] >= MIN_CONFIDENCE if key == "confidence" else read[key] > 0
+    values = _float32(np.stack([read[key] for key in names], axis=1), table.path)
+    start = read[time] if time else None
+    series = Series(values, valid, start, read.get("end"), tuple(names.values()), skipped)
+    return series, read[clock[0]] if clock else None
+
+
+def _is_openface(table: Table) -> bool:
+    return "success" in table.keys and "confidence" in table.keys
+
+
+def _feature_columns(
+    table: Table, wanted: Sequence[str] | None
+) -> tuple[dict[str, str], tuple[str, ...]]:
+    """The features' names by key, and the names of the columns that were passed over."""
+    bookkeeping = BOOKKEEPING | ({"confidence"} if _is_openface(table) else set())
+    offered = {
+        key: name
+        for key, name in zip(table.keys, table.header, strict=True)
+        if key not in bookkeeping
+    }
+    if wanted:
+        chosen = set()
+        for pattern in wanted:
+            found = [k for k, name in offered.items() if fnmatchcase(name.lower(), pattern.lower())]
+            if not found:
+                raise InputError(
+                    f"{table.path} has no column like '{pattern}'. "
+                    f"It has: {some(offered.values(), 8)}."
+                )
+            chosen.update(found)
+        return {key: name for key, name in offered.items() if key in chosen}, ()
+    names = {
+        key: offered[key]
+        for place, key in enumerate(table.keys)
+        if key in offered and key not in ANSWERS and _holds_numbers(table, place)
+    }
+    if not names:
+        raise InputError(
+            f"{table.path} has no column of numbers to import. Labels, speakers and the like are "
+            "imported only where --columns names them."
+        )
+    return names, tuple(name for key, name in offered.items() if key not in names)
+
+
+def _holds_numbers(table: Table, place: int) -> bool:
+    """One number makes a column numeric, so that a slip in it is an error, not a lost column."""
+    if any(
+        NUMBER.fullmatch(row[place].replace(",", ".").lstrip("\N{MINUS SIGN}"))
+        for row in table.rows
+    ):
+        return True
+    # In one clip's file, a feature may be missing throughout.
+    return "id" not in table.keys and all(row[place].lower() in MISSING for row in table.rows)
+
+
+def _ordered(table: Table, series: Series, order: np.ndarray | None, rows: list[int]) -> Series:
+    places = np.array(rows, int)
+    if len(rows) > 1:
+        if order is None:
+            raise InputError(
+                f"{table.where(rows[1])} has the same id as row {table.lines[rows[0]]}. Remove "
+                "one, or add a `start` or `frame` column."
+            )
+        places = places[np.argsort(order[places], kind="stable")]
+        for twin in np.flatnonzero(np.diff(order[places]) == 0)[:1]:
+            cause = "a second face beside" if "face_id" in table.keys else "the same time as"
+            raise InputError(
+                f"{table.where(int(places[twin + 1]))} has {cause} row {table.lines[places[twin]]}. "
+                "Keep one row for each time."
+            )
+    return series.take(places)

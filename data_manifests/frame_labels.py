@@ -1,0 +1,146 @@
+"""Labels per frame: Aff-Wild2's text files, AFEW-VA's JSON, and tables with a row per frame."""
+
+import json
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .cells import numbers, spellings
+from .errors import InputError
+from .media_files import frame_files
+from .tables import MAX_ROWS, Table, is_header, read_table, read_text
+
+if TYPE_CHECKING:
+    import numpy as np
+
+COLUMNS = ("valence", "arousal", "label")
+IGNORED_RATING = -5
+
+Label = tuple[float, float] | str | None
+
+
+@dataclass(frozen=True, eq=False)
+class FrameLabels:
+    """Row i belongs to the recording's i-th video frame."""
+
+    values: "np.ndarray"
+    """float32 (frames, 2) of valence and arousal, or str (frames,) of class names."""
+    valid: "np.ndarray"
+    """False where a frame has no label. Its value is then zero or empty."""
+
+
+def read_frame_labels(path: str | Path) -> FrameLabels:
+    import numpy as np  # here, because reading a manifest must not wait for it
+
+    path = Path(path)
+    if not path.is_file():
+        raise InputError(f"There is no file of frame labels at {path}.")
+    text = read_text(path) if path.suffix.lower() in (".txt", ".json") else ""
+    if path.suffix.lower() == ".json" and '"frames"' in text:
+        labels, blank = _afew_va(path), (0, 0)
+    elif path.suffix.lower() == ".txt" and _is_class_list(text):
+        labels, blank = _expressions(path, text), ""
+    else:
+        labels, blank = _table(read_table(path, COLUMNS, keep_empty=True))
+    if not labels:
+        raise InputError(f"{path} labels no frame. Write a row for each frame below the header.")
+    values = [blank if label is None else label for label in labels]
+    valid = np.array([label is not None for label in labels])
+    return FrameLabels(np.array(values, str if blank == "" else np.float32), valid)
+
+
+def read_afew_va(path: Path) -> dict[str, Any]:
+    try:
+        record = json.loads(read_text(path))
+    except ValueError as error:
+        raise InputError(f"{path} is not JSON ({error}). Unpack it again.") from None
+    if not isinstance(record, dict) or not isinstance(record.get("frames"), dict):
+        raise InputError(f"{path} is not an AFEW-VA annotation: it has no 'frames' object.")
+    return record
+
+
+def _afew_va(path: Path) -> list[Label]:
+    try:
+        rated: dict[int, Label] = {
+            int(name): (frame["valence"] / 10, frame["arousal"] / 10)
+            for name, frame in read_afew_va(path)["frames"].items()
+        }
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path}: each frame needs a number as its name, a valence and an arousal ({error})."
+        ) from None
+    # Matched by name, so that an image that is missing does not shift the labels after it.
+    stems = [image.stem for image in frame_files(path.parent)]
+    if stems and all(stem.isdecimal() for stem in stems):
+        return [rated.get(int(stem)) for stem in stems]
+    return _in_order(path, rated)
+
+
+def _in_order(path: Path, labels: dict[int, Label]) -> list[Label]:
+    first, last = min(labels, default=0), max(labels, default=-1)
+    if first < 0 or last > MAX_ROWS:
+        raise InputError(f"{path}: frame numbers must lie between 0 and {MAX_ROWS:,}.")
+    return [labels.get(frame) for frame in range(1 if first == 1 else 0, last + 1)]
+
+
+def _is_class_list(text: str) -> bool:
+    header, _, rest = text.lstrip().partition("\n")
+    names = header.split(",")
+    return len(names) > 1 and not is_header(names, COLUMNS) and not re.search(r"[^-0-9\s]", rest)
+
+
+def _expressions(path: Path, text: str) -> list[Label]:
+    header, *rows = text.strip().split("\n")
+    classes: dict[str, Label] = {str(n): c.strip().lower() for n, c in enumerate(header.split(","))}
+    classes["-1"] = None
+    for line, row in enumerate(rows, 2):
+        if row.strip() not in classes:
+            raise InputError(
+                f"{path}, row {line}: '{row}' is not -1 or the place of a class in the header."
+            )
+    return [classes[row.strip()] for row in rows]
+
+
+def _table(table: Table) -> tuple[list[Label], Label]:
+    """A table's labels, and the value that stands in a frame without one."""
+    labels: list[Label]
+    if {"valence", "arousal"} <= set(table.keys):
+        labels, blank = _ratings(table), (0, 0)
+    elif "label" in table.keys:
+        spelling = spellings(table.column("label"))
+        labels = [spelling[cell] or None for cell in table.column("label")]
+        blank = ""
+    else:
+        raise InputError(f"{table.path} needs both valence and arousal, or a column 'label'.")
+    if "frame" in table.keys:
+        numbered: dict[int, Label] = {}
+        for row, frame in enumerate(numbers(table, ["frame"])[0]):
+            if any(table.rows[row]):
+                if not frame.is_integer() or frame in numbered:
+                    raise InputError(
+                        f"{table.where(row)}: frame must be a whole number, used once."
+                    )
+                numbered[int(frame)] = labels[row]
+        return _in_order(table.path, numbered), blank
+    if len(table.header) == 1:
+        for row in range(1, len(labels)):
+            if table.lines[row] > table.lines[row - 1] + 1:
+                raise InputError(
+                    f"{table.where(row)}: the blank line above may or may not be a frame. Remove "
+                    'it, or write "" for a frame without a label.'
+                )
+    return labels, blank
+
+
+def _ratings(table: Table) -> list[Label]:
+    valence, arousal = numbers(table, ["valence", "arousal"])
+    # On a user's own scale, such as -10 to 10, -5 is a rating like any other.
+    own_scale = table.path.suffix.lower() != ".txt" and any(
+        abs(rating) > 1 and rating != IGNORED_RATING for rating in (*valence, *arousal)
+    )
+    return [
+        pair if math.isfinite(sum(pair)) and (own_scale or IGNORED_RATING not in pair) else None
+        for pair in zip(valence, arousal, strict=True)
+    ]
