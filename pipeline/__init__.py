@@ -1,18 +1,31 @@
 """Specs, keys, the planner, the engine and the store. Knows no concrete feature."""
 
+from . import telemetry
 from .datasets import NotStoredError, StoredClip, StoredDataset, open_store
 from .rows import Row, Rows
 from .shards import DamagedError
+from .specs import ClipError, Empty, Mapper, Options, Runtime, Scanner, Spec, feature_key
 from .store import Feature, Store
 
 __all__ = [
+    "ClipError",
     "DamagedError",
+    "Empty",
     "Feature",
+    "Mapper",
     "NotStoredError",
+    "Options",
     "Row",
     "Rows",
+    "Runtime",
+    "Scanner",
+    "Spec",
     "Store",
     "StoredClip",
     "StoredDataset",
+    "feature_key",
     "open_store",
 ]
+
+# Everything that imports a reporting library imports this package first, in every process.
+telemetry.switch_off()

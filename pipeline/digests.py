@@ -17,12 +17,16 @@ SETTLED_SECONDS = 2.0
 
 
 def signature(path: str) -> tuple[str, float]:
-    """What differs once a file or a folder of frames was written to, and when that last was."""
+    """What differs once a file or a folder of frames was written to, and when that last was.
+
+    The text starts with the size in bytes and a colon.
+    """
     status = os.stat(path)  # noqa: PTH116 - a Path for each of 100,000 clips is too slow
     if stat.S_ISDIR(status.st_mode):
         parts = [(frame.name, *signature(str(frame))) for frame in frame_files(Path(path))]
         changed = max((part[2] for part in parts), default=status.st_ctime)
-        return hashlib.sha256(repr(parts).encode()).hexdigest(), changed
+        size = sum(int(part[1].partition(":")[0]) for part in parts)
+        return f"{size}:{hashlib.sha256(repr(parts).encode()).hexdigest()}", changed
     if not stat.S_ISREG(status.st_mode):
         raise OSError(0, "not a regular file", path)
     # `cp -p` and rsync put the modification time back; nothing puts the change time back.

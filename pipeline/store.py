@@ -1,7 +1,7 @@
 """The store's folder: its format, and the shards of each feature (docs/store.md)."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,8 @@ class Feature:
     """The recipe entry that builds this feature, every default filled in."""
     identity: dict[str, Any]
     """What the key is the digest of."""
+    kept: dict[str, list[Part]] = field(default_factory=dict)
+    """What each upstream feature that is stored along with it reads, by key: face tracks, say."""
 
     @property
     def kind(self) -> str:

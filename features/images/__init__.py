@@ -1,0 +1,1 @@
+"""Face crops, frame selection and image steps."""

@@ -1,0 +1,1 @@
+"""Decoding through PyAV, streamed, on one clock."""

@@ -1,0 +1,154 @@
+"""Opening a media file: what is refused, which streams are used, and where the clock starts."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import av
+from av.container import InputContainer
+from av.stream import Disposition
+
+from ...data_manifests import Clip, frame_files
+from ...data_manifests.media_files import IMAGE_SUFFIXES
+from ...pipeline import ClipError
+from .integrity import breaks_off
+
+MAX_SIDE = 8192
+MAX_SECONDS = 24 * 3600
+
+# Formats that hold their own data. Playlists (HLS, DASH, concat) name other files and URLs.
+FORMATS = (
+    "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dv,eac3,flac,flv,gif,ivf,matroska,mov,mp3,mpeg,mpegts,"
+    "mxf,nistsphere,nut,ogg,rm,w64,wav,wv,yuv4mpegpipe"
+)
+PLAYLISTS = (b"#EXTM3U", b"ffconcat", b"<?xml", b"<MPD", b"[playlist]")
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What a file's header says. Only decoding tells for sure."""
+
+    duration: float | None
+    has_video: bool
+    has_audio: bool
+    width: int | None = None
+    height: int | None = None
+
+
+@dataclass(frozen=True)
+class Media:
+    container: InputContainer
+    video: av.VideoStream | None
+    audio: av.AudioStream | None
+    origin: float
+    """The container's time of the first picture or sound, which is 0 on the clip's clock."""
+
+
+def is_pictures(path: str) -> bool:
+    """Whether this is a still image or a folder of frames, neither of which has a container."""
+    return Path(path).suffix.lower() in IMAGE_SUFFIXES or Path(path).is_dir()
+
+
+def check_size(width: int, height: int) -> None:
+    if max(width, height) > MAX_SIDE:
+        raise ClipError(f"{width}x{height} is over the limit of {MAX_SIDE} pixels a side")
+
+
+def check_duration(seconds: float) -> None:
+    if seconds > MAX_SECONDS:
+        raise ClipError(f"it is over the limit of {MAX_SECONDS // 3600} hours; split the file")
+
+
+def outside(clip: Clip, length: float) -> ClipError:
+    return ClipError(f"its segment starts at {clip.start:g} s, and the file ends at {length:.2f} s")
+
+
+def check_bytes(path: Path) -> None:
+    try:
+        if path.exists() and not path.is_file():
+            raise ClipError(f"{path.name} is not a regular file")
+        with path.open("rb") as file:
+            head = file.read(64)
+            if not head:
+                raise ClipError(f"{path.name} is an empty file")
+            if head.startswith(b"version https://git-lfs"):
+                raise ClipError(f"{path.name} is a Git LFS pointer, not media; run `git lfs pull`")
+            if head.startswith(PLAYLISTS):
+                raise ClipError(f"{path.name} is a playlist or other text, not media")
+            if breaks_off(file):
+                raise ClipError(f"{path.name} is damaged: it breaks off midway; copy it again")
+    except OSError as error:
+        raise ClipError(f"cannot read {path}: {error.strerror}") from error
+
+
+@contextmanager
+def open_media(path: str) -> Iterator[Media]:
+    check_bytes(Path(path))
+    options = {"protocol_whitelist": "file", "format_whitelist": FORMATS}
+    try:
+        with av.open(f"file:{path}", container_options=options, metadata_errors="replace") as file:
+            yield _streams(file)
+    except av.FFmpegError as error:
+        if error.errno and error.errno < 200 and isinstance(error, OSError):
+            raise ClipError(f"cannot read {path}: {error.strerror}") from error
+        cause = f"{Path(path).name} is damaged or is not media ({error.strerror})"
+        raise ClipError(cause) from error
+
+
+def _streams(container: InputContainer) -> Media:
+    """The default stream of each type; among equals the largest picture, then the first."""
+    videos = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
+    for stream in (*videos, *container.streams.audio):
+        if stream.codec_context is None:
+            raise ClipError(f"there is no decoder for its {stream.type} stream")
+    video = max(videos, key=lambda s: (_is_default(s), s.width * s.height), default=None)
+    audio = max(container.streams.audio, key=_is_default, default=None)
+    if video is None and audio is None:
+        raise ClipError("it holds neither video nor audio")
+    if video is not None:
+        check_size(video.width, video.height)
+    starts = [
+        float((stream.start_time or 0) * (stream.time_base or 0))
+        for stream in (video, audio)
+        if stream is not None
+    ]
+    return Media(container, video, audio, min(starts))
+
+
+def _is_default(stream: av.VideoStream | av.AudioStream) -> bool:
+    return bool(stream.disposition & Disposition.default)
+
+
+def picture_size(path: Path) -> tuple[int, int]:
+    from PIL import Image
+
+    check_bytes(path)
+    try:
+        with Image.open(path) as image:
+            check_size(*image.size)
+            return image.size
+    except (OSError, Image.DecompressionBombError) as error:
+        raise ClipError(f"{path.name} cannot be read as an image ({error})") from error
+
+
+def pictures(path: str, fps: float | None) -> list[Path]:
+    if not Path(path).is_dir():
+        return [Path(path)]
+    if not (files := frame_files(Path(path))):
+        raise ClipError(f"{path} is a folder with no images")
+    if not fps:
+        raise ClipError("a folder of images needs its frame rate in the manifest's `fps` column")
+    return files
+
+
+def probe(path: str, fps: float | None = None) -> Probe:
+    """Read a file's header, or raise ClipError with the reason why it cannot be used."""
+    if is_pictures(path):
+        files = pictures(path, fps)
+        return Probe(len(files) / fps if fps else None, True, False, *picture_size(files[0]))
+    with open_media(path) as media:
+        duration = media.container.duration
+        size = (media.video.width, media.video.height) if media.video else ()
+        seconds = None if duration is None else duration / av.time_base
+        return Probe(seconds, media.video is not None, media.audio is not None, *size)

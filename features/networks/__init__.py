@@ -1,0 +1,1 @@
+"""Frozen networks: their weights, their runtime, and those that take images."""

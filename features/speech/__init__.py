@@ -1,0 +1,1 @@
+"""Features from speech encoders."""

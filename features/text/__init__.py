@@ -1,0 +1,1 @@
+"""Transcripts, and features of them."""

@@ -1,0 +1,122 @@
+"""`run_unit`: the one function under every way of running an extraction."""
+
+import platform
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import metadata
+from typing import Any
+
+from ..data_manifests import InputError
+from .digests import signature
+from .engine import Engine, Pass, Stopwatch
+from .graph import Graph, Node
+from .keys import clip_key
+from .planner import Job, Unit
+from .rows import Rows
+from .specs import Runtime, digest_of
+from .store import Store
+
+RECORDED = ("emofeat", "av", "numpy", "opencv-contrib-python-headless", "openvino", "torch", "timm")
+
+_operators: dict[tuple[str, str, Runtime], Callable[..., Any]] = {}
+_stores: dict[str, Store] = {}
+
+
+@dataclass
+class UnitReport:
+    failed: dict[str, str] = field(default_factory=dict)
+    """The reason for each failed clip, by id."""
+    stages: Counter[str] = field(default_factory=Counter)
+    """Seconds of a worker's time."""
+
+    def add(self, other: "UnitReport") -> None:
+        self.failed |= other.failed
+        self.stages.update(other.stages)
+
+
+@cache
+def _versions() -> dict[str, str]:
+    versions = {name: metadata.version(name) for name in (*RECORDED, "transformers")}
+    return {"python": platform.python_version(), **versions}
+
+
+def load_operators(unit: Unit, runtime: Runtime) -> tuple[Graph, dict[str, Callable[..., Any]]]:
+    """The unit's graph, and the operators that it needs, each loaded once in a process."""
+    graph = Graph()
+    for key, spec in unit.specs.items():
+        if graph.add(spec) != key:
+            raise InputError(
+                f"The weights or code of {spec.kind} on {platform.node()} are not those that this "
+                "run was planned with. Give every machine the same, and run again."
+            )
+    needed = {key for job in unit.jobs for key in job.compute}
+    operators = {}
+    for key in filter(needed.__contains__, graph):
+        spec = graph[key].spec
+        known = (key, digest_of(spec.recipe()), runtime)
+        if known not in _operators:
+            _operators[known] = spec.load(runtime)
+        operators[key] = _operators[known]
+    return graph, operators
+
+
+def _replay(root: str, node: Node, job: Job) -> Rows:
+    key = clip_key(node.reads, job.clip, job.digests)
+    if root not in _stores or key not in _stores[root].shards(node.key):
+        _stores[root] = Store(root)
+    return _stores[root].shards(node.key).read(key)
+
+
+def _changed(job: Job) -> bool:
+    try:
+        # Only sizes and times are compared, which every machine that shares a folder agrees on.
+        return any(signature(path)[0] != before for path, before in job.signatures.items())
+    except OSError:
+        return True
+
+
+def run_unit(
+    unit: Unit, runtime: Runtime, at: Callable[[int], None] = lambda place: None
+) -> UnitReport:
+    """Compute a unit's jobs and commit one shard for each feature. A bad clip fails alone.
+
+    `at` is told the place of the job in hand as each starts, and every half second of progress.
+    """
+    passes: list[Pass] = []
+    place = 0
+    watch = Stopwatch(lambda: at(place))
+    began = time.perf_counter()
+    graph, operators = load_operators(unit, runtime)
+    watch.since = time.perf_counter()
+    watch.seconds["load"] = watch.since - began
+    engine = Engine(
+        graph, operators, lambda *asked: _replay(unit.store, *asked), runtime.batch_size, watch
+    )
+    for place, job in enumerate(unit.jobs):
+        at(place)
+        passes.append(engine.start(job))
+    engine.finish()
+
+    watch.turn("store")
+    for clip in passes:
+        if _changed(clip.job):
+            clip.failure = "its file changed during the run; run again once it is complete"
+    store = Store(unit.store).require()
+    provenance = {"device": runtime.device, "machine": platform.machine(), **_versions()}
+    for key, node in graph.items():
+        results = {
+            clip_key(node.reads, clip.job.clip, clip.job.digests): clip.results[key]
+            for clip in passes
+            if not clip.failure and key in clip.results
+        }
+        if results:
+            store.shards(key).write(graph.feature(key), results, provenance)
+    for clip in passes:
+        for result in clip.results.values():
+            result.discard()
+    watch.turn("other")
+    failed = {clip.job.clip.id: clip.failure for clip in passes if clip.failure}
+    return UnitReport(failed, watch.seconds)
