@@ -15,7 +15,7 @@ CLOCK = re.compile(r"(?:([0-9]+):)?([0-9]+):([0-5]?[0-9](?:[.,][0-9]+)?)")
 EITHER_WAY = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 """1,234 and 1.234: a fraction in one country, thousands in another."""
 GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}(?:([.,' ])[0-9]{3})(?:\1[0-9]{3})*(?:[.,][0-9]+)?")
-TYPOGRAPHY = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\u00a0\u202f\u2019", "--  '")
+TYPOGRAPHY = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\u2019", "--'")
 
 
 def numbers(table: Table, keys: Sequence[str], times: Collection[str] = ()) -> list[list[float]]:
@@ -54,12 +54,13 @@ def _decimal_marks(cells: Iterable[str]) -> set[str]:
         if (place := max(cell.rfind(","), cell.rfind("."))) >= 0
         and cell.count(mark := cell[place]) == 1
         and len(cell) > 1
+        and ":" not in cell
         and not EITHER_WAY.fullmatch(cell)
     }
 
 
 def _number(cell: str, marks: set[str], is_time: bool) -> float:
-    text = cell if cell.isascii() else cell.translate(TYPOGRAPHY)
+    text = cell if cell.isascii() else unicodedata.normalize("NFKC", cell).translate(TYPOGRAPHY)
     if text.lower() in MISSING:
         return math.nan
     if text.lower().lstrip("+-") in ("inf", "infinity"):
@@ -69,7 +70,7 @@ def _number(cell: str, marks: set[str], is_time: bool) -> float:
         # Rounded, so that 00:01:01.1 is the very number that 61.1 is.
         return round(minutes * 60 + float(clock[3].replace(",", ".")), 9)
     if EITHER_WAY.fullmatch(text):
-        if marks != {","} if "," in text else marks == {","}:
+        if ("," in text) != (marks == {","}):
             raise ValueError(
                 "may be a fraction or thousands. Write every number with the same decimal mark, "
                 "and with no mark between thousands"
@@ -92,8 +93,9 @@ def name_key(name: str) -> str:
 
 
 def spellings(names: Iterable[str]) -> dict[str, str]:
-    """For each name, the most frequent of those that differ from it only in case or spaces."""
+    """For each name, the most frequent way of writing it: `happy` for `Happy.`, `1` for `1.0`."""
     counts = Counter(names)
-    ranked = sorted(counts, key=lambda name: (counts[name], name))
-    best = {name_key(name): name for name in ranked}
-    return {name: best[name_key(name)] for name in counts}
+    keys = {name: re.sub(r"(?<=[0-9])\.0$|\.$", "", name_key(name)) for name in counts}
+    ranked = sorted(counts, key=lambda name: (counts[name], name == keys[name], name))
+    best = {keys[name]: name for name in ranked}
+    return {name: best[keys[name]] for name in counts}

@@ -194,7 +194,7 @@ def _ordered(table: Table, series: Series, order: np.ndarray | None, rows: list[
         for twin in np.flatnonzero(np.diff(order[places]) == 0)[:1]:
             cause = "a second face beside" if "face_id" in table.keys else "the same time as"
             raise InputError(
-                f"{table.where(int(places[twin + 1]))} has {cause} row {table.lines[places[twin]]}. "
-                "Keep one row for each time."
+                f"{table.where(int(places[twin + 1]))} has {cause} row "
+                f"{table.lines[places[twin]]}. Keep one row for each time."
             )
     return series.take(places)

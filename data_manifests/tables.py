@@ -9,7 +9,6 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -114,8 +113,9 @@ def read_text(path: Path) -> str:
         raise InputError(
             f"{path}, row {line}: this is not UTF-8 text. Save it as UTF-8 ('CSV UTF-8' in Excel)."
         ) from None
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 ('CSV UTF-8' in Excel).")
+    if (place := text.find("\0")) >= 0:
+        line = text.count("\n", 0, place) + 1
+        raise InputError(f"{path}, row {line} holds a NUL character. Save it as UTF-8 text.")
     if text.startswith(LFS_POINTER):
         raise InputError(f"{path} is a Git LFS pointer. Run `git lfs pull` to get the file.")
     return text
@@ -150,18 +150,24 @@ def _find_header(path: Path, text: str, anchors: Collection[str]) -> tuple[str, 
 
 
 def _csv_records(path: Path, text: str, delimiter: str, skipped: int) -> Records:
-    lines = islice(io.StringIO(text), skipped, None)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = skipped + 1
-    try:
-        for cells in reader:
-            yield line, cells
-            line = skipped + reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f"{path}, row {line}: a cell's quotes do not pair up, or it is too long ({error}). "
-            'Put the whole cell in quotes, and write each " inside it twice.'
-        ) from None
+    lines = io.StringIO(text).readlines()
+    done = skipped
+    while done < len(lines):
+        first, rest = done, map(lines.__getitem__, range(done, len(lines)))
+        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
+        try:
+            for cells in reader:
+                yield done + 1, cells
+                done = first + reader.line_num
+        except csv.Error as error:
+            if delimiter != "\t" or "field limit" in str(error):
+                raise InputError(
+                    f"{path}, row {done + 1}: a cell's quotes do not pair up, or it is too long "
+                    f'({error}). Put the whole cell in quotes, and write each " inside it twice.'
+                ) from None
+            # Plain TSV has no quoting, and a transcript may well start with a quotation.
+            yield done + 1, lines[done].split("\t")
+            done += 1
 
 
 def _json_records(path: Path, text: str) -> Records:
@@ -211,6 +217,7 @@ def _table(path: Path, records: Records, anchors: Collection[str], delimiter: st
     header_line, header = next(filled, (0, []))
     if not is_header(header, anchors):
         raise no_header(path, anchors, header)
+    written_width = len(header)
     while not header[-1]:
         header.pop()
     keys = [column_key(name) for name in header if name]
@@ -219,21 +226,35 @@ def _table(path: Path, records: Records, anchors: Collection[str], delimiter: st
         raise InputError(f"{path}, row {header_line}: two columns are named '{twice}'. Rename one.")
     width = len(header)
     rows, lines = [], []
+    overlong, may_hide_a_shift = 0, False
     for line, cells in filled:
+        if len(cells) <= written_width:
+            may_hide_a_shift |= len(cells) == written_width and not cells[-1]
+        elif delimiter:
+            overlong = overlong or line
         if len(cells) != width:
+            if cells[0].startswith("# ") and len(cells) < width:
+                continue
             if any(cells[width:]):
-                raise InputError(
-                    f"{path}, row {line} has more cells than the header's {width}. Name every "
-                    f"column, and put quotes around a cell that holds '{delimiter or ','}'."
-                )
+                raise _too_wide(path, line, delimiter)
             cells = (cells + [""] * width)[:width]
         if cells != header:  # files that were joined repeat it
             rows.append(cells)
             lines.append(line)
+    # Where rows end in an empty cell, one more is no trailing delimiter: a cell was split.
+    if overlong and may_hide_a_shift:
+        raise _too_wide(path, overlong, delimiter)
     if len(keys) < width:  # such as the index that pandas and R write
         named = [place for place, name in enumerate(header) if name]
         header, *rows = ([row[place] for place in named] for row in (header, *rows))
     return Table(path, header, rows, lines, delimiter)
+
+
+def _too_wide(path: Path, line: int, delimiter: str | None) -> InputError:
+    quote = f", and put quotes around a cell that holds {delimiter!r}" if delimiter else ""
+    return InputError(
+        f"{path}, row {line} has more cells than the header. Name every column{quote}."
+    )
 
 
 def _inert(cell: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
@@ -155,8 +155,8 @@ class _Importer:
         self.errors: dict[str, str] = {}
         self.first: str | None = None
         self.last_ends = cache(_last_ends)
-        self.uses = Counter(self.names.values())
-        report.unmatched = [name for name in given if name not in self.uses]
+        used = set(self.names.values())
+        report.unmatched = [name for name in given if name not in used]
         report.missing = [id for id in self.clips if id not in self.names]
 
     def rows(self, id: str) -> Rows:
@@ -174,7 +174,9 @@ class _Importer:
         finite = np.isfinite(values)
         valid = series.valid & finite.reshape(len(values), -1).all(axis=1)
         if series.start is None:
-            if self.uses[name] > 1:
+            record = clip.record
+            is_segment = record.start or record.end
+            if is_segment and _names_recording(name, record) and not _names_recording(id, record):
                 return Rows.empty("the imported rows are for the whole recording, without times")
             edges = np.linspace(*self._span(clip), len(values) + 1)
             start, end, inside = edges[:-1], edges[1:], np.ones(len(values), bool)
@@ -223,8 +225,13 @@ class _Importer:
         """Rows' starts and ends on the recording's clock, and which of them lie in the clip."""
         record = clip.record
         first, last = record.start or 0, record.end or np.inf
-        # Rows that begin before their own segment does were timed from its start.
-        shift = first if start[0] < first and not _names_recording(name, record) else 0
+
+        def fit(shift: float) -> tuple[int, float]:
+            moved = start + shift
+            return np.count_nonzero((first <= moved) & (moved < last)), -abs(moved[0] - first)
+
+        # A segment's rows were timed either from its own start or from its recording's.
+        shift = 0 if not first or _names_recording(name, record) else max(0, first, key=fit)
         start = start + shift
         if end is not None:
             end = end + shift
@@ -288,7 +295,7 @@ def _match(names: Iterable[str], clips: list[Clip]) -> dict[str, str]:
         steps = name_key(_bare(name)).split("/")
         tails = ("/".join(steps[depth:]) for depth in range(len(steps)))
         if len(found := next((alike[tail] for tail in tails if tail in alike), [])) == 1:
-            if (other := matched.setdefault(found[0], name)) != name:
+            if (other := matched.setdefault(found[0], name)) not in (name, found[0]):
                 raise InputError(f"Both '{other}' and '{name}' match clip '{found[0]}'. Keep one.")
         elif len({(clip.path, clip.face) for clip in recordings.get(steps[-1], ())}) == 1:
             for clip in recordings[steps[-1]]:

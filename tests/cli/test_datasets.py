@@ -1,0 +1,62 @@
+import json
+import sys
+
+import pytest
+
+from emofeat.cli import main
+from emofeat.data_manifests import Clip, read_manifest
+from emofeat.pipeline import open_store
+from tests.data_manifests.layouts import lay_out
+from tests.stores import make_store
+
+
+@pytest.fixture
+def emofeat(tmp_path, monkeypatch, capsys):
+    """Run a command in an empty folder. Gives its exit code, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["emofeat", *line.split()])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        return exit.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_manifest_then_check(emofeat, tmp_path):
+    lay_out(tmp_path / "media", "sad/ann_1.wav", "[red]/bob_1.wav")
+    code, out, err = emofeat("manifest folder media -o m.csv --speaker-pattern ^[a-z]+ --json")
+    assert (code, json.loads(out)["speakers"]) == (0, {"ann": 1, "bob": 1})
+    assert "2 labels: [red] (1), sad (1)" in err
+    assert [clip.id for clip in read_manifest("m.csv")] == ["bob_1", "ann_1"]
+    code, out, _ = emofeat("check m.csv --json")
+    assert (code, [fault["clips"] for fault in json.loads(out)["faults"]]) == (
+        1,
+        [["bob_1"], ["ann_1"]],
+    )
+    assert "2 faults found" in emofeat("check m.csv")[1]
+
+
+def test_import(emofeat, tmp_path):
+    make_store(tmp_path / "store", [Clip("a", "/a.wav"), Clip("b", "/b.wav")], {})
+    lay_out(tmp_path, texts={"t.csv": "id,AU1,other\na,1,2\nz,3,4\n"})
+    code, out, err = emofeat("import t.csv --name aus --store store --columns AU* --json")
+    assert (code, json.loads(out)["unmatched"]) == (0, ["z"])
+    assert "Ids that match no clip (1): z." in err
+    assert open_store("store")["a"]["aus"].values.tolist() == [[1]]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("manifest ravdes .", "Did you mean 'ravdess'?"),
+        ("manifest meld . --classes 6", "no option 'classes'"),
+        ("check gone.csv", "no file or folder"),
+        ("import t.csv --name x --store nowhere", "no store at"),
+    ],
+)
+def test_nothing_could_be_done(emofeat, line, message):
+    code, out, _ = emofeat(f"{line} --json")
+    assert code == 2
+    assert message in json.loads(out)["error"]
