@@ -1,0 +1,46 @@
+"""Fusion models, training, splits, metrics and bundles. Only reads the store.
+
+Names are imported on first use, so that reading and comparing runs needs no torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .batches import Batch, Series
+    from .bundle import Bundle, Prediction
+    from .comparison import Comparison, compare
+    from .dataset import ClipDataset, collate
+    from .runs import Run, open_run
+    from .training import Experiment, train
+
+_HOMES = {
+    "batches": ("Batch", "Series"),
+    "bundle": ("Bundle", "Prediction"),
+    "comparison": ("Comparison", "compare"),
+    "dataset": ("ClipDataset", "collate"),
+    "runs": ("Run", "open_run"),
+    "training": ("Experiment", "train"),
+}
+
+__all__ = [
+    "Batch",
+    "Bundle",
+    "ClipDataset",
+    "Comparison",
+    "Experiment",
+    "Prediction",
+    "Run",
+    "Series",
+    "collate",
+    "compare",
+    "open_run",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f".{module}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

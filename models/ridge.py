@@ -1,0 +1,27 @@
+"""Ridge regression with its cross-validation, in closed form."""
+
+import torch
+from torch import Tensor
+
+
+def ridge(x: Tensor, y: Tensor, fold: Tensor, folds: int, penalty: float) -> Tensor:
+    """Weights fitted without each fold in turn, then with all: (folds + 1, columns, outputs).
+
+    With fewer rows than columns, one inverse of the rows' Gram matrix serves every fold.
+    """
+    parts = [torch.nonzero(fold == n)[:, 0] for n in range(folds)]
+    if len(x) <= x.shape[1]:
+        gram = x @ x.T
+        gram.diagonal().add_(penalty)
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram))
+        dual = inverse @ y
+        duals = [
+            dual - inverse[:, rows] @ torch.linalg.solve(inverse[rows][:, rows], dual[rows])
+            for rows in parts
+        ]
+        return (x.T @ torch.cat([*duals, dual], 1)).unflatten(1, (folds + 1, -1)).transpose(0, 1)
+    moments = [(part.T @ part, part.T @ y[rows]) for rows in parts for part in [x[rows]]]
+    gram, cross = (torch.stack(each).sum(0) for each in zip(*moments, strict=True))
+    gram.diagonal().add_(penalty)
+    systems = [*((gram - own, cross - own_cross) for own, own_cross in moments), (gram, cross)]
+    return torch.stack([torch.cholesky_solve(b, torch.linalg.cholesky(a)) for a, b in systems])

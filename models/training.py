@@ -1,0 +1,310 @@
+"""From a store to a run: fit and test each fold, then refit for the bundle."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
+from importlib.metadata import version
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..data_manifests import InputError, suggest
+from ..pipeline import StoredDataset, open_store
+from ..pipeline.files import write_json
+from .bundle import Bundle, Trace, check_same, find_device, traces
+from .catalogue import choose
+from .examples import Examples, read_examples
+from .inputs import Input, cast, find_inputs, length
+from .labels import column, columns, read_labels
+from .metrics import HeldOut, evaluate
+from .model import Model
+from .runs import Run, check_place, open_run, replacing, write_predictions
+from .splits import Fold, hold_out, make_split
+
+Progress = Callable[[str, int, int], None]
+"""Told what is about to be done, how many fits are finished, and how many there are."""
+
+
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Repeatable random numbers and kernels, without disturbing the caller's."""
+    cards = [torch.cuda.current_device()] if device.type == "cuda" else []
+    with (
+        torch.random.fork_rng(cards),
+        torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True),
+    ):
+        torch.manual_seed(seed)
+        yield
+
+
+class Experiment:
+    """A training run that has been checked and not yet done. Arguments are those of `train`."""
+
+    def __init__(
+        self,
+        store: str | Path,
+        *,
+        model: str | Path = "default",
+        features: Sequence[str] | None = None,
+        split: str | None = None,
+        dataset: str | None = None,
+        manifest: str | Path | None = None,
+        seed: int = 0,
+        target: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        test_dataset: str | None = None,
+        test_manifest: str | Path | None = None,
+        by: Sequence[str] = (),
+    ) -> None:
+        if not 0 <= seed < 2**32:
+            raise InputError(f"The seed is a whole number from 0 to {2**32 - 1}, not {seed}.")
+        if test_dataset and split:
+            raise InputError("--test-dataset is a split in itself. Leave out --split.")
+        if test_manifest and not test_dataset:
+            raise InputError("--test-manifest relabels the dataset that --test-dataset names.")
+        self.seed, self.by, self.notes = seed, tuple(by), []
+        self.choice = choose(model, options)
+        self.datasets = [open_store(store, dataset)]
+        source = self.datasets[0]
+        self.task, self.clips = read_labels(source, self.notes, target=target, manifest=manifest)
+        named = features.split(",") if isinstance(features, str) else features
+        self.inputs = self._inputs(source, self.choice.features if named is None else named)
+        first_test = None
+        if test_dataset:
+            self.datasets.append(other := open_store(store, test_dataset))
+            for item in self.inputs:
+                check_same(item.name, source.feature(item.name), other.feature(item.name))
+            first_test = len(self.clips)
+            self.clips += read_labels(other, self.notes, manifest=test_manifest, task=self.task)[1]
+        how = f"dataset:{test_dataset}" if test_dataset else (split or "speakers:5").strip()
+        self.split = make_split(how, self.clips, self.notes, first_test)
+        self.columns = columns([clip.record for clip in self.clips])
+        for name in by:
+            if name not in self.columns:
+                raise InputError(f"The clips have no `{name}`. {suggest(name, self.columns)}")
+        self.config: dict[str, Any] = {
+            "model": self.choice.name,
+            "options": self.choice.options.model_dump(mode="json"),
+            "features": [item.name for item in self.inputs],
+            "roles": {item.name: item.role for item in self.inputs},
+            "task": asdict(self.task),
+            "split": how,
+            "split_description": self.split.description,
+            "shares_speakers": self.split.shares_speakers,
+            "seed": seed,
+            "dataset": source.name,
+            "by": list(by),
+        }
+        self.fingerprint = self._fingerprint()
+        """Equal for experiments that would give the same run."""
+        self.config |= {"store": str(source.store.root), "manifest": manifest and str(manifest)}
+
+    def _inputs(self, dataset: StoredDataset, names: Sequence[str] | None) -> list[Input]:
+        options, stored = self.choice.options, [clip.stored for clip in self.clips]
+        roles = self.choice.kind.roles(options)
+        asked = [name for listed in options.roles.values() for name in listed]
+        if names is not None:
+            names = [*names, *asked]
+        elif roles:
+            usual = [f for n, r in roles.items() if n not in options.roles for f in r.features]
+            if lacking := [name for name in usual if name not in dataset.features]:
+                raise InputError(
+                    f"Model '{self.choice.name}' reads {', '.join(lacking)}, which dataset "
+                    f"'{dataset.name}' lacks. Run `emofeat extract --recipe {self.choice.name}`, "
+                    f"or name others in --features: {', '.join(dataset.features)}."
+                )
+            empty = [name for name in usual if not any(length(clip, name) for clip in stored)]
+            self.notes += [f"{name} is empty for every clip and is left out." for name in empty]
+            names = [name for name in usual if name not in empty] + asked
+        inputs = find_inputs(dataset, stored, names)
+        given = cast(inputs, roles, options.roles)
+        return [replace(item, role=given[item.name]) for item in inputs]
+
+    def _fingerprint(self) -> str:
+        code = [version("emofeat"), getattr(self.choice.kind, "source_digest", None)]
+        keys = [d.feature(item.name).key for d in self.datasets for item in self.inputs]
+        digest = hashlib.sha256(json.dumps([self.config, code, keys]).encode())
+        for clip in self.clips:
+            told = [column(clip.record, name) for name in self.columns]
+            held = [item.name in clip.stored and clip.stored.key(item.name) for item in self.inputs]
+            digest.update(json.dumps([clip.record.id, told, held]).encode() + clip.truth.tobytes())
+        return digest.hexdigest()
+
+    def finished(self, out: str | Path) -> Run | None:
+        """The run in this folder, if it is of this very experiment."""
+        with suppress(InputError):
+            if (run := open_run(out)).config["fingerprint"] == self.fingerprint:
+                return run
+        return None
+
+    def _fit(
+        self, train: Examples, valid: Examples | None, **changes: Any
+    ) -> tuple[Model[Any], dict[str, Any]]:
+        with _seeded(self.seed, train.targets.device):
+            options = self.choice.options.model_copy(update=changes)
+            model = self.choice.kind(self.inputs, self.task, options).to(train.targets.device)
+            return model, model.fit(train, valid)
+
+    def _fit_fold(self, fold: Fold, examples: Examples) -> tuple[Model[Any], dict[str, Any]]:
+        whole, use = examples.of_clips(fold.train), self.choice.kind.validation
+        if use == "own" or (use == "calibrate" and not self.task.classes):
+            train, valid = whole, None
+        elif fold.dev is not None:
+            train, valid = whole, examples.of_clips(fold.dev)
+        else:
+            held = hold_out(whole.group, f"{self.seed} {fold.name}")
+            train, valid = whole.take(~held), whole.take(held) if held.any() else None
+        model, record = self._fit(train, valid)
+        if use == "calibrate" and len(train) < len(whole):
+            calibrated, (model, record) = model.temperature, self._fit(whole, None)
+            model.temperature.copy_(calibrated)
+        parts = {"train": train, "valid": valid, "test": examples.of_clips(fold.test)}
+        return model, record | {"speakers": {n: self._speakers(p) for n, p in parts.items()}}
+
+    def _speakers(self, examples: Examples | None) -> list[str]:
+        places = [] if examples is None else examples.clips[examples.places]
+        return sorted({name for n in places if (name := self.clips[n].record.speaker)})
+
+    def _held_out(self, answers: Mapping[int, tuple[str, Trace, np.ndarray]]) -> HeldOut:
+        places = sorted(answers)
+        clips = [self.clips[place] for place in places]
+        folds, found, priors = zip(*(answers[place] for place in places), strict=True)
+        times = [np.zeros((1, 2)) if clip.times is None else clip.times for clip in clips]
+        owner = np.repeat(np.arange(len(clips)), [len(part) for part in times])
+        scores = [trace.at(part.mean(1)) for trace, part in zip(found, times, strict=True)]
+        return HeldOut(
+            ids=np.array([clip.record.id for clip in clips]),
+            fold=np.array(folds),
+            unit=self.split.groups[places],
+            columns={n: np.array([column(c.record, n) or "" for c in clips]) for n in self.columns},
+            clip=owner,
+            time=np.concatenate(times)[:, 0],
+            truth=np.concatenate([clip.truth for clip in clips]),
+            scores=np.concatenate(scores).astype(np.float32),
+            majority=np.array(priors)[owner],
+        )
+
+    def _gaps(self) -> Iterator[str]:
+        for item in self.inputs:
+            stored = [c.stored for c in self.clips if not length(c.stored, item.name)]
+            why = Counter(s.extent(item.name)[1] if item.name in s else None for s in stored)
+            if stored:
+                causes = ", ".join(f"{n} {cause or 'not extracted'}" for cause, n in why.items())
+                yield f"{item.name} is missing for {len(stored)} clips ({causes})."
+
+    def _bundle(self, model: Model[Any], examples: Examples) -> Bundle:
+        worded = any(item.modality == "text" for item in self.inputs)
+        features = {
+            name: feature
+            for name, feature in self.datasets[0].features.items()
+            if name in model.shapes or (worded and feature.kind in ("transcript", "sentiment"))
+        }
+        seconds = examples.spans[examples.places].diff(dim=1).cpu().numpy()
+        typical, long = np.quantile(seconds, [0.5, 0.95]).tolist()
+        return Bundle(self.choice.name, model, features, (typical, long))
+
+    def run(self, out: str | Path, device: str = "auto", progress: Progress | None = None) -> Run:
+        began, out, place = perf_counter(), Path(out).expanduser(), find_device(device)
+        check_place(out)
+        tell, folds = progress or (lambda *_: None), self.split.folds
+        options, count = self.choice.options, len(folds) + 1
+        tell("reading features", 0, count)
+        examples = read_examples(
+            self.clips,
+            {item: self.choice.kind.reading(item, options) for item in self.inputs},
+            place,
+            window=options.window if self.task.per_frame else None,
+            groups=self.split.groups,
+            memory=options.memory_gb and options.memory_gb * 1e9,
+        )
+        stages = Counter({"reading": perf_counter() - began})
+        fits, answers = [], {}
+
+        def keep(name: str, model: Model[Any], record: dict[str, Any]) -> None:
+            stages.update(model.stages)
+            learned = {"weights": model.weights(), "temperature": model.temperature.item()}
+            fits.append({"fold": name, **record, **learned, "stages": model.stages})
+
+        for done, fold in enumerate(folds):
+            tell(fold.name, done, count)
+            model, record = self._fit_fold(fold, examples)
+            prior = np.concatenate([self.clips[n].truth for n in fold.train]).mean(0)
+            for clip, trace in traces(model, examples.of_clips(fold.test)).items():
+                answers[clip] = fold.name, trace, prior
+            keep(fold.name, model, record)
+        tell("refitting", len(folds), count)
+        seen = [part for fold in folds for part in (fold.train, fold.dev) if part is not None]
+        whole = examples.of_clips(np.concatenate(seen))
+        epochs = round(np.median([fit.get("epochs", options.epochs) for fit in fits]))
+        model, record = self._fit(whole, None, epochs=epochs)
+        model.temperature.fill_(np.median([fit["temperature"] for fit in fits]))
+        keep("bundle", model, record | {"speakers": {"train": self._speakers(whole)}})
+        held = self._held_out(answers)
+        if not np.isfinite(held.scores).all():
+            raise InputError(f"Model '{self.choice.name}' gave scores that are not finite numbers.")
+        config = self.config | {
+            "fingerprint": self.fingerprint,
+            "notes": [*self.notes, *self._gaps()],
+            "device": place.type,
+            "versions": {name: version(name) for name in ("emofeat", "torch", "scikit-learn")},
+            "stages": dict(stages),
+            "pins": [],
+        }
+        with replacing(out, config) as folder:
+            write_json(folder / "metrics.json", evaluate(self.task, held, self.by), indent=2)
+            write_json(folder / "fits.json", fits)
+            write_json(folder / "snapshot.json", [dataset.snapshot() for dataset in self.datasets])
+            write_predictions(folder, self.task, held)
+            self._bundle(model, whole).save(folder / "bundle")
+            with suppress(OSError):  # a store may be read-only
+                config["pins"] = [str(dataset.pin(out)) for dataset in self.datasets]
+            config["seconds"] = perf_counter() - began
+        return open_run(out)
+
+
+def train(
+    store: str | Path,
+    out: str | Path,
+    *,
+    model: str | Path = "default",
+    features: Sequence[str] | None = None,
+    split: str | None = None,
+    dataset: str | None = None,
+    manifest: str | Path | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    target: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    test_dataset: str | None = None,
+    test_manifest: str | Path | None = None,
+    by: Sequence[str] = (),
+    progress: Progress | None = None,
+) -> Run:
+    """Train and test a model on stored features, and write the run to `out`.
+
+    `split` is `speakers:5` unless given. `manifest` chooses clips and gives their labels anew.
+    `target` is a column of classes, `valence,arousal` or `frames`. `options` are the model's.
+    `by` names columns to break the scores down by.
+    """
+    check_place(Path(out).expanduser())
+    experiment = Experiment(
+        store,
+        model=model,
+        features=features,
+        split=split,
+        dataset=dataset,
+        manifest=manifest,
+        seed=seed,
+        target=target,
+        options=options,
+        test_dataset=test_dataset,
+        test_manifest=test_manifest,
+        by=by,
+    )
+    return experiment.run(out, device, progress)
