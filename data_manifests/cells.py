@@ -22,16 +22,18 @@ def numbers(table: Table, keys: Sequence[str], times: Collection[str] = ()) -> l
     """These columns as numbers, NaN where missing. Those in `times` may be `hh:mm:ss.mmm`."""
     by_key = dict(zip(table.keys, zip(*table.rows, strict=True), strict=False))
     columns = [by_key.get(key) for key in keys]
+    written = "".join(map("".join, filter(None, columns)))
     marks: set[str] = set()
-    if any("," in "".join(column or ()) for column in columns):
+    if "," in written:
         marks = _decimal_marks(cell for column in columns for cell in column or ())
         marks = marks or ({","} if table.delimiter == ";" else set())
+    is_plain = marks != {","} and "_" not in written  # to Python, 1_0 is ten
     found = []
     for key, column in zip(keys, columns, strict=True):
         if column is None:
             found.append([math.nan] * len(table.rows))
             continue
-        if marks != {","} and "_" not in "".join(column):  # to Python, 1_0 is ten
+        if is_plain:
             with suppress(ValueError):
                 found.append(list(map(float, column)))
                 continue

@@ -1,8 +1,10 @@
 """Clips before they have seen each other: ids are made unique, and spellings made one."""
 
+import gc
 import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from .cells import spellings
@@ -12,6 +14,18 @@ from .media_files import MEDIA_SUFFIXES, parts
 
 Draft = tuple[dict[str, Any], str]
 """A clip's fields, of which `id` may be absent, and where they were found."""
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """Rows hold no cycles, and looking for some takes half the time of reading 100,000 rows."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def finish(drafts: Sequence[Draft]) -> list[Clip]:

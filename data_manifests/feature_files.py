@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from .cells import MISSING, numbers
+from .drafts import uncollected
 from .errors import InputError, some
 from .manifests import COLUMNS as MANIFEST_COLUMNS
 from .media_files import parts, walk
@@ -40,6 +41,7 @@ class Series:
         return replace(self, values=self.values[rows], valid=self.valid[rows], start=start, end=end)
 
 
+@uncollected()
 def read_feature_files(
     source: Path, columns: Sequence[str] | None = None
 ) -> dict[str, Callable[[], Series]]:
@@ -87,6 +89,7 @@ def _float32(array: np.ndarray, path: Path) -> np.ndarray:
         raise InputError(f"{path} holds a number too large for float32. Scale it.") from None
 
 
+@uncollected()
 def _clip_table(path: Path, columns: Sequence[str] | None) -> Series:
     table = read_table(path, [*TIME_COLUMNS, "frame"])
     series, order = _series(table, columns)

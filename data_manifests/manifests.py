@@ -9,12 +9,13 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import fields
 from functools import cache
+from itertools import compress, count
 from pathlib import Path
 from typing import Any
 
 from .cells import numbers
 from .clip import Clip
-from .drafts import Draft, finish
+from .drafts import Draft, finish, uncollected
 from .errors import InputError
 from .media_files import absolute
 from .tables import read_table, write_csv
@@ -27,6 +28,7 @@ URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 WINDOWS_ROOT = re.compile(r"[a-zA-Z]:[/\\]|\\\\")
 
 
+@uncollected()
 def read_manifest(path: str | Path) -> list[Clip]:
     """The clips of a CSV, TSV, JSON Lines or xlsx manifest. Their files need not exist."""
     return finish(manifest_drafts(Path(absolute(path))))
@@ -40,6 +42,8 @@ def manifest_drafts(path: Path) -> list[Draft]:
     extras = {key: columns.pop(key) for key in table.keys if key not in COLUMNS}
     numeric = [key for key in NUMBER_COLUMNS if key in columns]
     for key, values in zip(numeric, numbers(table, numeric, ("start", "end")), strict=True):
+        for row in compress(count(), map(math.isinf, values)):
+            raise InputError(f"{table.where(row)}: {key} is infinite. Write a number, or nothing.")
         columns[key] = [None if math.isnan(value) else value for value in values]
     paths = _Paths(path.parent)
     drafts = []
@@ -67,9 +71,6 @@ def _check(record: dict[str, Any]) -> None:
             record[key] = record[key].lower()
     if record.get("face") not in (None, "left", "right"):
         raise ValueError(f"face is '{record['face']}'. Write left or right, or leave it empty")
-    for key in NUMBER_COLUMNS:
-        if math.isinf(record.get(key, 0)):
-            raise ValueError(f"{key} is infinite. Write a number, or leave it empty")
     start = record.get("start", 0)
     if start < 0:
         raise ValueError(f"start is {start:g}. It counts seconds from the start of the recording")

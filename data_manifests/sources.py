@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .clip import Clip
-from .drafts import Draft, finish
+from .drafts import Draft, finish, uncollected
 from .errors import InputError, some
 from .folders import folder_drafts
 from .manifests import manifest_drafts
@@ -32,6 +32,7 @@ class Source:
     """What the user should know, such as files that were left out."""
 
 
+@uncollected()
 def read_sources(sources: Sequence[str | Path]) -> Source:
     """The clips of any mix of manifests, folders and media files."""
     given = [sources] if isinstance(sources, str | Path) else sources

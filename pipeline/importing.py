@@ -228,7 +228,7 @@ class _Importer:
 
         def fit(shift: float) -> tuple[int, float]:
             moved = start + shift
-            return np.count_nonzero((first <= moved) & (moved < last)), -abs(moved[0] - first)
+            return int(((first <= moved) & (moved < last)).sum()), -abs(moved[0] - first)
 
         # A segment's rows were timed either from its own start or from its recording's.
         shift = 0 if not first or _names_recording(name, record) else max(0, first, key=fit)
