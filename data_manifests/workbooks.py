@@ -1,6 +1,7 @@
 """The rows of an xlsx workbook, as text."""
 
 import datetime
+import re
 import warnings
 import zipfile
 from collections.abc import Collection
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import openpyxl
+from openpyxl.worksheet.cell_range import CellRange
 
 from .errors import InputError, some
 from .tables import HEADER_WITHIN, Records, check_size, is_header, no_header
@@ -59,7 +61,8 @@ def _read(
                 "you mean as a file of its own."
             )
         records, seen = [], set()
-        for line, row in found.popitem()[1]:
+        title, rows = found.popitem()
+        for line, row in rows:
             for cell in row:
                 if cell.data_type == "f":
                     seen.add(cell.coordinate)
@@ -69,7 +72,23 @@ def _read(
                         "the file in a spreadsheet and save it."
                     )
             records.append((line, [_text(cell) for cell in row]))
+        _fill_merged(book[title], dict(records))
         return records, seen
+
+
+def _fill_merged(sheet: Any, rows: dict[int, list[str]]) -> None:
+    """A speaker or label that is merged down several rows belongs to each of them."""
+    # openpyxl tells of merged cells only if it loads the whole sheet, which is much slower.
+    with sheet._get_source() as source:
+        ranges = re.findall(rb'mergeCell ref="([A-Z0-9:]+)"', source.read())
+    header, last = min(rows), max(rows)
+    for written in ranges:
+        left, top, _, bottom = CellRange(written.decode()).bounds
+        if top > header and len(rows.get(top, ())) >= left:
+            for line in range(top + 1, min(bottom, last) + 1):
+                if any(cells := rows[line]):
+                    cells += [""] * (left - len(cells))
+                    cells[left - 1] = rows[top][left - 1]
 
 
 def _is_unsaved(cell: Any, formulas: Collection[str]) -> bool:

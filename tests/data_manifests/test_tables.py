@@ -131,6 +131,15 @@ def test_workbook(tmp_path):
     assert numbers(table, ["start"], ["start"]) == [[61.5, 2, 3600]]
 
 
+def test_a_merged_cell_belongs_to_each_of_its_rows(tmp_path):
+    rows = [["Title"], ["id", "speaker"], ["a", "ann"], ["b"], ["c"]]
+    book = workbook(tmp_path / "t.xlsx", clips=rows)
+    book["clips"].merge_cells("A1:B1")
+    book["clips"].merge_cells("B3:B4")
+    book.save(tmp_path / "t.xlsx")
+    assert read_table(tmp_path / "t.xlsx", ["id"]).column("speaker") == ["ann", "ann", ""]
+
+
 def test_doubtful_workbooks_are_refused(tmp_path):
     path = tmp_path / "t.xlsx"
     workbook(path, train=[["id"], ["a"]], test=[["id"], ["b"]])
