@@ -81,8 +81,8 @@ class Reading:
     """Keep a spatial grid, rather than average it."""
 
     def shape(self, stored: tuple[int, ...]) -> tuple[int, ...]:
-        shape = stored if self.grid or len(stored) < 3 else stored[-1:]
-        return (*shape[:-1], shape[-1] * (1 + self.spread))
+        *outer, last = stored
+        return (*(outer if self.grid or len(outer) < 2 else ()), last * (1 + self.spread))
 
     def apply(self, values: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         count = len(values)

@@ -1,6 +1,7 @@
 """A trained model with all that is needed to use it again: JSON and safetensors, no pickle."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -114,8 +115,8 @@ class Bundle:
     model: Model[Any]
     features: Mapping[str, Feature]
     """The model's inputs, and any transcript and sentiment that are shown beside them."""
-    clip_seconds: tuple[float, float]
-    """The median length of training clips, and that of the longest 1 in 20."""
+    clip_seconds: Mapping[str, float]
+    """Of the training clips' lengths: the `median`, the `long` (95th percentile), the `longest`."""
 
     @property
     def task(self) -> Task:
@@ -152,13 +153,15 @@ class Bundle:
             model = choice.kind(inputs, read_task(entries["task"]), choice.options)
             model.restore(load_file(folder / "model.safetensors"))
             features = {name: Feature.from_json(e) for name, e in entries["features"].items()}
-            return cls(choice.name, model.to(place), features, tuple(entries["clip_seconds"]))
+            return cls(choice.name, model.to(place), features, entries["clip_seconds"])
 
-    def apply(self, clips: Sequence[StoredClip]) -> list[Prediction]:
-        """Predict from stored features."""
+    def apply(self, clips: Sequence[StoredClip], without: Sequence[str] = ()) -> list[Prediction]:
+        """Predict from stored features, treating those named in `without` as missing."""
         for dataset in {id(clip.dataset): clip.dataset for clip in clips}.values():
-            for item in self.model.inputs:
-                check_same(item.name, self.features[item.name], dataset.feature(item.name))
+            for name in self.model.shapes.keys() - set(without):
+                check_same(name, self.features[name], dataset.feature(name))
+        if without:
+            clips = [_lacking(clip, without) for clip in clips]
         found, blank = [], np.zeros((1, len(self.task.names)), np.float32)
         for first in range(0, len(clips), CLIPS_AT_ONCE):
             part = clips[first : first + CLIPS_AT_ONCE]
@@ -194,6 +197,12 @@ class Bundle:
             steps = zip(trace.times, trace.scores, strict=True)
             told["windows"] = [predicted(self.task, id, times, row) for times, row in steps]
         return predicted(self.task, id, span, np.mean(trace.scores, 0), **told)
+
+
+def _lacking(clip: StoredClip, names: Sequence[str]) -> StoredClip:
+    dataset = copy(clip.dataset)
+    dataset.features = {n: feature for n, feature in dataset.features.items() if n not in names}
+    return StoredClip(dataset, clip.record, clip.digests)
 
 
 def check_same(name: str, trained: Feature, found: Feature) -> None:

@@ -42,7 +42,8 @@ class Role:
 
 
 def length(clip: StoredClip, name: str) -> int:
-    return clip.extent(name)[0] if name in clip else 0
+    """Rows stored; none for a clip that was not extracted. A damaged shard is an error."""
+    return clip.extent(name)[0] if name in clip else len(clip.get(name) or ())
 
 
 def _describe(name: str, clips: Sequence[StoredClip]) -> Input | str:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ..data_manifests import Clip, InputError, read_manifest, suggest
+from ..data_manifests.errors import some
 from ..pipeline import Rows, StoredClip, StoredDataset
 
 FRAME_LABELS = "frame_labels"
@@ -51,10 +52,6 @@ def columns(clips: Sequence[Clip]) -> list[str]:
     """The columns by which clips can be grouped."""
     own = [name for name in ("label", "speaker", "split") if any(column(c, name) for c in clips)]
     return own + sorted({name for clip in clips for name in clip.extra} - set(own))
-
-
-def some(ids: Sequence[str]) -> str:
-    return ", ".join(f"'{id}'" for id in ids[:3]) + (", ..." if len(ids) > 3 else "")
 
 
 def records(dataset: StoredDataset, manifest: str | Path | None, notes: list[str]) -> list[Clip]:

@@ -105,11 +105,11 @@ def open_run(path: str | Path | Run) -> Run:
 
 def check_place(path: Path) -> None:
     """Refuse, before any training, a place where a run would harm something or cannot go."""
-    if path.is_dir() and _marker(path) is None:
-        if any(p.suffix != UNFINISHED and p.name != ".DS_Store" for p in path.iterdir()):
-            raise InputError(
-                f"{path} holds other files and is not a run. Name a new or empty folder as --out."
-            )
+    used = any(p.suffix != UNFINISHED and p.name != ".DS_Store" for p in path.glob("*"))
+    if used and _marker(path) is None:
+        raise InputError(
+            f"{path} holds other files and is not a run. Name a new or empty folder as --out."
+        )
     nearest = next(p for p in (path, *path.absolute().parents) if p.exists())
     if not nearest.is_dir():
         raise InputError(f"{nearest} is a file. A run is a folder: name another as --out.")

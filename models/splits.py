@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..data_manifests import InputError, suggest
-from .labels import Labelled, column, columns, some
+from ..data_manifests.errors import some
+from .labels import Labelled, column, columns
 
 PARTS = {
     **dict.fromkeys(("train", "training"), "train"),

@@ -206,8 +206,9 @@ class Experiment:
             if name in model.shapes or (worded and feature.kind in ("transcript", "sentiment"))
         }
         seconds = examples.spans[examples.places].diff(dim=1).cpu().numpy()
-        typical, long = np.quantile(seconds, [0.5, 0.95]).tolist()
-        return Bundle(self.choice.name, model, features, (typical, long))
+        lengths = np.quantile(seconds, [0.5, 0.95, 1]).tolist()
+        named = dict(zip(("median", "long", "longest"), lengths, strict=True))
+        return Bundle(self.choice.name, model, features, named)
 
     def run(self, out: str | Path, device: str = "auto", progress: Progress | None = None) -> Run:
         began, out, place = perf_counter(), Path(out).expanduser(), find_device(device)
