@@ -1,5 +1,186 @@
 """Commands that fill a store."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
+from .output import Device, Json, StoreFolder, console, finish, names, table
+
+if TYPE_CHECKING:
+    from ..flows import ExtractReport
+
 app = typer.Typer()
+
+Sources = Annotated[
+    list[str], typer.Argument(metavar="SOURCE...", help="Manifests, folders or media files.")
+]
+Features = Annotated[
+    str | None, typer.Option(metavar="A,B", help="Names from `emofeat features`, or the recipe.")
+]
+Recipe = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME_OR_FILE", help="A built-in recipe or a YAML file. [default: default]"
+    ),
+]
+Dataset = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The dataset to update. [default: the source's name]"),
+]
+Workers = Annotated[
+    int | None,
+    typer.Option(metavar="N", min=1, help="Processes. [default: one a core, or one a GPU]"),
+]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster, not a local one.")
+]
+MOST_FAILURES_SHOWN = 50
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int], None]]:
+    """On a terminal a bar; in a log, a line at every tenth of the way."""
+    from rich import progress
+
+    terminal = console(stderr=True)
+    columns = (progress.BarColumn(), progress.MofNCompleteColumn(), "clips,")
+    bar = progress.Progress(
+        *columns,
+        progress.TimeRemainingColumn(),
+        "left",
+        console=terminal,
+        transient=True,
+        refresh_per_second=2,
+        speed_estimate_period=300,
+    )
+    task, tenths = bar.add_task("", start=False), set()
+
+    def show(done: int, total: int) -> None:
+        bar.start_task(task)
+        bar.update(task, completed=done, total=total)
+        if terminal.is_terminal:
+            bar.start()
+        elif 10 * done // total not in tenths:
+            tenths.add(10 * done // total)
+            left = bar.tasks[0].time_remaining
+            terminal.print(f"{done}/{total} clips" + (f", {left:.0f} s left" if left else ""))
+
+    try:
+        yield show
+    finally:
+        if terminal.is_terminal:
+            bar.stop()
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count} {what}" for what, count in counts.items())
+
+
+def _described(report: "ExtractReport") -> list[Any]:
+    rows = (
+        (name, f.computed, f.cached, sum(f.empty.values()), len(report.failed), _counts(f.empty))
+        for name, f in report.features.items()
+    )
+    parts: list[Any] = [
+        *report.notes,
+        table("feature", "computed", "cached", "empty", "failed", "", rows=rows),
+    ]
+    if failed := report.failed[:MOST_FAILURES_SHOWN]:
+        parts += ["", *(f"{clip.id} failed: {clip.reason}" for clip in failed)]
+        parts += ["--json lists the other failures."] * (len(report.failed) > len(failed))
+    counts = {"computed": report.computed, "cached": report.cached, "failed": len(report.failed)}
+    return [
+        *parts,
+        f"\n{report.clips} clips in {report.seconds:.1f} s: {_counts(counts)}. "
+        f"Dataset '{report.dataset}' in {report.store}",
+    ]
+
+
+@app.command()
+def extract(
+    sources: Sources,
+    store: StoreFolder,
+    features: Features = None,
+    recipe: Recipe = None,
+    dataset: Dataset = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    device: Device = "auto",
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would be computed and why; store nothing.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Compute the features that the store lacks.
+
+    Example: emofeat extract clips.csv --store store --features resnet50,wav2vec2
+    """
+    from .. import flows
+
+    how: dict[str, Any] = {"features": names(features), "recipe": recipe, "dataset": dataset}
+    how |= {"workers": workers, "device": device}
+    if dry_run:
+        _show_forecast(flows.forecast(sources, store, **how), as_json)
+        return
+    with _progress_bar() as show:
+        report = flows.extract(sources, store, scheduler=scheduler, progress=show, **how)
+    finish(asdict(report), as_json, *_described(report), faults=bool(report.failed))
+
+
+def _show_forecast(forecast: Any, as_json: bool) -> None:
+    from rich.filesize import decimal
+
+    rows = (
+        (name, f.cached, f.to_compute, decimal(f.bytes), _counts(f.why))
+        for name, f in forecast.features.items()
+    )
+    finish(
+        asdict(forecast),
+        as_json,
+        table("feature", "cached", "to compute", "disk", "why", rows=rows),
+        *(f"{clip.id} would fail: {clip.reason}" for clip in forecast.failed[:MOST_FAILURES_SHOWN]),
+        f"\n{forecast.to_compute} of {forecast.clips} clips to compute: about "
+        f"{forecast.estimated_seconds:.0f} s on {forecast.workers} workers, and "
+        f"{decimal(forecast.estimated_bytes)}.",
+        faults=bool(forecast.failed),
+    )
+
+
+@app.command("features")
+def list_features(as_json: Json = False) -> None:
+    """List what can be extracted: the shape of a row, rows' rate, weights and licence.
+
+    Example: emofeat features
+    """
+    from ..features import built_in_recipes, catalogue
+
+    headers = ("name", "shape", "rate", "weights", "licence")
+    rows = [(name, e.shape, e.rate, e.weights, e.licence) for name, e in catalogue().items()]
+    listed = [dict(zip(headers, row, strict=True)) for row in rows]
+    finish(
+        listed, as_json, table(*headers, rows=rows), f"\nRecipes: {', '.join(built_in_recipes())}"
+    )
+
+
+@app.command()
+def demo(
+    folder: Annotated[Path, typer.Argument(help="Where to put everything.")] = Path("emofeat-demo"),
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Make a small synthetic sample, extract its features and train on them.
+
+    Example: emofeat demo
+    """
+    from ..flows.demo import NOTICE, run_demo
+
+    console(stderr=True).print(NOTICE)
+    with _progress_bar() as show:
+        made = run_demo(folder, device, show)
+    places = table("what", "where", rows=made.paths.items())
+    score = f"\nAccuracy on unseen synthetic speakers: {made.metrics['accuracy']:.0%}\n"
+    finish({"synthetic": True, **asdict(made)}, as_json, *_described(made.extract), score, places)

@@ -51,8 +51,11 @@ class DigestMemo:
         with suppress(OSError, ValueError):
             self.known = read_json(file)
 
-    def digests(self, paths: Iterable[str]) -> dict[str, str | OSError]:
-        """Each path's digest, or the error that reading it gave."""
+    def digests(self, paths: Iterable[str], settle: float = 0) -> dict[str, str | OSError]:
+        """Each path's digest, or the error that reading it gave.
+
+        Files that changed in the last `settle` seconds are left out.
+        """
         found: dict[str, str | OSError] = {}
         unread: dict[str, bool] = {}
         for path in dict.fromkeys(paths):
@@ -64,7 +67,7 @@ class DigestMemo:
             entry = self.known.get(path)
             if entry and entry[0] == self.signatures[path]:
                 found[path] = entry[1]
-            else:
+            elif not settle or time.time() - changed > settle:
                 unread[path] = time.time() - changed > SETTLED_SECONDS
         with ThreadPoolExecutor() as pool:
             for path, result in zip(unread, pool.map(_digest_or_error, unread), strict=True):

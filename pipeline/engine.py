@@ -49,6 +49,8 @@ class Pass:
         self.job = job
         self.results = {key: Result() for key in job.keep}
         self.failure: str | None = None
+        self.passing = False
+        """Whether the failure came from reading or writing, and may not happen again."""
 
 
 class Channel:
@@ -132,7 +134,9 @@ class Step:
     def fail(self, error: Exception) -> None:
         unexpected = f"{self.stage}: {type(error).__name__}: {error}"
         reason = str(error) if isinstance(error, ClipError) else unexpected
-        self.clip.failure = self.clip.failure or reason
+        if self.clip.failure is None:
+            self.clip.failure = reason
+            self.clip.passing = isinstance(error, OSError) or isinstance(error.__cause__, OSError)
 
     def close(self, reason: str | None = None) -> None:
         if self.done:

@@ -53,6 +53,8 @@ class Plan:
     jobs: list[Job] = field(default_factory=list)
     twins: dict[str, str] = field(default_factory=dict)
     """Clips that need the very work of another clip, with that clip's id."""
+    waiting: list[str] = field(default_factory=list)
+    """Clips whose files were written to so lately that they are left for the next run."""
 
     def unit(self, jobs: list[Job]) -> Unit:
         wanted = {key for job in jobs for key in job.keep}
@@ -89,7 +91,13 @@ def _files(clip: Clip) -> list[str]:
     return [path for path in (clip.path, clip.audio_path, clip.frame_labels) if path]
 
 
-def make_plan(clips: Sequence[Clip], specs: Mapping[str, Spec], store: Store) -> Plan:
+def make_plan(
+    clips: Sequence[Clip],
+    specs: Mapping[str, Spec],
+    store: Store,
+    memo: DigestMemo,
+    settle: float = 0,
+) -> Plan:
     """Find what the store lacks. Nothing upstream of a stored feature is planned."""
     graph = Graph()
     plan = Plan(store, specs, graph, {name: graph.add(spec) for name, spec in specs.items()})
@@ -110,13 +118,14 @@ def make_plan(clips: Sequence[Clip], specs: Mapping[str, Spec], store: Store) ->
         keep = {key for key in compute if key in targets or graph[key].spec.keep}
         return tuple(tuple(k for k in graph if k in keys) for keys in (compute, replay, keep))
 
-    memo = DigestMemo(store.root / "digests.json")
-    found = memo.digests(path for clip in clips for path in _files(clip))
-    if store.exists():
-        memo.save()
+    found = memo.digests((path for clip in clips for path in _files(clip)), settle)
     first: dict[tuple[str, ...], str] = {}
     for clip in clips:
-        results = {path: found[path] for path in _files(clip)}
+        try:
+            results = {path: found[path] for path in _files(clip)}
+        except KeyError:
+            plan.waiting.append(clip.id)
+            continue
         known = {path: result for path, result in results.items() if isinstance(result, str)}
         if len(known) < len(results):
             path, error = next((p, e) for p, e in results.items() if isinstance(e, OSError))

@@ -1,6 +1,8 @@
 """The store's folder: its format, and the shards of each feature (docs/store.md)."""
 
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +15,18 @@ from .rows import Rows
 from .shards import DamagedError, Result, Shard, write_shard
 
 FORMAT = 1
+
+
+@contextmanager
+def writing(root: str | Path) -> Iterator[None]:
+    """Explain a failure to write to this store."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to the store {root}: {error.strerror}. What it holds is whole; mend "
+            "the cause and run again."
+        ) from error
 
 
 @dataclass(frozen=True)
@@ -76,6 +90,14 @@ class FeatureShards:
     def __contains__(self, clip: str) -> bool:
         return clip in self.index
 
+    def reasons(self) -> dict[str, str]:
+        """Why each empty result is empty, by clip key."""
+        shards = {shard for shard, _ in self.index.values()}
+        empty = (
+            shard.clips[at] for shard in shards for at in (shard.index["length"] == 0).nonzero()[0]
+        )
+        return {clip: why for clip in empty if (why := Shard.reason(*self.index[clip]))}
+
     def read(self, clip: str) -> Rows:
         while True:
             shard, place = self.index[clip]
@@ -137,6 +159,10 @@ class Store:
         if not self.exists():
             write_json(self.root / "format.json", {"emofeat_store": FORMAT})
         return self
+
+    def check_writable(self) -> None:
+        with tempfile.NamedTemporaryFile(dir=self.root, prefix=".", suffix=UNFINISHED) as file:
+            file.write(b"\n")
 
     def require(self) -> "Store":
         if not self.exists():

@@ -1,5 +1,6 @@
 """`run_unit`: the one function under every way of running an extraction."""
 
+import math
 import platform
 import time
 from collections import Counter
@@ -31,10 +32,15 @@ class UnitReport:
     """The reason for each failed clip, by id."""
     stages: Counter[str] = field(default_factory=Counter)
     """Seconds of a worker's time."""
+    passing: list[str] = field(default_factory=list)
+    """The failed clips that are worth another try."""
+    began: float = math.inf
+    """When the first clip was started, once everything was loaded; seconds since the epoch."""
 
     def add(self, other: "UnitReport") -> None:
         self.failed |= other.failed
         self.stages.update(other.stages)
+        self.began = min(self.began, other.began)
 
 
 @cache
@@ -72,7 +78,6 @@ def _replay(root: str, node: Node, job: Job) -> Rows:
 
 def _changed(job: Job) -> bool:
     try:
-        # Only sizes and times are compared, which every machine that shares a folder agrees on.
         return any(signature(path)[0] != before for path, before in job.signatures.items())
     except OSError:
         return True
@@ -88,10 +93,10 @@ def run_unit(
     passes: list[Pass] = []
     place = 0
     watch = Stopwatch(lambda: at(place))
-    began = time.perf_counter()
+    loading = time.perf_counter()
     graph, operators = load_operators(unit, runtime)
-    watch.since = time.perf_counter()
-    watch.seconds["load"] = watch.since - began
+    began, watch.since = time.time(), time.perf_counter()
+    watch.seconds["load"] = watch.since - loading
     engine = Engine(
         graph, operators, lambda *asked: _replay(unit.store, *asked), runtime.batch_size, watch
     )
@@ -119,4 +124,5 @@ def run_unit(
             result.discard()
     watch.turn("other")
     failed = {clip.job.clip.id: clip.failure for clip in passes if clip.failure}
-    return UnitReport(failed, watch.seconds)
+    passing = [clip.job.clip.id for clip in passes if clip.passing]
+    return UnitReport(failed, watch.seconds, passing, began)

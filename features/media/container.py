@@ -90,7 +90,7 @@ def open_media(path: str) -> Iterator[Media]:
         with av.open(f"file:{path}", container_options=options, metadata_errors="replace") as file:
             yield _streams(file)
     except av.FFmpegError as error:
-        if error.errno and error.errno < 200 and isinstance(error, OSError):
+        if isinstance(error, OSError):
             raise ClipError(f"cannot read {path}: {error.strerror}") from error
         cause = f"{Path(path).name} is damaged or is not media ({error.strerror})"
         raise ClipError(cause) from error

@@ -67,7 +67,9 @@ class Frame:
         self.nbytes = sum(plane.nbytes for plane in planes)
 
     @classmethod
-    def decoded(cls, frame: av.VideoFrame, geometry: Geometry, span: tuple[float, float]) -> "Frame":
+    def decoded(
+        cls, frame: av.VideoFrame, geometry: Geometry, span: tuple[float, float]
+    ) -> "Frame":
         layout = frame.format
         full = frame.color_range == FULL_RANGE or layout.name.startswith("yuvj")
         colour = _to_rgb(frame.colorspace, full)
@@ -115,7 +117,9 @@ class Frame:
 
     def thumbnail(self) -> np.ndarray:
         """16x16 RGB, however the picture is turned; only good for comparing frames."""
-        sparse = [cv2.resize(plane, (64, 64), interpolation=cv2.INTER_NEAREST) for plane in self.planes]
+        sparse = [
+            cv2.resize(plane, (64, 64), interpolation=cv2.INTER_NEAREST) for plane in self.planes
+        ]
         small = cv2.resize(cv2.merge(sparse), (16, 16), interpolation=cv2.INTER_AREA)
         return small if self.colour is None else cv2.transform(small, self.colour)
 

@@ -51,7 +51,9 @@ def timeline(clip: Clip) -> Timeline:
 @lru_cache(maxsize=4)
 def _timeline(path: str, fps: float | None, _state: str) -> Timeline:
     if is_pictures(path):
-        edges = np.arange(len(containers.pictures(path, fps)) + 1) * (1 / fps if fps else STILL_SECONDS)
+        edges = np.arange(len(containers.pictures(path, fps)) + 1) * (
+            1 / fps if fps else STILL_SECONDS
+        )
         return Timeline(edges[:-1], edges[1:], [])
     with open_media(path) as media:
         if (stream := media.video) is None:

@@ -1,0 +1,57 @@
+"""`spectrogram_image`: a clip's sound as one picture, for an image network."""
+
+from collections.abc import Iterator
+from typing import Annotated, ClassVar
+
+import cv2
+import numpy as np
+from pydantic import Field
+
+from ...data_manifests import Clip
+from ...pipeline import Row
+from ..images.crops import Images
+from ..images.steps import apply_steps
+from ..media.audio import Audio
+from ..media.sound import Sound
+from .spectra import Framing, mel_bank
+
+RATE, N_FFT, HOP = 16_000, 1024, 64
+Window = Annotated[int, Field(ge=16, le=N_FFT)]
+
+
+class SpectrogramImage(Images):
+    """Three log-mel spectrograms as red, green and blue. Time runs across, and pitch upwards."""
+
+    kind: ClassVar[str] = "spectrogram_image"
+
+    windows: tuple[Window, Window, Window] = (128, 256, 512)
+    """In samples at 16 kHz."""
+    bands: int = Field(64, ge=1, le=256)
+    floor: float = Field(80.0, gt=0)
+    """Black is this many dB below white, which is the channel's peak."""
+
+    def inputs(self) -> tuple[Audio]:
+        return (Audio(),)
+
+    def scan(self, clip: Clip, /, *inputs: Iterator[Row]) -> Iterator[Row]:
+        sound = next(inputs[0]).value.at(RATE)
+        image = np.dstack([self._channel(sound, window) for window in self.windows])
+        yield Row(apply_steps(image, self.steps), sound.start, sound.end)
+
+    def _channel(self, sound: Sound, window: int) -> np.ndarray:
+        framing = Framing(N_FFT, window, HOP)
+        frames = framing.count(sound)
+        columns = min(frames, self.size)
+        sums, counts = np.zeros((columns, self.bands)), np.zeros((columns, 1))
+        peak = -100 + self.floor  # digital silence stays black
+        for block, levels in framing.decibels(
+            sound, mel_bank(RATE, N_FFT, self.bands, "htk"), self.floor
+        ):
+            places = np.array(block) * columns // frames
+            np.add.at(sums, places, levels)
+            np.add.at(counts, places, 1)
+            peak = max(peak, levels.max())
+        shades = 255 * (1 + (sums / counts - peak) / self.floor)
+        return (
+            cv2.resize(shades.T[::-1], (self.size, self.size)).round().clip(0, 255).astype(np.uint8)
+        )

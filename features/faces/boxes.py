@@ -1,0 +1,33 @@
+"""Arithmetic on boxes: arrays whose last axis starts with left, top, right, bottom."""
+
+import numpy as np
+
+
+def sides(boxes: np.ndarray) -> np.ndarray:
+    return boxes[..., 2:4] - boxes[..., 0:2]
+
+
+def centres(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[..., 2:4] + boxes[..., 0:2]) / 2
+
+
+def squared(boxes: np.ndarray, grow: float = 1.0) -> np.ndarray:
+    half, middle = grow * sides(boxes).max(axis=-1, keepdims=True) / 2, centres(boxes)
+    return np.concatenate([middle - half, middle + half], axis=-1)
+
+
+def overlaps(boxes: np.ndarray, box: np.ndarray, of_smaller: bool = False) -> np.ndarray:
+    """The intersection over the union, or over the smaller of each pair."""
+    inner = np.minimum(boxes[..., 2:4], box[..., 2:4]) - np.maximum(boxes[..., :2], box[..., :2])
+    shared = inner.clip(0).prod(axis=-1)
+    areas, area = sides(boxes).prod(axis=-1), sides(box).prod(axis=-1)
+    return shared / np.maximum(
+        np.minimum(areas, area) if of_smaller else areas + area - shared, 1e-9
+    )
+
+
+def distances(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """How far each is from this box, in its widths, with a change of size counting too."""
+    size = sides(box).mean()
+    moved = np.linalg.norm(centres(boxes) - centres(box), axis=-1) / size
+    return moved + np.abs(np.log(sides(boxes).mean(axis=-1) / size))

@@ -1,0 +1,143 @@
+"""MTCNN (Zhang et al. 2016): facenet-pytorch's three networks, driven without torch."""
+
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from ...pipeline import Runtime
+from ..media.frame import Frame
+from ..networks.runtime import Blueprint, load_network
+from ..networks.weights import Weights
+from .boxes import overlaps, sides, squared
+
+THRESHOLDS = (0.6, 0.7, 0.7)
+PYRAMID_STEP = 0.709
+CELL, STRIDE = 12, 2
+INPUT_SHAPES = {
+    "pnet": ((1, 40, 50, 3), (1, 33, 71, 3)),
+    "rnet": ((2, 24, 24, 3), (5, 24, 24, 3)),
+    "onet": ((2, 48, 48, 3), (5, 48, 48, 3)),
+}
+
+
+def weights(name: str) -> Weights:
+    package = importlib.util.find_spec("facenet_pytorch")  # importing it would import torch
+    assert package is not None and package.origin is not None
+    return Weights((Path(package.origin).parent / "data" / f"{name}.pt",))
+
+
+def _blueprint(name: str) -> Blueprint:
+    import facenet_pytorch
+    import torch
+
+    class FromPixels(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            network = getattr(facenet_pytorch, f"{name[0].upper()}Net")(pretrained=False)
+            self.network = weights(name).load_into(network)
+
+        def forward(self, pixels: torch.Tensor) -> Any:
+            return self.network(((pixels.float() - 127.5) / 128).permute(0, 3, 1, 2))
+
+    random = np.random.default_rng(0)
+    example, other = (random.integers(0, 256, shape, np.uint8) for shape in INPUT_SHAPES[name])
+    return Blueprint(FromPixels(), example, other)
+
+
+def _suppress(found: np.ndarray, limit: float) -> np.ndarray:
+    """Non-maximum suppression of rows that hold a box and then a score."""
+    rectangles = np.column_stack([found[:, :2], sides(found)]).astype(np.float64)
+    return found[np.asarray(cv2.dnn.NMSBoxes(rectangles, found[:, 4], 0, limit), int)]  # pyright: ignore
+
+
+def _shifted(boxes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    return boxes[:, :4] + offsets * np.tile(sides(boxes), 2)
+
+
+class Mtcnn:
+    """Faces are rows of box, confidence and five landmarks, in the frame's pixels."""
+
+    retries = True
+
+    def __init__(self, min_size: float, runtime: Runtime) -> None:
+        self.min_size = min_size
+        # Networks this small, on one frame at a time, would only wait for a GPU.
+        on_cpu = Runtime(threads=runtime.threads)
+        self.propose, self.reject, self.decide = (
+            load_network(
+                ["mtcnn", name, weights(name).digests()], lambda name=name: _blueprint(name), on_cpu
+            ).run
+            for name in INPUT_SHAPES
+        )
+
+    def detect(self, frame: Frame) -> np.ndarray:
+        smallest = max(20, self.min_size * min(frame.width, frame.height))
+        # At this scale the smallest face fills the second network's input.
+        scale = min(1, 24 / smallest)
+        image = frame.scaled(scale)
+        boxes = self._proposals(image, CELL / (smallest * scale))
+        if len(boxes):
+            boxes = self._survivors(image, boxes)
+        faces = self._faces(frame, squared(boxes) / scale)
+        kept: list[np.ndarray] = []
+        for face in faces[np.argsort(-faces[:, 4], kind="stable")]:
+            if not kept or overlaps(np.array(kept), face, of_smaller=True).max() <= 0.7:
+                kept.append(face)
+        return np.reshape(kept, (-1, faces.shape[1]))
+
+    def refine(self, frame: Frame, face: np.ndarray) -> np.ndarray | None:
+        """The last network alone, where the face just was."""
+        return next(iter(self._faces(frame, squared(face[None]))), None)
+
+    def _proposals(self, image: np.ndarray, scale: float) -> np.ndarray:
+        height, width = image.shape[:2]
+        found = [np.zeros((0, 9), np.float32)]
+        level = image
+        while min(height, width) * scale >= CELL:
+            size = np.array([round(width * scale), round(height * scale)])
+            method = cv2.INTER_AREA if level is image else cv2.INTER_LINEAR
+            level = cv2.resize(level, size.tolist(), interpolation=method)
+            offsets, scores = self.propose(level[None])
+            rows, columns = np.nonzero(scores[0, 1] >= THRESHOLDS[0])
+            if len(rows):
+                corner = STRIDE * np.column_stack([columns, rows])
+                boxes = np.hstack([corner, corner + CELL]) * np.tile([width, height] / size, 2)
+                hits = [boxes, scores[0, 1, rows, columns], offsets[0, :, rows, columns]]
+                found.append(_suppress(np.column_stack(hits), 0.5))
+            scale *= PYRAMID_STEP
+        merged = _suppress(np.concatenate(found), 0.7)
+        return _shifted(merged, merged[:, 5:])
+
+    def _survivors(self, image: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+        boxes = squared(boxes)
+        levels = [image]
+        while min(levels[-1].shape[:2]) >= 48:
+            levels.append(
+                cv2.resize(levels[-1], None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+            )
+        patches = np.empty((len(boxes), 24, 24, 3), np.uint8)
+        for patch, (left, top, right, _) in zip(patches, boxes.tolist(), strict=True):
+            level = min(max(0, int((right - left) / 18).bit_length() - 1), len(levels) - 1)
+            step, shrink = (right - left) / 24, 0.5**level
+            matrix = np.array([[step, 0, left + step / 2], [0, step, top + step / 2]]) * shrink
+            matrix[:, 2] -= 0.5
+            flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+            cv2.warpAffine(levels[level], matrix, (24, 24), patch, flags, cv2.BORDER_REPLICATE)
+        offsets, scores = self.reject(patches)
+        found = np.column_stack([boxes, scores[:, 1], offsets])[scores[:, 1] > THRESHOLDS[1]]
+        found = _suppress(found, 0.7)
+        return _shifted(found, found[:, 5:])
+
+    def _faces(self, frame: Frame, boxes: np.ndarray) -> np.ndarray:
+        if not len(boxes):
+            return np.zeros((0, 15))
+        offsets, points, scores = self.decide(
+            np.stack([frame.region(box, 48, 48) for box in boxes])
+        )
+        points = points.reshape(-1, 2, 5).transpose(0, 2, 1)  # (faces, landmark, x and y)
+        points = boxes[:, None, :2] + points * sides(boxes)[:, None]
+        faces = np.column_stack([_shifted(boxes, offsets), scores[:, 1], points.reshape(-1, 10)])
+        return faces[(scores[:, 1] > THRESHOLDS[2]) & (sides(faces).min(axis=1) >= 8)]

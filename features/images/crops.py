@@ -1,0 +1,57 @@
+"""`crops`: the selected frames of a face track as images."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import cv2
+import numpy as np
+from pydantic import Field
+
+from ...data_manifests import Clip
+from ...pipeline import Row, Scanner
+from ..faces.tracks import Faces
+from ..media.video import Video
+from .alignment import View, views
+from .selection import Entropy, Selection
+from .steps import Step, apply_steps
+
+
+class Images(Scanner):
+    """Rows of square uint8 images with channels last, which a network can take."""
+
+    dtype = "uint8"
+
+    size: int = Field(224, ge=8, le=2048)
+    steps: tuple[Step, ...] = ()
+
+
+class Crops(Images):
+    kind: ClassVar[str] = "crops"
+    empty = "no face"
+
+    faces: Faces = Faces()
+    select: Selection = Entropy()
+    margin: float = Field(0.1, ge=-0.5, le=4)
+    """How much longer a crop's side is than the box's longer side."""
+    grey: bool = False
+
+    def inputs(self) -> tuple[Faces, Video]:
+        return self.faces, Video()
+
+    def views(self, faces: Iterator[Row], frames: Iterator[Row]) -> Iterator[View]:
+        whole = self.faces.detector in ("frame", "cropped")
+        return views(faces, frames, None if whole else self.margin)
+
+    def scan(self, clip: Clip, /, *inputs: Iterator[Row]) -> Iterator[Row]:
+        return self.select.rows(self.views(*inputs), self.render)
+
+    def render(self, view: View) -> np.ndarray:
+        width = height = self.size
+        if self.faces.detector == "frame":  # keeps its shape, between black bars
+            sides = view.pose[2:4]
+            width, height = (max(1, round(side)) for side in self.size * sides / sides.max())
+        image = apply_steps(view.image(width, height, self.grey, cv2.INTER_CUBIC), self.steps)
+        if width == height:
+            return image
+        bars = [(gap // 2, gap - gap // 2) for gap in (self.size - height, self.size - width, 0)]
+        return np.pad(image, bars)

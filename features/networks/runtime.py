@@ -1,0 +1,155 @@
+"""Running a network that is defined in torch: through OpenVINO on a CPU, in torch on CUDA.
+
+A CPU worker imports torch only to export a network that is not yet in the cache.
+"""
+
+import logging
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from filelock import FileLock
+
+from ...pipeline import Runtime
+from ...pipeline.files import cache_folder, committed, read_json, write_json
+from ...pipeline.specs import digest_of
+
+Precision = Literal["float32", "bfloat16"]
+Run = Callable[[np.ndarray], list[np.ndarray]]
+
+
+@dataclass
+class Blueprint:
+    """A torch module from one array to a tuple of them."""
+
+    module: Any
+    example: np.ndarray
+    other: np.ndarray | None = None
+    """An input of another shape. The axes in which it differs from `example` may vary.
+
+    Without it the network takes a batch of any size, and on a CPU runs its rows one by one.
+    """
+    notes: dict[str, Any] = field(default_factory=dict)
+    """JSON that users of the network need, and that only the heavy libraries know."""
+
+
+@dataclass
+class Network:
+    run: Run
+    notes: dict[str, Any]
+
+
+def load_network(
+    identity: Any,
+    build: Callable[[], Blueprint],
+    runtime: Runtime,
+    precision: Precision = "float32",
+) -> Network:
+    """`identity` is JSON that differs whenever `build` would give another network."""
+    if runtime.device != "cpu":
+        return _in_torch(build(), runtime, precision)
+    name = digest_of([identity, metadata.version("openvino")])
+    record = cache_folder() / "networks" / f"{name}.json"
+    if not record.exists():
+        record.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(record.with_suffix(".lock")):
+            if not record.exists():
+                _export(build(), record)
+    exported = read_json(record)
+    if exported["fault"]:
+        logging.getLogger("emofeat").warning("A network runs in torch: %s", exported["fault"])
+        return _in_torch(build(), runtime, precision)
+    run = _compile(str(record.with_suffix(".xml")), runtime.threads, precision)
+    return Network(run if exported["any_shape"] else _row_by_row(run), exported["notes"])
+
+
+def _in_torch(blueprint: Blueprint, runtime: Runtime, precision: Precision) -> Network:
+    import torch
+
+    torch.set_num_threads(runtime.threads)
+    # cuDNN would otherwise round float32 convolutions to 10 bits.
+    torch.backends.cudnn.allow_tf32 = False
+    device = torch.device(runtime.device)
+    module = blueprint.module.eval().to(device)
+
+    def run(array: np.ndarray) -> list[np.ndarray]:
+        tensor = torch.from_numpy(np.ascontiguousarray(array))
+        if device.type == "cuda":
+            tensor = tensor.pin_memory().to(device, non_blocking=True)
+        halved = torch.autocast(device.type, torch.bfloat16, enabled=precision == "bfloat16")
+        with torch.inference_mode(), halved:
+            return [output.float().cpu().numpy() for output in module(tensor)]
+
+    return Network(run, blueprint.notes)
+
+
+@cache
+def _core() -> Any:
+    import openvino
+
+    return openvino.Core()
+
+
+def _compile(model: Any, threads: int, precision: Precision) -> Run:
+    settings = {
+        "INFERENCE_NUM_THREADS": threads,
+        # Left alone, OpenVINO picks a lower precision on processors that have one.
+        "INFERENCE_PRECISION_HINT": "f32" if precision == "float32" else "bf16",
+        # Pinned, every worker process would take the first core.
+        "ENABLE_CPU_PINNING": False,
+        # Kernels are kept for each input length, and would grow with every clip.
+        "CPU_RUNTIME_CACHE_CAPACITY": 400,
+    }
+    request = _core().compile_model(model, "CPU", settings).create_infer_request()
+    return lambda array: list(
+        request.infer(np.ascontiguousarray(array), share_inputs=True).values()
+    )
+
+
+def _row_by_row(run: Run) -> Run:
+    def each(batch: np.ndarray) -> list[np.ndarray]:
+        outputs = [run(row[None]) for row in batch]
+        return [np.concatenate(parts) for parts in zip(*outputs, strict=True)]
+
+    return each
+
+
+def _export(blueprint: Blueprint, record: Path) -> None:
+    """Convert, check against torch, and save. The record is written last, and marks it whole."""
+    import openvino
+    import torch
+
+    example = blueprint.example
+    check = example if blueprint.other is None else blueprint.other
+    shape = [
+        size if size == other else -1
+        for size, other in zip(example.shape, check.shape, strict=True)
+    ]
+    expected = _in_torch(blueprint, Runtime(), "float32").run(check)
+    fault = None
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            tensor = torch.from_numpy(example)
+            traced = torch.jit.trace(blueprint.module, tensor, check_trace=False)
+            model = openvino.convert_model(traced, example_input=tensor, input=[shape])
+        for found, wanted in zip(_compile(model, 1, "float32")(check), expected, strict=True):
+            if not np.linalg.norm(found - wanted) <= 1e-3 * np.linalg.norm(wanted):
+                raise ValueError("its export gives other values")
+    except Exception as error:  # a network of the user's choosing may use anything
+        fault = " ".join(str(error).split())[:200]
+    else:
+        with (
+            committed(record.with_suffix(".xml")) as graph,
+            committed(record.with_suffix(".bin")) as data,
+        ):
+            named = graph.with_suffix(".xml"), data.with_suffix(".bin")
+            openvino.serialize(model, *named)
+            named[0].replace(graph)
+            named[1].replace(data)
+    any_shape = blueprint.other is not None
+    write_json(record, {"fault": fault, "any_shape": any_shape, "notes": blueprint.notes})

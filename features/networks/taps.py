@@ -1,0 +1,68 @@
+"""Torch modules that take raw pixels to one chosen output of a network."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...data_manifests import InputError, suggest
+
+
+class _Reached(Exception):
+    """Ends a forward pass at the layer that was asked for."""
+
+
+class Tap(nn.Module):
+    """From uint8 pixels with channels last to one output, also with channels last."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        mean: Sequence[float],
+        deviation: Sequence[float],
+        call: Callable[[Any, Tensor], Tensor] = lambda network, pixels: network(pixels),
+    ) -> None:
+        super().__init__()
+        self.network, self.call = network, call
+        self.mean = nn.Buffer(255 * torch.tensor(mean, dtype=torch.float32))
+        self.deviation = nn.Buffer(255 * torch.tensor(deviation, dtype=torch.float32))
+        self.taken: list[Tensor] = []
+
+    def stop_after(self, layer: str) -> "Tap":
+        layers = {name: module for name, module in self.network.named_modules() if name}
+        if layer not in layers:
+            choices = ["pooled", "logits", *layers]
+            raise InputError(f"output: there is no layer '{layer}'. {suggest(layer, choices)}")
+        layers[layer].register_forward_hook(lambda _module, _given, made: self._take(made))
+        return self
+
+    def stop_before_classifier(self) -> "Tap":
+        classifiers = [
+            module
+            for name, module in self.network.named_modules()
+            if isinstance(module, nn.Linear) and not name.lower().startswith("aux")
+        ]
+        if not classifiers:
+            raise InputError("output: this network has no pooled output. Name one of its layers.")
+        classifiers[-1].register_forward_pre_hook(lambda _module, given: self._take(given))
+        return self
+
+    def _take(self, made: Any) -> None:
+        self.taken.append(made if isinstance(made, Tensor) else made[0])
+        raise _Reached
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor]:
+        # (batch, [time,] height, width, 3) -> (batch, 3, [time,] height, width)
+        order = (0, pixels.ndim - 1, *range(1, pixels.ndim - 1))
+        scaled = ((pixels.float() - self.mean) / self.deviation).permute(order)
+        try:
+            output = self.call(self.network, scaled)
+        except _Reached:
+            output = self.taken.pop()
+        if output.ndim == 5:  # a video network's grid is averaged over its window's time
+            output = output.mean(2)
+        # Inputs are square, so a grid that ends in two equal axes has its channels first.
+        if output.ndim == 4 and output.shape[2] == output.shape[3]:
+            output = output.permute(0, 2, 3, 1)
+        return (output,)

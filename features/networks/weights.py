@@ -1,0 +1,217 @@
+"""Finding weights: the file given, then `EMOFEAT_WEIGHTS_DIR`, then their publisher."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ...data_manifests import InputError
+from ...pipeline.digests import DigestMemo
+from ...pipeline.files import cache_folder, committed
+
+SUFFIXES = (".pt", ".pth", ".safetensors", "")
+# In order of preference. Files of one pattern are the parts of one checkpoint.
+CHECKPOINTS = (
+    "model.safetensors",
+    "model-*.safetensors",
+    "pytorch_model.bin",
+    "pytorch_model-*.bin",
+)
+# The default models also go by these names in the weights folder. No other model does, or a
+# file would silently stand in for a model that it is not.
+SHORT_NAMES = {
+    "facebook/wav2vec2-base-960h": "wav2vec2",
+    "google-bert/bert-base-uncased": "bert",
+    "timm:resnet18.a1_in1k": "resnet18",
+    "timm:resnet50.a1_in1k": "resnet50",
+    "timm:resnet101.a1_in1k": "resnet101",
+    "timm:resnet152.a1_in1k": "resnet152",
+    "timm:vgg16.tv_in1k": "vgg16",
+    "torchvision:alexnet": "alexnet",
+    "torchvision:fasterrcnn_resnet50_fpn": "faster_rcnn",
+    "torchvision:googlenet": "googlenet",
+    "torchvision:r3d_18": "r3d",
+}
+
+
+@dataclass(frozen=True)
+class Weights:
+    checkpoint: tuple[Path, ...]
+    records: tuple[Path, ...] = ()
+    """The files beside it that also decide values: configuration, preprocessing, vocabulary."""
+
+    @property
+    def folder(self) -> Path:
+        return (self.records or self.checkpoint)[0].parent
+
+    def digests(self) -> list[str]:
+        memo = _memo(cache_folder())
+        found = memo.digests(map(str, (*self.checkpoint, *self.records)))
+        memo.save()
+        for path, result in found.items():
+            if isinstance(result, OSError):
+                raise InputError(f"Cannot read the weights {path}: {result.strerror}.")
+        return list(map(str, found.values()))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The tensors, read without running any code in the file."""
+        import safetensors.torch
+        import torch
+
+        state: dict[str, Any] = {}
+        for path in self.checkpoint:
+            try:
+                if path.suffix == ".safetensors":
+                    part = safetensors.torch.load_file(path)
+                else:
+                    part = torch.load(path, map_location="cpu", weights_only=True)
+                part = next((part[k] for k in ("state_dict", "model") if k in part), part)
+                state |= {name.removeprefix("module."): value for name, value in part.items()}
+            except Exception as error:
+                raise InputError(
+                    f"{path} is not a plain state dict, and emofeat runs no pickled code "
+                    f"({type(error).__name__}). Save it with torch.save(model.state_dict(), FILE)."
+                ) from error
+        return state
+
+    def load_into(self, module: Any, optional: tuple[str, ...] = ()) -> Any:
+        """Load strictly. Only tensors whose names start as in `optional` may be absent or extra."""
+        try:
+            outcome = module.load_state_dict(self.state_dict(), strict=False)
+        except RuntimeError as error:
+            raise self.mismatch(str(error)) from error
+        for what, names in (("lacks", outcome.missing_keys), ("has", outcome.unexpected_keys)):
+            if wrong := [name for name in names if not name.startswith(optional)]:
+                raise self.mismatch(f"it {what} {len(wrong)} tensors such as {wrong[0]}")
+        return module.eval()
+
+    def mismatch(self, cause: str) -> InputError:
+        cause = " ".join(cause.split())[:300]
+        return InputError(f"{self.checkpoint[0]} does not fit this network: {cause}.")
+
+
+@cache
+def _memo(folder: Path) -> DigestMemo:
+    return DigestMemo(folder / "digests.json")
+
+
+def _file_name(model: str) -> str:
+    return SHORT_NAMES.get(model) or model.rpartition(":")[2].rpartition("/")[2]
+
+
+def _on_hand(model: str, given: str | None) -> Path | None:
+    if given:
+        if not (path := Path(given).expanduser()).exists():
+            raise InputError(f"The weights of {model} are not at {path}. Correct `weights`.")
+        return path
+    if folder := os.environ.get("EMOFEAT_WEIGHTS_DIR"):
+        if not Path(folder).expanduser().is_dir():
+            raise InputError(f"EMOFEAT_WEIGHTS_DIR names {folder}, which is not a folder.")
+        paths = (Path(folder).expanduser() / f"{_file_name(model)}{end}" for end in SUFFIXES)
+        return next((path for path in paths if path.exists()), None)
+    return None
+
+
+def _unavailable(model: str, source: str, saved: str, cause: object) -> InputError:
+    first_line = str(cause).strip().partition("\n")[0]
+    return InputError(
+        f"The weights of {model} are not here, and could not be fetched ({first_line}). Get them "
+        f"from {source}, then save them as {saved} in the folder that EMOFEAT_WEIGHTS_DIR names, "
+        "or give `weights: PATH` in a recipe."
+    )
+
+
+def _records(folder: Path, records: Sequence[str]) -> tuple[Path, ...] | None:
+    """Each record's file. A record may list alternatives with `|`, and be optional with `?`."""
+    found = []
+    for record in records:
+        paths = (folder / name for name in record.rstrip("?").split("|"))
+        if path := next(filter(Path.is_file, paths), None):
+            found.append(path)
+        elif not record.endswith("?"):
+            return None
+    return tuple(found)
+
+
+def _in_folder(folder: Path, records: Sequence[str]) -> Weights | None:
+    checkpoint = next((files for name in CHECKPOINTS if (files := sorted(folder.glob(name)))), [])
+    parts = checkpoint[0].stem.rpartition("-of-")[2] if checkpoint else ""
+    whole = checkpoint and (not parts.isdigit() or int(parts) == len(checkpoint))
+    found = _records(folder, records)
+    return Weights(tuple(checkpoint), found) if whole and found is not None else None
+
+
+def from_hub(model: str, repository: str, given: str | None, records: Sequence[str]) -> Weights:
+    """Weights from the Hugging Face Hub. What is already in its cache is used with no request."""
+    local = _on_hand(model, given)
+    if local is None and Path(repository).is_absolute():
+        local = Path(repository)
+    if local is not None and not local.is_file():
+        if weights := _in_folder(local, records):
+            return weights
+        needed = ", ".join(["model.safetensors", *(r for r in records if not r.endswith("?"))])
+        raise InputError(f"{local} should hold the files of {model}: {needed}.")
+    if local is not None and not records:
+        return Weights((local,))
+
+    def complete(folder: Path | None) -> Weights | None:
+        if folder is None or local is None:
+            return folder and _in_folder(folder, records)
+        found = _records(folder, records)
+        return None if found is None else Weights((local,), found)
+
+    if weights := complete(_cached_snapshot(repository)):
+        return weights
+    from huggingface_hub import snapshot_download
+
+    small = ["*.json", "vocab.txt", "merges.txt", "*.model"] if records else []
+    try:
+        for pattern in CHECKPOINTS if local is None else ["config.json"]:
+            folder = snapshot_download(repository, allow_patterns=[pattern, *small])
+            if weights := complete(Path(folder)):
+                return weights
+        cause: object = "it lacks a checkpoint or one of " + ", ".join(records)
+    except Exception as error:  # the Hub's client raises its own errors and its HTTP library's
+        cause = error
+    saved = f"the folder {_file_name(model)}" if records else f"{_file_name(model)}.safetensors"
+    raise _unavailable(model, f"https://huggingface.co/{repository}", saved, cause)
+
+
+def _cached_snapshot(repository: str) -> Path | None:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    # Asking the Hub's client costs a fifth of a second of imports, on every run.
+    folder = Path(HF_HUB_CACHE) / f"models--{repository.replace('/', '--')}"
+    main = folder / "refs" / "main"
+    return folder / "snapshots" / main.read_text().strip() if main.is_file() else None
+
+
+def from_url(
+    model: str, given: str | None, url: Callable[[], str], genuine: Callable[[str, bytes], bool]
+) -> Weights:
+    """Weights that are one file on a web server, checked when downloaded."""
+    if local := _on_hand(model, given):
+        if not local.is_file():
+            raise InputError(f"The weights of {model} are one file, and {local} is a folder.")
+        return Weights((local,))
+    path = cache_folder() / "weights" / f"{model.replace(':', '-')}.pt"
+    if not path.exists():
+        from urllib.request import urlopen
+
+        from huggingface_hub.constants import HF_HUB_OFFLINE
+
+        source = url()
+        try:
+            if HF_HUB_OFFLINE:
+                raise OSError("HF_HUB_OFFLINE is set")
+            with urlopen(source, timeout=30) as response:
+                data = response.read()
+            if not genuine(source, data):
+                raise OSError("the download does not have the published checksum")
+        except Exception as error:
+            raise _unavailable(model, source, f"{_file_name(model)}.pt", error) from error
+        with committed(path) as temporary:
+            temporary.write_bytes(data)
+    return Weights((path,))

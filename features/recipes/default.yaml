@@ -1,0 +1,1 @@
+features: [faces, resnet50, logmel, mfcc, prosody, wav2vec2]

@@ -1,0 +1,15 @@
+# Grey Wolf segmentation. The paper's conv4, of 384 channels, is torchvision's third convolution.
+parts:
+  face_maps:
+    kind: alexnet
+    output: features.7
+    images:
+      select: {method: uniform, count: 10}
+      steps: [equalise, grey_wolf] # the paper also tries gamma and sharpen
+features:
+  faces:
+  face_alexnet: {kind: mean, of: face_maps}
+  speech_alexnet:
+    kind: alexnet
+    output: features.7
+    images: {kind: spectrogram_image, steps: [grey_wolf]}

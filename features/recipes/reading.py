@@ -1,0 +1,172 @@
+"""Turning a recipe, or a list of names, into specs."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from ...data_manifests import InputError, suggest
+from ...pipeline import Spec
+from ...pipeline.datasets import check_name
+from ..catalogue import find
+from .mistakes import describe
+
+FOLDER = Path(__file__).parent
+SECTIONS = ("features", "parts")
+
+
+def built_in_recipes() -> list[str]:
+    return sorted(path.stem for path in FOLDER.glob("*.yaml"))
+
+
+class _NoRepeats(yaml.SafeLoader):
+    """YAML keeps only the last of two equal keys, which would drop a feature or an option."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        keys = [key.value for key, _ in node.value]
+        for place, (key, _) in enumerate(node.value):
+            if key.value in keys[:place]:
+                raise yaml.MarkedYAMLError(
+                    None, None, f"'{key.value}' is given twice", key.start_mark
+                )
+        return super().construct_mapping(node, deep)
+
+
+def load_recipe(
+    recipe: str | Path | Mapping[str, Any] | None = None, features: Sequence[str] | None = None
+) -> dict[str, Spec]:
+    """The features to store, by name: a recipe's, or just those listed, or the default recipe's.
+
+    With both, the names pick from the recipe and from the catalogue.
+    """
+    folder = Path.cwd()
+    if recipe is None and features is not None:
+        content: Any = {}
+    elif isinstance(recipe, Mapping):
+        content = recipe
+    else:
+        name = "default" if recipe is None else str(recipe)
+        path = FOLDER / f"{name}.yaml" if name in built_in_recipes() else Path(name).expanduser()
+        if not path.is_file():
+            raise InputError(
+                f"There is no recipe or file '{name}'. {suggest(name, built_in_recipes())}"
+            )
+        try:
+            with path.open("rb") as file:
+                content, folder = yaml.load(file, _NoRepeats), path.absolute().parent
+        except yaml.YAMLError as error:
+            raise InputError(f"{path} is not valid YAML: {error}") from error
+    if not isinstance(content, Mapping):
+        raise InputError("A recipe is a mapping with a `features` section.")
+    for section in content:
+        if section not in SECTIONS:
+            raise InputError(
+                f"A recipe has no section '{section}'. {suggest(str(section), SECTIONS)}"
+            )
+    stored, parts = (_entries(content.get(section), section) for section in SECTIONS)
+    if both := stored.keys() & parts.keys():
+        raise InputError(f"'{both.pop()}' is under both `features` and `parts`. Keep one.")
+    builder = _Builder(stored | parts, folder)
+    for name in builder.entries:
+        builder.named(name, name)
+    specs = {name: builder.named(name, name) for name in (stored if features is None else features)}
+    if not specs:
+        raise InputError("No feature was named. `emofeat features` lists them.")
+    for name, spec in specs.items():
+        check_name(name, "feature")
+        if spec.dtype is None:
+            raise InputError(f"{name} only feeds other features, and cannot be stored.")
+    return specs
+
+
+def _entries(section: Any, where: str) -> dict[str, Any]:
+    """A section is a mapping from names to options, or a list of names and such mappings."""
+    entries: dict[str, Any] = {}
+    for item in section if isinstance(section, list) else [section or {}]:
+        if not isinstance(item, str | Mapping):
+            raise InputError(f"{where}: expected names of features, and got {item!r}.")
+        for name, options in ({item: None} if isinstance(item, str) else item).items():
+            if str(name) in entries:
+                raise InputError(f"{where}: '{name}' is given twice.")
+            entries[str(name)] = options
+    return entries
+
+
+class _Builder:
+    def __init__(self, entries: Mapping[str, Any], folder: Path) -> None:
+        self.entries, self.folder = entries, folder
+        self.built: dict[str, Spec] = {}
+        self.building: list[str] = []
+
+    def named(self, name: str, where: str) -> Spec:
+        if name not in self.entries:
+            return self.build({}, name, where)
+        if name in self.building:
+            raise InputError(f"{where}: '{name}' depends on itself.")
+        if name not in self.built:
+            self.building.append(name)
+            entry = self.entries[name]
+            self.built[name] = self.build(
+                {"kind": entry} if isinstance(entry, str) else entry, name, name
+            )
+            self.building.pop()
+        return self.built[name]
+
+    def build(self, given: Any, kind: str, where: str, default: Spec | None = None) -> Spec:
+        if not isinstance(given, Mapping | None):
+            raise InputError(f"{where}: expected options such as `name: value`, and got {given!r}.")
+        options = dict(given or {})
+        spec_class, preset = find(str(options.pop("kind", kind)), where)
+        if isinstance(default, spec_class):
+            preset = {name: getattr(default, name) for name in default.model_fields_set}
+        for name, value in options.items():
+            options[name] = self.setting(
+                name, value, preset.get(name) or _default(spec_class, name)
+            )
+        for name, field in spec_class.model_fields.items():
+            if isinstance(field.annotation, type) and issubclass(field.annotation, Spec):
+                upstream = self.upstream(
+                    options.get(name), _default(spec_class, name), f"{where}.{name}"
+                )
+                if upstream and not isinstance(upstream, field.annotation):
+                    raise InputError(f"{where}.{name}: {upstream.kind} cannot be used here.")
+                options |= {name: upstream} if upstream else {}
+        try:
+            return spec_class(**{**preset, **{str(name): value for name, value in options.items()}})
+        except ValidationError as error:
+            raise InputError(describe(error, spec_class, where)) from None
+
+    def upstream(self, given: Any, default: Spec | None, where: str) -> Spec | None:
+        if isinstance(given, Spec) or (given is None and default is None):
+            return given
+        if isinstance(given, str):
+            return self.named(given, where)
+        if default is None:
+            return self.build(given, "", where)
+        # What the recipe says of `faces` holds for everything that uses faces by default.
+        if default.kind in self.entries and not default.model_fields_set:
+            default = self.named(default.kind, where)
+            if given is None:
+                return default
+        return self.build(given, default.kind, where, default)
+
+    def setting(self, name: str, value: Any, default: Any) -> Any:
+        if name == "weights" and isinstance(value, str | Path):
+            return str(self.folder / Path(value).expanduser())
+        if name == "steps":
+            return [
+                self.setting("select", step, None)
+                for step in (value if isinstance(value, list | tuple) else [value])
+            ]
+        if name == "select" and isinstance(value, str):
+            return {"method": value}
+        if name == "select" and isinstance(value, Mapping) and default and "method" not in value:
+            return {**default.model_dump(), **value}
+        return value
+
+
+def _default(spec_class: type[Spec], name: str) -> Any:
+    field = spec_class.model_fields.get(name)
+    return None if field is None or field.is_required() else field.default

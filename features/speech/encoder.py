@@ -1,0 +1,154 @@
+"""One forward pass of a speech encoder, which all features of that encoder share."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ...data_manifests import InputError
+from ...pipeline import Empty, Row, Rows, Runtime
+from ...pipeline.files import read_json
+from ..audio.spectra import Framing, mel_bank
+from ..media.audio import SoundFeature, per_sound
+from ..media.sound import Sound
+from ..networks.runtime import Blueprint, Network, Precision, load_network
+from ..networks.weights import Weights, from_hub
+
+RATE = 16_000
+FAMILIES = ("wav2vec2", "hubert", "wavlm", "whisper")
+# Longer sound is taken in windows, each with context on both sides that yields no rows.
+WINDOW_SECONDS, CONTEXT_SECONDS = 30, 2
+SHORTEST = 400
+# Speech is what comes within this many dB of the loudest 32 ms, and above the level of a hiss.
+SPEECH_RANGE, SILENT = 35, 10 ** (-80 / 20)
+
+
+def speech_span(sound: Sound) -> tuple[int, int]:
+    """The samples between leading and trailing silence."""
+    if "speech" not in sound.shared:
+        framing = Framing(512, SHORTEST, 160, "edge")
+        blocks = (framing.frames(framing.samples(sound, block)) for block in framing.blocks(sound))
+        levels = np.concatenate([frames.std(axis=1) for frames in blocks])
+        loud = np.flatnonzero(levels > max(SILENT, levels.max() * 10 ** (-SPEECH_RANGE / 20)))
+        sound.shared["speech"] = loud * framing.hop
+    if not len(centres := sound.shared["speech"]):
+        raise Empty("no speech")
+    return max(0, int(centres[0]) - 256), min(len(sound), int(centres[-1]) + 256)
+
+
+def whisper_input(samples: np.ndarray, bands: int) -> np.ndarray:
+    power = Framing(400, 400, 160).power_of(np.pad(samples, 200, "reflect"))[:-1]
+    levels = np.log10(np.maximum(power @ mel_bank(RATE, 400, bands, "slaney"), 1e-10))
+    return (np.maximum(levels, levels.max() - 8).T + 4) / 4
+
+
+def _prepared(samples: np.ndarray, bands: int | None) -> np.ndarray:
+    if bands:
+        return whisper_input(samples, bands)[None]
+    return ((samples - samples.mean()) / np.sqrt(samples.var() + np.float32(1e-7)))[None]
+
+
+@dataclass
+class Encoded:
+    """One window of frames."""
+
+    convolved: np.ndarray
+    states: list[np.ndarray]
+    frames: Rows
+    """Each frame's times, and as its value the sample that it is centred on."""
+    sound: Sound
+
+
+class SpeechEncoder(SoundFeature):
+    """Rows of `Encoded`. Sound is never padded, so nothing is batched across clips."""
+
+    kind: ClassVar[str] = "speech_encoder"
+    dtype = None
+    unhashed = ("weights", "depth")
+
+    model: str
+    weights: str | None = None
+    precision: Precision = "float32"
+    trim: bool = False
+    depth: int | None = None
+    """The deepest hidden state that any feature wants; None for all."""
+
+    def merged(self, other: Self) -> Self:
+        return max(self, other, key=lambda spec: math.inf if spec.depth is None else spec.depth)
+
+    def locate(self) -> Weights:
+        return from_hub(self.model, self.model, self.weights, ["config.json"])
+
+    def config(self) -> dict[str, Any]:
+        config = read_json(self.locate().records[0])
+        if config.get("model_type") not in FAMILIES:
+            raise InputError(
+                f"{self.model} is not a speech encoder of these: {', '.join(FAMILIES)}."
+            )
+        layers = config.get("encoder_layers") or config["num_hidden_layers"]
+        if (self.depth or 0) > layers:
+            raise InputError(f"{self.model} has hidden states 0 to {layers}, and no {self.depth}.")
+        bands = config["num_mel_bins"] if config["model_type"] == "whisper" else None
+        return config | {"bands": bands, "depth": layers if self.depth is None else self.depth}
+
+    def weight_digests(self) -> list[str]:
+        self.config()
+        return self.locate().digests()
+
+    def memory(self) -> int:
+        return 500 + sum(path.stat().st_size for path in self.locate().checkpoint) // 2**20
+
+    def network(self, runtime: Runtime) -> Network:
+        config = self.config()
+
+        def blueprint() -> Blueprint:
+            from .modules import WaveEncoder, WhisperEncoder
+
+            family = WhisperEncoder if config["bands"] else WaveEncoder
+            noise = np.random.default_rng(0).normal(0, 0.1, 9000).astype(np.float32)
+            examples = (_prepared(part, config["bands"]) for part in (noise[:6400], noise))
+            return Blueprint(family(self.locate(), config["depth"]), next(examples), next(examples))
+
+        identity = [self.kind, self.version, self.weight_digests(), config["depth"]]
+        return load_network(identity, blueprint, runtime, self.precision)
+
+    def load(self, runtime: Runtime) -> Callable[..., Any]:
+        config, network = self.config(), self.network(runtime)
+        bands = config["bands"]
+        hop = 320 if bands else math.prod(config["conv_stride"])
+
+        def encode(sound: Sound) -> Iterator[Row]:
+            sound = sound.at(RATE)
+            first, last = speech_span(sound) if self.trim else (0, len(sound))
+            if last - first < SHORTEST:
+                raise Empty("too short")
+            for read, kept in _windows(first, last, hop):
+                outputs = network.run(_prepared(sound.read(read.start, read.stop), bands))
+                # Whisper centres a frame on its hop; the others start a 400-sample field there.
+                starts = read.start + hop * np.arange(outputs[0].shape[1])
+                own = slice(*np.searchsorted(starts, [kept.start, kept.stop]))
+                centres = starts[own] + (0 if bands else SHORTEST // 2)
+                frames = sound.rows(centres, centres - hop / 2, centres + hop / 2)
+                convolved, *states = (output[0, own] for output in outputs)
+                yield Row(
+                    Encoded(convolved, states, frames, sound), frames.start[0], frames.end[-1]
+                )
+
+        return per_sound(encode)
+
+
+def _windows(first: int, last: int, hop: int) -> Iterator[tuple[range, range]]:
+    """The samples to encode, and those whose frames to keep, on one grid of frames."""
+    longest, context = (
+        seconds * RATE // hop * hop for seconds in (WINDOW_SECONDS, CONTEXT_SECONDS)
+    )
+    start = first
+    while True:
+        read = max(first, start - context)
+        if last - read <= longest:
+            yield range(read, last), range(start, last)
+            return
+        yield range(read, read + longest), range(start, read + longest - context)
+        start = read + longest - context

@@ -1,0 +1,84 @@
+"""`wav2vec2`, `wav2vec2_stats` and `whisper_stats`: what is kept of a speech encoder's pass."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import ClassVar, Literal
+
+import numpy as np
+from pydantic import Field, NonNegativeInt
+
+from ...data_manifests import Clip
+from ...pipeline import Row, Rows, Scanner
+from ..networks.runtime import Precision
+from .encoder import Encoded, SpeechEncoder, speech_span
+
+
+class EncoderFeature(Scanner):
+    dtype = "float16"
+
+    model: str = "facebook/wav2vec2-base-960h"
+    """Any Wav2Vec2, HuBERT, WavLM or Whisper model on the Hugging Face Hub."""
+    weights: str | None = None
+    precision: Precision = "float32"
+    trim: bool = False
+    """Cut leading and trailing silence before the encoder hears it."""
+
+    def depth(self) -> int | None:
+        raise NotImplementedError
+
+    def inputs(self) -> tuple[SpeechEncoder]:
+        shared = {name: getattr(self, name) for name in EncoderFeature.model_fields}
+        return (SpeechEncoder(**shared, depth=self.depth()),)
+
+
+class Wav2Vec2(EncoderFeature):
+    kind: ClassVar[str] = "wav2vec2"
+
+    layer: NonNegativeInt | Literal["conv"] = 4
+    """A hidden state as transformers numbers them, or the output of the convolutions."""
+
+    def depth(self) -> int:
+        return 0 if self.layer == "conv" else self.layer
+
+    def scan(self, clip: Clip, /, *inputs: Iterator[Row]) -> Iterator[Rows]:
+        for row in inputs[0]:
+            window: Encoded = row.value
+            values = window.convolved if self.layer == "conv" else window.states[self.layer]
+            yield replace(window.frames, values=values)
+
+
+class Wav2Vec2Stats(EncoderFeature):
+    """One row of (layers, 2 x width): the mean, then the deviation, over the speech."""
+
+    kind: ClassVar[str] = "wav2vec2_stats"
+    empty = "no speech"
+
+    layers: tuple[NonNegativeInt, ...] | None = Field(None, min_length=1)
+    """By default every hidden state."""
+
+    def depth(self) -> int | None:
+        return max(self.layers) if self.layers else None
+
+    def scan(self, clip: Clip, /, *inputs: Iterator[Row]) -> Iterator[Row]:
+        count, sums, spans = 0, np.zeros(()), []
+        for row in inputs[0]:
+            window: Encoded = row.value
+            frames, (first, last) = window.frames, speech_span(window.sound)
+            speech = frames.valid & (frames.values >= first) & (frames.values < last)
+            if speech.any():
+                layers = self.layers or range(len(window.states))
+                states = (window.states[layer][speech].astype(float) for layer in layers)
+                sums = sums + np.array([[part.sum(0), (part * part).sum(0)] for part in states])
+                count += speech.sum()
+                spans += [frames.start[speech][0], frames.end[speech][-1]]
+        if count:
+            mean, square = (sums / count).transpose(1, 0, 2)
+            deviation = np.sqrt(np.maximum(square - mean * mean, 0))
+            yield Row(np.hstack([mean, deviation]), spans[0], spans[-1])
+
+
+class WhisperStats(Wav2Vec2Stats):
+    kind: ClassVar[str] = "whisper_stats"
+
+    model: str = "openai/whisper-small"
+    trim: bool = True

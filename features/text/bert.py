@@ -1,0 +1,78 @@
+"""`bert`: the mean of a text encoder's last hidden state over a transcript's tokens."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ...pipeline import Mapper, Runtime
+from ..networks.libraries import transformers_model
+from ..networks.runtime import Blueprint, load_network
+from ..networks.weights import Weights, from_hub
+from .transcript import Transcript
+
+MOST_TOKENS = 512
+
+
+class Bert(Mapper):
+    kind: ClassVar[str] = "bert"
+    dtype = "float16"
+
+    transcript: Transcript = Transcript()
+    model: str = "google-bert/bert-base-uncased"
+    weights: str | None = None
+
+    def locate(self) -> Weights:
+        records = ("config.json", "tokenizer.json|vocab.txt|vocab.json", "tokenizer_config.json?")
+        return from_hub(self.model, self.model, self.weights, records)
+
+    def weight_digests(self) -> list[str]:
+        return self.locate().digests()
+
+    def memory(self) -> int:
+        return 600
+
+    def blueprint(self) -> Blueprint:
+        import torch
+        import transformers
+
+        weights = self.locate()
+
+        class LastState(torch.nn.Module):
+            def __init__(self) -> None:
+                super().__init__()
+                self.model = transformers_model(transformers.AutoModel, weights, ("pooler",))
+
+            def forward(self, tokens: torch.Tensor) -> tuple[torch.Tensor]:
+                return (self.model(input_ids=tokens).last_hidden_state,)
+
+        tokenizer: Any = transformers.AutoTokenizer.from_pretrained(
+            weights.folder, trust_remote_code=False
+        )
+        example, other = (np.array([tokenizer.encode(text)]) for text in ("a b", "a b c d e"))
+        notes = {
+            "tokenizer": tokenizer.backend_tokenizer.to_str(),
+            "most": min(tokenizer.model_max_length, MOST_TOKENS),
+        }
+        return Blueprint(LastState(), example, other, notes)
+
+    def load(self, runtime: Runtime) -> Callable[[Sequence[Any]], Iterator[np.ndarray]]:
+        from tokenizers import Tokenizer
+
+        network = load_network(
+            [self.kind, self.version, self.weight_digests()], self.blueprint, runtime
+        )
+        tokenizer = Tokenizer.from_str(network.notes["tokenizer"])
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(network.notes["most"])
+
+        def embed(texts: Sequence[str]) -> Iterator[np.ndarray]:
+            for text in texts:
+                first = tokenizer.encode(str(text))
+                # A text that is too long is encoded in parts, and none of it is dropped.
+                parts = [
+                    network.run(np.array([part.ids]))[0][0] for part in (first, *first.overflowing)
+                ]
+                yield np.concatenate(parts).mean(axis=0)
+
+        return embed

@@ -1,0 +1,132 @@
+"""`transcript`: the manifest's text, else what a local Whisper hears."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ...data_manifests import Clip, InputError
+from ...pipeline import Empty, Row, Runtime, Scanner
+from ...pipeline.files import read_json
+from ..media.audio import Audio
+from ..media.container import probe
+from ..media.sound import Sound
+from ..networks.libraries import transformers_model
+from ..networks.weights import Weights, from_hub
+from ..speech.encoder import RATE, SpeechEncoder, speech_span, whisper_input
+
+WINDOW = 30 * RATE
+# Given silence or noise, Whisper writes a plausible phrase, but also says that it heard no speech.
+NO_SPEECH = 0.6
+
+
+class Transcript(Scanner):
+    """One row of text, or for long sound one for each stretch of up to 30 seconds."""
+
+    kind: ClassVar[str] = "transcript"
+    dtype = "str"
+    reads = ("text",)
+    keep = True
+    empty = "no speech"
+
+    model: str = "openai/whisper-base"
+    language: str | None = None
+    """A code such as `en`; by default Whisper decides for each row."""
+    weights: str | None = None
+
+    def inputs(self) -> tuple[Audio]:
+        return (Audio(),)
+
+    def locate(self) -> Weights:
+        records = ("config.json", "generation_config.json", "tokenizer.json|vocab.json")
+        return from_hub(self.model, self.model, self.weights, records)
+
+    def weight_digests(self) -> list[str]:
+        weights = self.locate()
+        if self.language and f"<|{self.language}|>" not in read_json(weights.records[1]).get(
+            "lang_to_id", ()
+        ):
+            raise InputError(f"transcript.language: {self.model} has no code '{self.language}'.")
+        return weights.digests()
+
+    def memory(self) -> int:
+        return 900 + sum(path.stat().st_size for path in self.locate().checkpoint) // 2**19
+
+    def load(self, runtime: Runtime) -> Callable[[Clip, Iterator[Row]], Iterator[Row]]:
+        # Loaded at the first clip without text, since many corpora have none.
+        whisper = cache(lambda: _Whisper(self, runtime))
+
+        def scan(clip: Clip, audio: Iterator[Row]) -> Iterator[Row]:
+            if text := (clip.text or "").strip():
+                yield Row(text, *_span(clip, audio))
+                return
+            sound = next(audio).value.at(RATE)
+            for first, last in _stretches(sound):
+                if text := whisper().hear(sound.read(first, last)):
+                    yield Row(text, sound.start + first / RATE, sound.start + last / RATE)
+
+        return scan
+
+
+def _span(clip: Clip, audio: Iterator[Row]) -> tuple[float, float]:
+    try:
+        row = next(audio)
+    except Empty:
+        return clip.start or 0, clip.end or probe(clip.path, clip.fps).duration or 0
+    return row.start, row.end
+
+
+def _stretches(sound: Sound) -> Iterator[tuple[int, int]]:
+    """The speech in pieces that fit Whisper, cut at the quietest moment of their last 5 s."""
+    first, last = speech_span(sound)
+    first, last = max(0, first - RATE // 4), min(len(sound), last + RATE // 4)
+    while last - first > WINDOW:
+        tail = first + WINDOW - 5 * RATE
+        levels = sound.read(tail, first + WINDOW).reshape(-1, RATE // 10).std(axis=1)
+        cut = tail + int(levels.argmin()) * (RATE // 10) + RATE // 20
+        yield first, cut
+        first = cut
+    yield first, last
+
+
+class _Whisper:
+    def __init__(self, spec: Transcript, runtime: Runtime) -> None:
+        import torch
+        import transformers
+
+        torch.set_num_threads(runtime.threads)
+        weights = spec.locate()
+        kind = transformers.WhisperForConditionalGeneration
+        self.model: Any = transformers_model(kind, weights).to(runtime.device)
+        self.model.model.encoder.layers = torch.nn.ModuleList()  # the exported encoder does this
+        self.model.generation_config = transformers.GenerationConfig.from_pretrained(weights.folder)
+        self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(weights.folder)
+        self.encode = SpeechEncoder(model=spec.model, weights=spec.weights).network(runtime).run
+        multilingual = getattr(self.model.generation_config, "is_multilingual", False)
+        self.options = {"language": spec.language, "task": "transcribe"} if multilingual else {}
+
+    def hear(self, samples: np.ndarray) -> str:
+        import torch
+        from transformers.modeling_outputs import BaseModelOutput
+
+        if not samples.any():
+            return ""
+        # Unlike its encoder's features, Whisper's decoder only works on a padded window.
+        mel = whisper_input(
+            np.pad(samples, (0, WINDOW - len(samples))), self.model.config.num_mel_bins
+        )
+        settings, device = self.model.generation_config, self.model.device
+        states: Any = torch.from_numpy(self.encode(mel[None])[-1]).to(device)
+        encoded = BaseModelOutput(states)
+        with torch.inference_mode():
+            start = torch.tensor([[settings.decoder_start_token_id]], device=device)
+            logits = self.model(encoder_outputs=encoded, decoder_input_ids=start).logits[0, 0]
+            if logits.softmax(0)[settings.no_timestamps_token_id - 1] > NO_SPEECH:
+                return ""
+            # Nobody speaks 12 tokens a second; this ends a decoder that repeats itself.
+            most = 16 + 12 * len(samples) // RATE
+            tokens = self.model.generate(
+                encoder_outputs=encoded, max_new_tokens=most, **self.options
+            )
+        return self.tokenizer.decode(tokens[0], skip_special_tokens=True).strip()

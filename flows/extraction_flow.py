@@ -1,0 +1,101 @@
+"""The Prefect flow of an extraction: one task for each work unit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from queue import SimpleQueue
+from typing import Any, cast
+
+from prefect import flow, task
+from prefect.artifacts import (
+    create_progress_artifact,
+    create_table_artifact,
+    update_progress_artifact,
+)
+from prefect.cache_policies import NO_CACHE
+from prefect.states import Completed, Failed
+from prefect.utilities.annotations import quote
+from prefect_dask import DaskTaskRunner
+from prefect_dask.client import PrefectDaskClient
+
+from ..pipeline.planner import Plan, Unit
+from ..pipeline.units import UnitReport
+from . import clusters
+
+MOST_FAILURES_SHOWN = 500
+CLIPS_FAILED = "ClipsFailed"
+
+
+class _Runner(DaskTaskRunner):
+    """prefect-dask would prefer any default client in this process to the address given."""
+
+    @cached_property
+    def client(self) -> PrefectDaskClient:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return self._exit_stack.enter_context(PrefectDaskClient(self.address, set_as_default=False))
+
+
+# The store records what is finished, so Prefect has nothing to cache or keep.
+@task(cache_policy=NO_CACHE, persist_result=False, task_run_name="unit-{number}")
+def extract_unit(run: str, device: str, number: int, unit: Unit) -> UnitReport:
+    return clusters.work(run, device, number, unit)
+
+
+@dataclass
+class _Run:
+    cluster: clusters.Cluster
+    advance: Callable[[int, int], None]
+    watched: bool
+    total: UnitReport = field(default_factory=UnitReport)
+
+
+# The flow and its parameters travel with every task, so the units are not among them.
+_runs: dict[str, _Run] = {}
+
+
+@flow(name="emofeat-extract", persist_result=False, validate_parameters=False)
+def extraction(run: str, store: str, features: list[str], clips: int) -> Any:
+    state = _runs[run]
+    cluster, failed, done = state.cluster, state.total.failed, 0
+    bar: Any = create_progress_artifact(0, description=f"{clips} clips") if state.watched else None
+    units, flying = enumerate(cluster.units), 0
+    landed: SimpleQueue[tuple[int, Any]] = SimpleQueue()
+    while True:
+        for number, unit in islice(units, cluster.width - flying):
+            future: Any = extract_unit.submit(run, cluster.device, number, cast(Unit, quote(unit)))
+            future.wrapped_future.add_done_callback(lambda _, it=(number, future): landed.put(it))
+            flying += 1
+        if not flying:
+            break
+        number, future = landed.get()
+        state.total.add(future.result())
+        flying, done = flying - 1, done + len(cluster.units[number].jobs)
+        state.advance(number, len(cluster.units[number].jobs))
+        if bar:
+            update_progress_artifact(bar, 100 * done / clips)
+    if not failed:
+        return Completed(message=f"Computed {clips} clips.")
+    if state.watched:
+        show_failures(failed)
+    return Failed(name=CLIPS_FAILED, message=f"{len(failed)} of {clips} clips failed.")
+
+
+def run(
+    cluster: clusters.Cluster, plan: Plan, advance: Callable[[int, int], None], watched: bool
+) -> UnitReport:
+    """`watched` says that the server has a UI, in which to show progress and failures."""
+    _runs[cluster.run] = _Run(cluster, advance, watched)
+    try:
+        on_dask = extraction.with_options(task_runner=_Runner(address=cluster.address))
+        parameters = cluster.run, str(plan.store.root), list(plan.keys), len(plan.jobs)
+        outcome = on_dask(*parameters, return_state=True)
+        if outcome.name != CLIPS_FAILED:
+            outcome.result()  # raises what ended the flow
+        return _runs[cluster.run].total
+    finally:
+        del _runs[cluster.run]
+
+
+def show_failures(failed: dict[str, str]) -> None:
+    rows = [{"clip": id, "reason": why} for id, why in islice(failed.items(), MOST_FAILURES_SHOWN)]
+    create_table_artifact(rows, description=f"{len(failed)} failed clips")
