@@ -12,7 +12,7 @@ from ..data_manifests.errors import InputError
 from .output import DatasetName, Device, Json, StoreFolder, console, finish, names, table
 
 if TYPE_CHECKING:
-    from ..models import Comparison, Run
+    from ..models import Comparison, Prediction, Run
 
 app = typer.Typer()
 
@@ -206,3 +206,117 @@ def compare(
 
     found = models.compare(runs)
     finish(asdict(found), as_json, *_comparison_tables(found))
+
+
+@app.command()
+def sweep(
+    store: StoreFolder,
+    out: Annotated[Path, _option("--out", "DIR", "The folder that will hold the runs.")],
+    models: Annotated[str, _option("--models", "a,b", "As `train --model`.")] = "default",
+    features: Annotated[
+        list[str] | None, _option("--features", "a,b", "A set of features. Repeatable.")
+    ] = None,
+    seeds: Annotated[str, _option("--seeds", "0,1", "Default: 0.")] = "0",
+    split: Split = None,
+    dataset: DatasetName = None,
+    manifest: Manifest = None,
+    target: Target = None,
+    settings: Settings = None,
+    test_dataset: TestDataset = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Train each model on each set of features with each seed, skipping finished runs.
+
+    Example: emofeat sweep --store store --out runs --models linear,default --seeds 0,1,2
+    """
+    from ..flows import sweeping
+    from ..models import compare
+
+    if not all(seed.isdecimal() for seed in names(seeds) or []):
+        raise InputError(f"--seeds takes whole numbers, such as 0,1,2, not '{seeds}'.")
+    with _progress() as progress:
+        report = sweeping.sweep(
+            store,
+            out,
+            models=names(models) or [],
+            features=[names(listed) for listed in features or [None]],
+            seeds=[int(seed) for seed in names(seeds) or []],
+            device=device,
+            progress=progress,
+            split=split,
+            dataset=dataset,
+            manifest=manifest,
+            target=target,
+            options=_options(settings),
+            test_dataset=test_dataset,
+        )
+    found = compare(report.runs) if report.runs else None
+    finish(
+        asdict(report) | {"comparison": found and asdict(found)},
+        as_json,
+        *(_comparison_tables(found) if found else ()),
+        *(f"{failure['run']} failed: {failure['reason']}" for failure in report.failed),
+        f"{report.trained} trained, {report.skipped} already finished.",
+        faults=bool(report.failed),
+    )
+
+
+def _prediction_row(name: str, said: "Prediction") -> list[str]:
+    scores = (said.scores or {}).items()
+    if said.label is not None:
+        scores = sorted(scores, key=lambda pair: -pair[1])
+    told = ", ".join(f"{key}\N{NO-BREAK SPACE}{value:.2f}" for key, value in scores)
+    return [name, f"{said.start:.1f}-{said.end:.1f}", told or "-"]
+
+
+@app.command()
+def predict(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A folder that `train` wrote.")],
+    media: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="MEDIA...", help="Files, folders or manifests; with --store, ids."),
+    ] = None,
+    window: Annotated[
+        float | None,
+        _option("--window", "SECONDS", "Default: for long clips, as long as the training clips."),
+    ] = None,
+    without: Annotated[
+        str | None, _option("--without", "a,b", "Treat these features as missing.")
+    ] = None,
+    store: Annotated[
+        Path | None, _option("--store", "DIR", "Predict from stored features, extracting nothing.")
+    ] = None,
+    dataset: DatasetName = None,
+    workers: Annotated[int | None, _option("--workers", "N", "Processes that extract.")] = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Extract what a run was trained on from new media, and predict.
+
+    Example: emofeat predict runs/first interview.mp4
+    """
+    from ..flows import predicting
+
+    found = predicting.predict(
+        run,
+        media or (),
+        window=window,
+        without=names(without) or (),
+        store=store,
+        dataset=dataset,
+        workers=workers,
+        device=device,
+    )
+    rows, notes = [], []
+    for clip in found.clips:
+        rows += [_prediction_row(clip.id, clip), *(_prediction_row("", w) for w in clip.windows)]
+        lacking = [f"{n} ({why})" for n, why in clip.missing.items() if n in found.features]
+        if lacking and clip.scores:
+            notes.append(f"{clip.id}: predicted without {', '.join(lacking)}.")
+        if clip.sentiment:
+            notes.append(f"{clip.id}: emotion and words together are {clip.sentiment}.")
+    notes += [f"{failure['id']} failed: {failure['reason']}" for failure in found.failed]
+    heading = "probabilities" if found.task.classes else "prediction"
+    shown = [table("clip", "seconds", heading, rows=rows)] if rows else []
+    finish(asdict(found), as_json, *shown, *notes, faults=bool(found.failed))

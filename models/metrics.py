@@ -12,6 +12,7 @@ import numpy as np
 from .labels import Task
 
 DRAWS = 2000
+MOST_UNITS = 2000  # more are drawn in bundles, which bounds the memory
 CALIBRATION_BINS = 15
 ROC_POINTS = 101
 MOST_GROUPS = 30
@@ -79,12 +80,10 @@ def headline(task: Task, total: np.ndarray) -> dict[str, np.ndarray]:
 def resampled(task: Task, held: HeldOut, scores: np.ndarray) -> dict[str, np.ndarray] | None:
     """Headline scores in each draw of speakers; the same draws for the same speakers."""
     names, unit = np.unique(held.unit, return_inverse=True)
-    if len(names) < 2:
+    if (count := min(len(names), MOST_UNITS)) < 2:
         return None
-    each = sums(task, held.truth, scores, unit[held.clip]).astype(float)
-    counts = np.random.default_rng(0).multinomial(
-        len(names), np.full(len(names), 1 / len(names)), DRAWS
-    )
+    each = sums(task, held.truth, scores, unit[held.clip] % count).astype(float)
+    counts = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), DRAWS)
     return headline(task, np.tensordot(counts, each, 1))
 
 

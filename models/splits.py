@@ -47,17 +47,14 @@ def _digest(text: str) -> bytes:
     return hashlib.sha256(text.encode(errors="surrogateescape")).digest()
 
 
-def _speaker(item: Labelled) -> tuple[str, str] | None:
-    """Corpora number their actors alike, so a speaker is known by both."""
-    clip = item.record
-    return (clip.extra.get("corpus", ""), clip.speaker) if clip.speaker else None
-
-
 def _same_speaker(clips: Sequence[Labelled]) -> Iterator[tuple[int, int]]:
+    """Corpora number their actors alike, so where every clip names its corpus, that counts too."""
+    named = all(item.record.extra.get("corpus") for item in clips)
     first: dict[tuple[str, str], int] = {}
-    for place, item in enumerate(clips):
-        if speaker := _speaker(item):
-            yield first.setdefault(speaker, place), place
+    for place, clip in enumerate(item.record for item in clips):
+        if clip.speaker:
+            corpus = clip.extra["corpus"] if named else ""
+            yield first.setdefault((corpus, clip.speaker.casefold()), place), place
 
 
 def _same_recording(clips: Sequence[Labelled]) -> Iterator[tuple[int, int]]:
@@ -170,9 +167,9 @@ def _by_group(
             "overstates the score on new people."
         )
     available, unit = groups.max() + 1, "recordings" if kind == "random" else "speakers"
-    if kind != "random" and available < len({_speaker(item) for item in clips}):
+    if kind != "random" and available < len({first for first, _ in _same_speaker(clips)}):
         notes.append("Speakers who share a recording are kept in the same fold.")
-    count = available if kind == "loso" else int(number or 5)
+    count = available if kind == "loso" else int(number or min(5, available))
     if not 2 <= count <= available:
         advice = f"Use --split {kind}:{min(available, 5)}." if available > 1 else "Add more."
         raise InputError(

@@ -82,8 +82,9 @@ class Experiment:
                 check_same(item.name, source.feature(item.name), other.feature(item.name))
             first_test = len(self.clips)
             self.clips += read_labels(other, self.notes, manifest=test_manifest, task=self.task)[1]
-        how = f"dataset:{test_dataset}" if test_dataset else (split or "speakers:5").strip()
+        how = f"dataset:{test_dataset}" if test_dataset else (split or "speakers").strip()
         self.split = make_split(how, self.clips, self.notes, first_test)
+        how += f":{len(self.split.folds)}" if how in ("speakers", "random") else ""
         self.columns = columns([clip.record for clip in self.clips])
         for name in by:
             if name not in self.columns:
@@ -289,7 +290,8 @@ def train(
 ) -> Run:
     """Train and test a model on stored features, and write the run to `out`.
 
-    `split` is `speakers:5` unless given. `manifest` chooses clips and gives their labels anew.
+    `split` is `speakers:5` unless given, or as many folds as there are speakers.
+    `manifest` chooses clips and gives their labels anew.
     `target` is a column of classes, `valence,arousal` or `frames`. `options` are the model's.
     `by` names columns to break the scores down by.
     """

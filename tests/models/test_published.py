@@ -189,3 +189,16 @@ def test_rebalancing_gives_each_occupied_bin_an_equal_chance():
 )
 def test_the_sentiment_rule(emotion, polarity, overall):
     assert overall_sentiment(emotion, polarity) == overall
+
+
+@pytest.mark.parametrize("model", ["hmatn", "multi-feature", "gwo-fusion", "trimodal", "alnn-emr"])
+def test_trains_in_mixed_precision(model, tmp_path, monkeypatch):
+    """On CUDA where there is a card. Elsewhere the CPU's autocast at least checks the types."""
+    if not torch.cuda.is_available():
+        autocast = torch.autocast
+        monkeypatch.setattr(torch, "autocast", lambda kind, dtype, _: autocast(kind, dtype))
+        monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # not on every CPU in bfloat16
+    two_bit_store(tmp_path / "store", clips_of(3, 2), RECIPES)
+    options = {"epochs": 1} | ({"patch": 33, "step": 3} if model == "hmatn" else {})
+    run = quick(tmp_path / "store", tmp_path / "run", model, options, features=None)
+    assert run.fits[-1]["curve"][0]["train_loss"] < 10

@@ -41,7 +41,7 @@ def test_speakers_who_share_a_recording_stay_together(split):
         replace(c, path="/both.mp4") if c.id in ("s0_000", "s3_000") else c for c in clips_of()
     ]
     assert {"s0", "s3"} in [test for _, test in split("loso", clips)[1]]
-    with pytest.raises(InputError, match="the recording of clip 's._000' in both"):
+    with pytest.raises(InputError, match=r"the recording of clip 's._000' in both"):
         split("column:sex", clips)
 
 

@@ -1,0 +1,184 @@
+"""Predictions for new media: extract what training saw, and apply the run's bundle."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from ..data_manifests import Clip, InputError, read_sources, suggest
+from ..features import load_recipe
+from ..features.media.container import probe
+from ..models.bundle import Bundle, Prediction, predicted
+from ..models.labels import Task
+from ..models.runs import Run
+from ..pipeline import ClipError, feature_key, open_store
+from .extracting import extract, extract_here
+
+WINDOW_SECONDS = (2.0, 10.0)  # the range within which a window follows the training clips' median
+SHORTEST_WINDOW = 0.5
+SECONDS_IN_PROCESS = 120  # of media; below this, starting workers costs more than they save
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """What a run's model says of some clips."""
+
+    model: str
+    task: Task
+    features: list[str]
+    clips: list[Prediction]
+    failed: list[dict[str, str]]
+    """The `id` and `reason` of each clip or window that could not be read."""
+    seconds: float
+
+
+def _recipe(bundle: Bundle, without: Sequence[str]) -> dict[str, Any]:
+    """The features to extract, once it is sure that they will be those that training saw."""
+    wanted = {name: feature for name, feature in bundle.features.items() if name not in without}
+    if imported := [name for name, feature in wanted.items() if feature.kind == "imported"]:
+        raise InputError(
+            f"This model reads {', '.join(imported)}, which was imported and cannot be computed "
+            "from media. Extract the new clips, `emofeat import` it for them and predict with "
+            f"--store DIR; or predict from the rest with --without {','.join(imported)}."
+        )
+    recipe = {"features": {name: feature.recipe for name, feature in wanted.items()}}
+    for name, spec in load_recipe(recipe).items():
+        if name in wanted and feature_key(spec) != wanted[name].key:
+            raise InputError(
+                f"Feature '{name}' would not be the one that this model was trained on: its "
+                "weights or its code have changed since. Restore them, or extract and train again."
+            )
+    return recipe
+
+
+def _seconds(clip: Clip) -> float:
+    try:
+        ends = [clip.end, probe(clip.path, clip.fps).duration]
+    except (ClipError, OSError):
+        return 0.0  # extraction reports the cause
+    return min((end for end in ends if end is not None), default=0.0) - (clip.start or 0)
+
+
+def _windows(clip: Clip, seconds: float, bundle: Bundle, window: float | None) -> list[Clip]:
+    """Stretches as long as training clips were. Each is a clip, as features of whole clips need."""
+    if bundle.task.per_frame:
+        return []
+    if window is None:
+        window = float(np.clip(bundle.clip_seconds["median"], *WINDOW_SECONDS))
+        if seconds <= max(2 * window, min(1.5 * bundle.clip_seconds["long"], 3 * window)):
+            return []
+    count = round(seconds / window)
+    edges = ((clip.start or 0) + np.linspace(0, seconds, max(count, 0) + 1)).round(3).tolist()
+    # No manifest id holds a line break. The clip's text is not a window's.
+    return [
+        replace(clip, id=f"{clip.id}\n{n}", start=edges[n], end=edges[n + 1], text=None)
+        for n in range(count if count > 1 else 0)
+    ]
+
+
+def _from_windows(task: Task, clip: Clip, windows: list[Prediction]) -> Prediction:
+    """The mean of a clip's windows, for a clip longer than any that training saw."""
+    rows = [list(window.scores.values()) for window in windows if window.scores]
+    polarities = [window.polarity for window in windows if window.polarity is not None]
+    attention: dict[str, list[list[float]]] = {}
+    for window in windows:
+        for name, steps in window.attention.items():
+            attention.setdefault(name, []).extend([a, b, w / len(rows)] for a, b, w in steps)
+    return predicted(
+        task,
+        clip.id,
+        (windows[0].start, windows[-1].end),
+        np.mean(rows, 0) if rows else None,
+        missing={
+            n: w for n, w in windows[0].missing.items() if all(n in x.missing for x in windows)
+        },
+        attention=attention,
+        transcript=" ".join(w.transcript for w in windows if w.transcript) or None,
+        polarity=float(np.mean(polarities)) if polarities else None,
+        windows=windows,
+    )
+
+
+def _from_media(
+    bundle: Bundle,
+    media: Sequence[str | Path],
+    without: Sequence[str],
+    window: float | None,
+    running: Mapping[str, Any],
+) -> tuple[list[Prediction], list[dict[str, str]]]:
+    clips, recipe = read_sources(media).clips, _recipe(bundle, without)
+    windows, work, total = {}, [], 0.0
+    for clip in (replace(clip, frame_labels=None) for clip in clips):
+        seconds = _seconds(clip)
+        windows[clip.id] = _windows(clip, seconds, bundle, window)
+        whole = not windows[clip.id] or seconds <= 2 * bundle.clip_seconds["longest"]
+        work += [clip] * whole + windows[clip.id]
+        total += seconds
+    with TemporaryDirectory(prefix="emofeat-") as store:
+        here = total < SECONDS_IN_PROCESS and running["workers"] is None
+        report = (extract_here if here else extract)(work, store, recipe=recipe, **running)
+        causes = {failure.id: failure.reason for failure in report.failed}
+        done = [clip.id for clip in work if clip.id not in causes]
+        stored = [dataset[id] for dataset in ([open_store(store)] if done else []) for id in done]
+        found = dict(zip(done, bundle.apply(stored, without), strict=True))
+    answers, failed = [], []
+    for clip in clips:
+        parts = [
+            replace(found[part.id], id=clip.id, start=part.start, end=part.end)
+            for part in windows[clip.id]
+            if part.id in found
+        ]
+        if clip.id in found:
+            answers.append(replace(found[clip.id], windows=parts or found[clip.id].windows))
+        elif parts:
+            answers.append(_from_windows(bundle.task, clip, parts))
+        if bad := next((part for part in (clip, *windows[clip.id]) if part.id in causes), None):
+            where = "" if bad is clip else f"from {bad.start:g} s: "
+            failed.append({"id": clip.id, "reason": where + causes[bad.id]})
+    return answers, failed
+
+
+def predict(
+    run: str | Path | Run,
+    media: Sequence[str | Path] = (),
+    *,
+    window: float | None = None,
+    without: Sequence[str] = (),
+    store: str | Path | None = None,
+    dataset: str | None = None,
+    workers: int | None = None,
+    device: str = "auto",
+) -> Predictions:
+    """Predict for media files, folders or manifests; long clips also get a prediction per window.
+
+    With `store`, nothing is extracted: `media` are ids of stored clips, or none for all of them.
+    Features named in `without` are treated as missing.
+    """
+    began, bundle = perf_counter(), Bundle.load(run, device)
+    media = [media] if isinstance(media, str | Path) else media
+    for name in without:
+        if name not in bundle.model.shapes:
+            raise InputError(f"This model reads no '{name}'. {suggest(name, bundle.model.shapes)}")
+    if not (used := [name for name in bundle.model.shapes if name not in without]):
+        raise InputError("--without leaves this model no feature to predict from.")
+    if window is not None and (store is not None or bundle.task.per_frame):
+        raise InputError("--window applies to media, and to models that predict whole clips.")
+    if window is not None and not window >= SHORTEST_WINDOW:
+        raise InputError(f"--window is {SHORTEST_WINDOW} seconds or more, not {window}.")
+    if store is not None:
+        stored = open_store(store, dataset)
+        clips, failed = bundle.apply([stored[str(id)] for id in media or stored], without), []
+    elif media:
+        running = {"workers": workers, "device": device}
+        clips, failed = _from_media(bundle, media, without, window, running)
+    else:
+        raise InputError("Name media files, a folder or a manifest to predict, or a --store.")
+    for clip in clips:
+        if clip.scores is None:
+            causes = "; ".join(f"{name}: {cause}" for name, cause in clip.missing.items())
+            failed.append({"id": clip.id, "reason": f"nothing to predict from ({causes})"})
+    return Predictions(bundle.name, bundle.task, used, clips, failed, perf_counter() - began)

@@ -1,0 +1,104 @@
+"""Sweeps over models, features and seeds: a Prefect flow that skips finished runs."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from ..data_manifests import InputError
+from ..models.bundle import find_device
+from ..models.runs import check_place
+from ..models.training import Experiment, Progress
+
+LONGEST_NAME = 200
+
+
+@dataclass(frozen=True)
+class SweepReport:
+    runs: list[Path]
+    """Every finished run, in the sweep's order."""
+    trained: int
+    skipped: int
+    failed: list[dict[str, str]]
+    """The `run` and `reason` of each that could not be trained."""
+    seconds: float
+
+
+def _name(model: str | Path, features: Sequence[str] | None, seed: int) -> str:
+    title = str(model).rpartition(":")[2] if ":" in str(model) else Path(model).stem
+    parts = [title, *(["+".join(features)] if features else [])]
+    return re.sub(r"[^\w+.-]", "_", "_".join(parts))[:LONGEST_NAME] + f"_seed{seed}"
+
+
+def _train_all(
+    waiting: Mapping[Path, Experiment], device: str, progress: Progress | None
+) -> dict[Path, str]:
+    """One task for each run, in turn, since a run uses every core. Gives the failures."""
+    from .server import prefect_api
+
+    with prefect_api():
+        from prefect import flow, task
+        from prefect.cache_policies import NO_CACHE
+
+        # Run folders, not Prefect, record what is finished.
+        @task(name="train", task_run_name="{out.name}", cache_policy=NO_CACHE, persist_result=False)
+        def train_one(out: Path) -> None:
+            waiting[out].run(out, device)
+
+        @flow(name="emofeat-sweep", persist_result=False)
+        def train_each() -> None:
+            for done, out in enumerate(waiting):
+                if progress:
+                    progress(out.name, done, len(waiting))
+                try:
+                    train_one(out)
+                except Exception as error:  # one bad model must not cost a night's other runs
+                    known = isinstance(error, InputError | OSError)
+                    failures[out] = str(error) if known else f"{type(error).__name__}: {error}"
+
+        failures: dict[Path, str] = {}
+        train_each()
+    return failures
+
+
+def sweep(
+    store: str | Path,
+    out: str | Path,
+    *,
+    models: Sequence[str | Path] = ("default",),
+    features: Sequence[Sequence[str] | None] = (None,),
+    seeds: Sequence[int] = (0,),
+    device: str = "auto",
+    progress: Progress | None = None,
+    **shared: Any,
+) -> SweepReport:
+    """Train every model on every set of features with every seed, each in a folder under `out`.
+
+    `shared` are further arguments of `train`, such as `split`. A run is skipped if its folder
+    holds a finished one with the same settings, labels and stored values.
+    """
+    began, out = perf_counter(), Path(out).expanduser()
+    find_device(device)
+    sets = [tuple(s.split(",") if isinstance(s, str) else s or ()) for s in features]
+    planned: dict[Path, Experiment] = {}
+    for model, names, seed in dict.fromkeys(product(models, sets, seeds)):
+        if (folder := out / _name(model, names, seed)) in planned:
+            raise InputError(f"Two runs of this sweep would share {folder}. Rename one model.")
+        check_place(folder)
+        planned[folder] = Experiment(
+            store, model=model, features=names or None, seed=seed, **shared
+        )
+    if not planned:
+        raise InputError("A sweep needs at least one model, one set of features and one seed.")
+    waiting = {folder: plan for folder, plan in planned.items() if not plan.finished(folder)}
+    failures = _train_all(waiting, device, progress) if waiting else {}
+    return SweepReport(
+        [folder for folder in planned if folder not in failures],
+        len(waiting) - len(failures),
+        len(planned) - len(waiting),
+        [{"run": str(folder), "reason": reason} for folder, reason in failures.items()],
+        perf_counter() - began,
+    )

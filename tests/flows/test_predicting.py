@@ -1,0 +1,102 @@
+import shutil
+import wave
+
+import numpy as np
+import pytest
+
+from emofeat.data_manifests import Clip, InputError
+from emofeat.flows import extract_here
+from emofeat.flows.predicting import predict
+from emofeat.models import Bundle, train
+from emofeat.pipeline import open_store
+from emofeat.pipeline.files import read_json, write_json
+from emofeat.pipeline.importing import import_features
+
+RATE = 16_000
+PITCH = {"calm": 120, "excited": 260}
+
+
+def write_voice(path, *stretches, seed=0):
+    """Each stretch is a label and its seconds."""
+    random = np.random.default_rng(seed)
+    pitch = np.concatenate([np.full(round(s * RATE), PITCH[label]) for label, s in stretches])
+    phase = 2 * np.pi * np.cumsum(pitch * random.uniform(0.9, 1.1)) / RATE
+    sound = sum(np.sin(n * phase) / n for n in range(1, 6)) + 0.02 * random.normal(size=len(phase))
+    with wave.open(str(path), "wb") as file:
+        file.setparams((1, 2, RATE, 0, "NONE", ""))
+        file.writeframes((8000 * sound).astype("<i2").tobytes())
+    return path
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    home, clips = tmp_path_factory.mktemp("predicting"), []
+    for n, label in enumerate([*PITCH] * 10):
+        path = write_voice(home / f"{n}.wav", (label, 2), seed=n)
+        clips.append(Clip(str(n), str(path), label=label, speaker=str(n // 4)))
+    recipe = {"features": {"voice": {"kind": "logmel", "bands": 20}, "prosody": None}}
+    assert not extract_here(clips, home / "store", recipe=recipe, workers=1).failed
+    train(home / "store", home / "run")
+    return home
+
+
+def test_a_training_clip_gets_what_its_stored_features_give(home, tmp_path):
+    bundle = shutil.copytree(home / "run/bundle", tmp_path / "bundle")  # needs no store or run
+    [said] = predict(bundle, [shutil.copy(home / "3.wav", tmp_path / "new.wav")]).clips
+    [expected] = Bundle.load(home / "run").apply([open_store(home / "store")["3"]])
+    assert (said.id, said.label, said.windows) == ("new", "excited", [])
+    assert said.scores == pytest.approx(expected.scores, abs=1e-5)
+    assert predict(home / "run", ["3"], store=home / "store").clips == [expected]
+
+
+def test_long_clips_get_windows_and_bad_files_fail_alone(home, tmp_path):
+    write_voice(tmp_path / "long.wav", ("calm", 4), ("excited", 8))
+    (tmp_path / "broken.wav").write_text("not sound")
+    found = predict(home / "run", [tmp_path])
+    [said] = found.clips
+    assert [window.label for window in said.windows] == ["calm"] * 2 + ["excited"] * 4
+    assert [window.start for window in said.windows] == [0, 2, 4, 6, 8, 10]
+    mean = np.mean([window.scores["calm"] for window in said.windows])
+    assert (said.label, said.end, said.scores["calm"]) == ("excited", 12, pytest.approx(mean))
+    starts, _, weights = np.array(said.attention["audio"]).T
+    assert starts.max() > 11 and weights.sum() == pytest.approx(1, abs=1e-4)
+    assert [failure["id"] for failure in found.failed] == ["broken"]
+    assert len(predict(home / "run", [tmp_path / "long.wav"], window=4).clips[0].windows) == 3
+    assert predict(home / "run", [tmp_path / "broken.wav"]).clips == []
+
+
+def test_an_imported_feature_is_named_with_the_ways_round_it(home, tmp_path):
+    store = shutil.copytree(home / "store", tmp_path / "store")
+    (tmp_path / "units.csv").write_text("id,AU12\n" + "".join(f"{n},{n % 2}\n" for n in range(20)))
+    import_features(tmp_path / "units.csv", "units", store)
+    run = train(store, tmp_path / "run")
+    with pytest.raises(InputError, match=r"units, which was imported.*--without units"):
+        predict(run, [home / "0.wav"])
+    assert predict(run, [home / "0.wav"], without=["units"]).clips[0].label == "calm"
+    assert len(predict(run, store=store).clips) == 20
+
+
+def test_features_that_would_differ_from_trainings_are_refused(home, tmp_path):
+    path = shutil.copytree(home / "run", tmp_path / "run") / "bundle/bundle.json"
+    entries = read_json(path)
+    entries["features"]["voice"]["key"] = "logmel-" + "0" * 32
+    write_json(path, entries)
+    with pytest.raises(InputError, match="'voice' would not be the one"):
+        predict(tmp_path / "run", [home / "0.wav"])
+    path.with_name("model.safetensors").write_bytes(b"cut")
+    with pytest.raises(InputError, match="damaged"):
+        predict(tmp_path / "run", [home / "0.wav"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"window": 0}, "--window"),
+        ({"without": ["face"]}, "reads no 'face'"),
+        ({"without": ["voice", "prosody"]}, "no feature"),
+        ({}, "Name media"),
+    ],
+)
+def test_mistakes_are_named(arguments, message, home):
+    with pytest.raises(InputError, match=message):
+        predict(home / "run", **arguments)

@@ -1,0 +1,51 @@
+from dataclasses import replace
+
+import pytest
+
+from emofeat.data_manifests import InputError, write_manifest
+from emofeat.flows import sweeping
+from emofeat.flows.sweeping import sweep
+from emofeat.models import Experiment, open_run, train
+from tests.models.made_up import clips_of, two_bit_store
+from tests.models.test_training import OWN
+
+
+@pytest.fixture
+def store(tmp_path):
+    return two_bit_store(tmp_path / "store").store.root
+
+
+def test_a_sweep_trains_what_is_missing_and_survives_a_bad_model(store, tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(OWN.replace("broken=False", "broken=True"))
+    plan = {"features": [["face"], ["face", "voice"]], "seeds": [0, 1], "split": "official"}
+    out = tmp_path / "runs"
+    train(store, out / "concat_face_seed0", model="concat", features=["face"], split="official")
+    report = sweep(store, out, models=["concat", f"{tmp_path}/mine.py:Net"], **plan)
+    assert (report.trained, report.skipped, len(report.failed)) == (3, 1, 4)
+    assert "should return a tensor" in report.failed[0]["reason"]
+    alone = train(store, tmp_path / "alone", model="concat", split="official", seed=1)
+    assert open_run(out / "concat_face+voice_seed1").metrics == alone.metrics
+    monkeypatch.delattr(sweeping, "_train_all")  # with nothing to do, Prefect is not started
+    again = sweep(store, out, models=["concat"], **plan)
+    assert (again.runs, again.trained, again.skipped) == (report.runs, 0, 4)
+
+
+def test_a_run_is_not_finished_once_anything_that_it_depends_on_changes(store, tmp_path):
+    run, clips = train(store, tmp_path / "run", model="majority"), clips_of()
+    write_manifest(clips[::-1], tmp_path / "same.csv")
+    write_manifest([replace(clips[0], label="sad"), *clips[1:]], tmp_path / "other.csv")
+    assert Experiment(store, model="majority", manifest=tmp_path / "same.csv").finished(run.path)
+    for change in (
+        {"manifest": tmp_path / "other.csv"},
+        {"seed": 1},
+        {"split": "loso"},
+        {"options": {"epochs": 3}},
+        {"features": ["face"]},
+    ):
+        assert not Experiment(store, model="majority", **change).finished(run.path)
+
+
+def test_a_mistake_stops_the_sweep_before_any_run(store, tmp_path):
+    with pytest.raises(InputError, match="Did you mean 'svm'"):
+        sweep(store, tmp_path / "runs", models=["linear", "svn"])
+    assert not (tmp_path / "runs").exists()
