@@ -1,12 +1,15 @@
 """The `emofeat` command."""
 
+import io
 import json
+import signal
 import sys
+from typing import cast
 
 import typer
 
 from ..data_manifests.errors import InputError
-from . import datasets, extraction, modelling
+from . import care, datasets, extraction, modelling, pages, scheduling
 from .output import console
 
 app = typer.Typer(
@@ -16,11 +19,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (extraction, datasets, modelling):
+for commands in (extraction, datasets, modelling, pages, scheduling):
     app.add_typer(commands.app)
+app.add_typer(care.app, name="store")
 
 
 def main() -> None:
+    # An id in any script must be printable in any locale.
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as tidily as on Ctrl-C
     try:
         app()
     except (InputError, OSError) as error:

@@ -2,7 +2,7 @@
 
 from .clip import Clip
 from .corpora import CORPORA, Corpus, read_corpus
-from .errors import InputError, suggest
+from .errors import InputError, NoClipsError, suggest
 from .frame_labels import FrameLabels, read_frame_labels
 from .manifests import read_manifest, write_manifest
 from .media_files import frame_files
@@ -15,6 +15,7 @@ __all__ = [
     "Corpus",
     "FrameLabels",
     "InputError",
+    "NoClipsError",
     "Source",
     "frame_files",
     "read_corpus",

@@ -8,6 +8,10 @@ class InputError(Exception):
     """Nothing could be done with what was given. The message names the cause and the next step."""
 
 
+class NoClipsError(InputError):
+    """The sources exist, and hold no clip. To a scheduled run that is no fault."""
+
+
 def suggest(given: str, choices: Iterable[str]) -> str:
     """A sentence that points from a mistaken name to the nearest valid one, or lists them all."""
     names = sorted(choices)

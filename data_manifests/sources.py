@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .clip import Clip
 from .drafts import Draft, finish, uncollected
-from .errors import InputError, some
+from .errors import InputError, NoClipsError, some
 from .folders import folder_drafts
 from .manifests import manifest_drafts
 from .media_files import absolute, parts
@@ -55,7 +55,7 @@ def read_sources(sources: Sequence[str | Path]) -> Source:
             loose = True
     drafts += found.values()
     if not drafts:
-        raise InputError(
+        raise NoClipsError(
             f"There are no clips in {some(paths) or 'an empty list of sources'}. Name a manifest "
             "that has rows, a folder that holds audio or video, or media files."
         )

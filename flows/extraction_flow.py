@@ -1,12 +1,13 @@
 """The Prefect flow of an extraction: one task for each work unit."""
 
+import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import islice
 from queue import SimpleQueue
-from typing import Any, cast
+from typing import Any
 
+import cloudpickle
 from prefect import flow, task
 from prefect.artifacts import (
     create_progress_artifact,
@@ -15,11 +16,10 @@ from prefect.artifacts import (
 )
 from prefect.cache_policies import NO_CACHE
 from prefect.states import Completed, Failed
-from prefect.utilities.annotations import quote
 from prefect_dask import DaskTaskRunner
 from prefect_dask.client import PrefectDaskClient
 
-from ..pipeline.planner import Plan, Unit
+from ..pipeline.planner import Plan
 from ..pipeline.units import UnitReport
 from . import clusters
 
@@ -30,15 +30,21 @@ CLIPS_FAILED = "ClipsFailed"
 class _Runner(DaskTaskRunner):
     """prefect-dask would prefer any default client in this process to the address given."""
 
-    @cached_property
-    def client(self) -> PrefectDaskClient:  # pyright: ignore[reportIncompatibleMethodOverride]
-        return self._exit_stack.enter_context(PrefectDaskClient(self.address, set_as_default=False))
+    @property
+    def client(self) -> PrefectDaskClient:
+        if self._client is None:
+            client = PrefectDaskClient(self.address, set_as_default=False)
+            self._client = self._exit_stack.enter_context(client)
+        return self._client
+
+    def __reduce__(self) -> Any:
+        return type(self), (None, self.address)
 
 
 # The store records what is finished, so Prefect has nothing to cache or keep.
 @task(cache_policy=NO_CACHE, persist_result=False, task_run_name="unit-{number}")
-def extract_unit(run: str, device: str, number: int, unit: Unit) -> UnitReport:
-    return clusters.work(run, device, number, unit)
+def extract_unit(run: str, device: str, number: int, unit: bytes) -> UnitReport:
+    return clusters.work(run, device, number, pickle.loads(unit))
 
 
 @dataclass
@@ -55,6 +61,10 @@ _runs: dict[str, _Run] = {}
 
 @flow(name="emofeat-extract", persist_result=False, validate_parameters=False)
 def extraction(run: str, store: str, features: list[str], clips: int) -> Any:
+    return _drive(run, clips)  # this function is pickled whole, with all that it names
+
+
+def _drive(run: str, clips: int) -> Any:
     state = _runs[run]
     cluster, failed, done = state.cluster, state.total.failed, 0
     bar: Any = create_progress_artifact(0, description=f"{clips} clips") if state.watched else None
@@ -62,7 +72,8 @@ def extraction(run: str, store: str, features: list[str], clips: int) -> Any:
     landed: SimpleQueue[tuple[int, Any]] = SimpleQueue()
     while True:
         for number, unit in islice(units, cluster.width - flying):
-            future: Any = extract_unit.submit(run, cluster.device, number, cast(Unit, quote(unit)))
+            packed = cloudpickle.dumps(unit)  # or Prefect and Dask would each walk every clip
+            future: Any = extract_unit.submit(run, cluster.device, number, packed)
             future.wrapped_future.add_done_callback(lambda _, it=(number, future): landed.put(it))
             flying += 1
         if not flying:

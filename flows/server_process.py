@@ -1,5 +1,6 @@
 """A Prefect server on a socket that its parent opened. Arguments: the socket, and a home folder."""
 
+import asyncio
 import gc
 import os
 import shutil
@@ -46,9 +47,9 @@ def main(descriptor: str, kept: str | None = None) -> None:
     from prefect.server.api.server import create_app
 
     if not kept and not database.exists():
-        from prefect.server.database.alembic_commands import alembic_upgrade
+        from prefect.server.database import provide_database_interface
 
-        alembic_upgrade()
+        asyncio.run(provide_database_interface().create_db())
         with suppress(OSError), committed(blank) as copy:
             with (
                 closing(sqlite3.connect(database)) as made,

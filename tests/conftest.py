@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+import emofeat.pipeline  # noqa: F401 - switches telemetry off before any test imports a library
+
 
 @pytest.fixture(scope="session")
 def data():
@@ -10,3 +12,39 @@ def data():
     if not (folder := os.environ.get("EMOFEAT_TEST_DATA")):
         pytest.skip("EMOFEAT_TEST_DATA is not set")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_folders(tmp_path_factory):
+    """Tests neither read nor write the user's caches, weights or Prefect server."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("EMOFEAT_WEIGHTS_DIR", raising=False)
+        patch.delenv("PREFECT_API_URL", raising=False)
+        for name in ("EMOFEAT_CACHE_DIR", "XDG_STATE_HOME", "PREFECT_HOME"):
+            patch.setenv(name, str(tmp_path_factory.mktemp(name.lower())))
+        yield
+
+
+@pytest.fixture(scope="session")
+def seeded_folder(tmp_path_factory):
+    from tests.checkpoints import write_all
+
+    folder = tmp_path_factory.mktemp("weights")
+    write_all(folder)
+    return folder
+
+
+@pytest.fixture
+def seeded(seeded_folder, monkeypatch):
+    """The networks that are not on the Hugging Face Hub get seeded weights."""
+    monkeypatch.setenv("EMOFEAT_WEIGHTS_DIR", str(seeded_folder))
+    return seeded_folder
+
+
+@pytest.fixture(scope="session")
+def clip(tmp_path_factory):
+    """One second of a face that sways, and a voice."""
+    from tests import recordings
+
+    path = tmp_path_factory.mktemp("media") / "clip.mp4"
+    return recordings.write(path, recordings.talking(), recordings.voice())

@@ -31,3 +31,17 @@ def distances(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:
     size = sides(box).mean()
     moved = np.linalg.norm(centres(boxes) - centres(box), axis=-1) / size
     return moved + np.abs(np.log(sides(boxes).mean(axis=-1) / size))
+
+
+def steadied(previous: np.ndarray, face: np.ndarray) -> np.ndarray:
+    """A face whose box has moved only part of the way from the previous one.
+
+    A detector's box jitters by some 5% of its size, the more so when it is fed its own output.
+    A change beyond that is real, and is followed in full.
+    """
+    change = (face[:4] - previous[:4]).reshape(2, 2)
+    move, growth = change.mean(axis=0), (change[1] - change[0]) / 2
+    size = sides(previous).mean()
+    move *= min(1, 0.4 + 4 * np.abs(move).max() / size)
+    growth *= min(1, 0.15 + 3 * np.abs(growth).max() / size)
+    return np.concatenate([previous[:2] + move - growth, previous[2:4] + move + growth, face[4:]])

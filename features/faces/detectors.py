@@ -17,6 +17,8 @@ RCNN = "torchvision:fasterrcnn_resnet50_fpn"
 class Detector(Protocol):
     retries: bool
     """Whether it is cheap enough to look for a lost face between the intervals."""
+    sure: float
+    """The confidence that it takes to begin following somebody."""
 
     def detect(self, frame: Frame) -> np.ndarray: ...
 
@@ -32,6 +34,7 @@ class Haar:
     """OpenCV's frontal cascade (Viola and Jones 2001)."""
 
     retries = True
+    sure = 0.6
     WINDOW = 24
 
     def __init__(self, min_size: float, weights: Weights) -> None:
@@ -62,6 +65,7 @@ class FasterRcnn:
     """People, by torchvision's COCO detector. Its branching on its data keeps it in torch."""
 
     retries = False
+    sure = 0.5
     PERSON, THRESHOLD, SIDE = 1, 0.5, 400
 
     def __init__(self, min_size: float, weights: Weights, runtime: Runtime) -> None:

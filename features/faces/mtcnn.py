@@ -61,6 +61,7 @@ class Mtcnn:
     """Faces are rows of box, confidence and five landmarks, in the frame's pixels."""
 
     retries = True
+    sure = 0.9
 
     def __init__(self, min_size: float, runtime: Runtime) -> None:
         self.min_size = min_size

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ...pipeline import Row
-from .boxes import centres, distances, overlaps, sides
+from .boxes import centres, distances, overlaps, sides, steadied
 from .detectors import Detector
 
 # The main face is chosen from this much of a shot, which is all that is held in memory.
@@ -15,14 +15,23 @@ LOOK_AHEAD_SECONDS = 4.0
 LOOK_AHEAD_BYTES = 160 << 20
 RETRY_SECONDS = 0.12
 # In face widths: how far the same person may be from where they were last seen.
-NEAR = 1.5
+NEAR, WIDTHS_PER_SECOND = 1.5, 3.0
+# However short a shot, it is looked at this often before its main face is chosen.
+FEWEST_LOOKS = 3
+MOST_OTHERS = 16
 
 
 @dataclass
 class Person:
     sightings: dict[int, np.ndarray] = field(default_factory=dict)
     """Faces by frame, in order."""
-    score: float = 0.0
+    prominence: float = 0.0
+    """Size, centrality and confidence, summed over the sightings."""
+
+    @property
+    def score(self) -> float:
+        """Persistence counts twice: a large false face is seldom seen again."""
+        return self.prominence * len(self.sightings)
 
     @property
     def face(self) -> np.ndarray:
@@ -38,6 +47,7 @@ class Trail:
     visible: bool
     looked: float
     """When the last full detection ran."""
+    seen: float
 
 
 class ShotTracker:
@@ -78,22 +88,32 @@ class ShotTracker:
             self.detections[place] = self.detector.detect(self.block[place].value)
         return self.detections[place]
 
+    def _sure(self, faces: np.ndarray) -> np.ndarray:
+        """Shelves and fabric pass for faces now and then, but rarely with high confidence."""
+        return faces[faces[:, 4] >= self.detector.sure]
+
+    def _trust(self, face: np.ndarray) -> float:
+        """From near 0 for a face that is only just sure, to 1."""
+        return 0.05 + ((face[4] - self.detector.sure) / (1 - self.detector.sure)) ** 2
+
     def _survey(self, interval: float) -> list[Person]:
         """Everyone seen at these intervals, scored by size, centrality and persistence."""
         people: list[Person] = []
         looked = -math.inf
+        if self.detector.retries:
+            interval = min(interval, (self.block[-1].end - self.block[0].start) / FEWEST_LOOKS)
         for place, row in enumerate(self.block):
             if row.start - looked < interval:
                 continue
             looked, frame = row.start, np.array([row.value.width, row.value.height])
-            for face in self._detect(place):
+            for face in self._sure(self._detect(place)):
                 free = [person for person in people if place not in person.sightings]
                 person = min(free, key=lambda p: float(distances(face, p.face)), default=None)
                 if person is None or distances(face, person.face) > NEAR:
                     people.append(person := Person())
                 off_centre = np.abs(centres(face) / frame - 0.5) @ [1, 0.5]
                 person.sightings[place] = face
-                person.score += sides(face).prod() * (1 - off_centre) * face[4] ** 4
+                person.prominence += sides(face).mean() * (1 - off_centre) * self._trust(face)
         return people
 
     def _on_side(self, face: np.ndarray) -> bool:
@@ -124,7 +144,7 @@ class ShotTracker:
             if person is not main and person.sightings.keys() & main.sightings.keys()
         ]
         start = self.block[first].start
-        return first, Trail(main.sightings[first], np.reshape(others, (-1, 4)), True, start)
+        return first, Trail(main.sightings[first], np.reshape(others, (-1, 4)), True, start, start)
 
     def _follow(self, trail: Trail, places: range, faces: list[np.ndarray | None]) -> None:
         for place in places:
@@ -134,16 +154,17 @@ class ShotTracker:
             just_lost = trail.visible and face is None
             if just_lost or place in self.detections or abs(row.start - trail.looked) >= wait:
                 trail.looked = row.start
-                face = self._recognise(trail, face, self._detect(place))
+                face = self._recognise(trail, face, self._detect(place), row.start)
             trail.visible, faces[place] = face is not None, face
             if face is not None:
-                trail.face = face
+                trail.face, trail.seen = face, row.start
                 if self.detector.retries:
                     self._fill_back(place, -places.step, faces)
 
     def _refine(self, place: int, face: np.ndarray) -> np.ndarray | None:
         refined = self.detector.refine(self.block[place].value, face)
-        return refined if refined is not None and overlaps(refined, face) > 0.3 else None
+        near = refined is not None and overlaps(refined, face) > 0.3
+        return steadied(face, refined) if refined is not None and near else None
 
     def _fill_back(self, place: int, step: int, faces: list[np.ndarray | None]) -> None:
         """A face that was found again may have been there since just after the last look."""
@@ -154,25 +175,30 @@ class ShotTracker:
             faces[place] = self._refine(place, face)
 
     def _recognise(
-        self, trail: Trail, refined: np.ndarray | None, found: np.ndarray
+        self, trail: Trail, refined: np.ndarray | None, found: np.ndarray, now: float
     ) -> np.ndarray | None:
         """Which of the faces found is the person followed. The rest are remembered as others."""
         if refined is not None and self.detector.retries:
-            mine = overlaps(found, refined) > 0.3
-            apart = -overlaps(found, refined)
+            apart = 1 - overlaps(found, refined)
+            mine = apart < 0.7
         else:
             refined, apart = None, distances(found, trail.face)
-            mine = np.array(
-                [
-                    distances(trail.others, face).min(initial=math.inf) > distance
-                    and (distance < NEAR or (len(trail.others) == 0 and self._on_side(face)))
-                    for face, distance in zip(found, apart, strict=True)
-                ],
-                bool,
-            )
+            mine = np.array([self._could_be(trail, face, now) for face in found], bool)
         best = int(np.where(mine, apart, math.inf).argmin()) if mine.any() else None
         face = refined if best is None else found[best]
-        rest = found[~mine, :4] if best is None else np.delete(found, best, axis=0)[:, :4]
+        if refined is not None and best is not None:
+            face = steadied(refined, found[best])
         if face is not None:
-            trail.others = rest if len(rest) else trail.others
+            others = self._sure(found[overlaps(found, face, of_smaller=True) < 0.5])[:, :4]
+            unseen = [box for box in trail.others if not (distances(others, box) < NEAR).any()]
+            trail.others = np.vstack([others, *unseen])[:MOST_OTHERS]
         return face
+
+    def _could_be(self, trail: Trail, face: np.ndarray, now: float) -> bool:
+        distance = distances(face, trail.face)
+        if (distances(trail.others, face) < distance).any():
+            return False
+        if distance < NEAR / 2:
+            return True
+        reach = NEAR + WIDTHS_PER_SECOND * abs(now - trail.seen)
+        return face[4] >= self.detector.sure and distance < reach and (distance < NEAR or self._on_side(face))

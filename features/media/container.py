@@ -10,7 +10,7 @@ from av.container import InputContainer
 from av.stream import Disposition
 
 from ...data_manifests import Clip, frame_files
-from ...data_manifests.media_files import IMAGE_SUFFIXES
+from ...data_manifests.media_files import IMAGE_SUFFIXES, LFS_POINTER
 from ...pipeline import ClipError
 from .integrity import breaks_off
 
@@ -72,7 +72,7 @@ def check_bytes(path: Path) -> None:
             head = file.read(64)
             if not head:
                 raise ClipError(f"{path.name} is an empty file")
-            if head.startswith(b"version https://git-lfs"):
+            if head.startswith(LFS_POINTER.encode()):
                 raise ClipError(f"{path.name} is a Git LFS pointer, not media; run `git lfs pull`")
             if head.startswith(PLAYLISTS):
                 raise ClipError(f"{path.name} is a playlist or other text, not media")

@@ -1,0 +1,47 @@
+"""Commands that run on a schedule."""
+
+import sys
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+from .extraction import Dataset, Features, Recipe, Scheduler, Sources, Workers
+from .output import Device, Json, StoreFolder, finish, names
+
+app = typer.Typer()
+
+
+@app.command()
+def serve(
+    sources: Sources,
+    store: StoreFolder,
+    cron: Annotated[str, typer.Option(metavar="'M H D M W'", help="When to run.")],
+    timezone: Annotated[str, typer.Option(metavar="NAME", help="Of the schedule.")] = "UTC",
+    features: Features = None,
+    recipe: Recipe = None,
+    dataset: Dataset = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    device: Device = "auto",
+    settle: Annotated[
+        float, typer.Option(metavar="SECONDS", min=0, help="Files changed more lately than this wait.")
+    ] = 60,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="For its own Prefect server, without PREFECT_API_URL.")
+    ] = 4200,
+    as_json: Json = False,
+) -> None:
+    """Extract new and changed recordings on a schedule, until stopped.
+
+    Example: emofeat serve recordings/ --store store --cron "0 2 * * *"
+    """
+    from ..flows.serving import Serving, serve
+
+    def ready(serving: Serving) -> None:
+        finish(asdict(serving), as_json, f"Serving {serving.deployment}. Prefect's UI: {serving.ui}")
+        sys.stdout.flush()
+
+    how: dict[str, Any] = {"features": names(features), "recipe": recipe, "dataset": dataset}
+    how |= {"workers": workers, "scheduler": scheduler, "device": device, "settle": settle}
+    serve(sources, store, cron=cron, timezone=timezone, port=port, ready=ready, **how)

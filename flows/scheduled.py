@@ -1,0 +1,44 @@
+"""The flow to deploy: each of its runs extracts what is new or changed."""
+
+from typing import Any
+
+from prefect import flow
+from prefect.artifacts import create_table_artifact
+from prefect.states import Completed, Failed
+
+from ..data_manifests import NoClipsError
+from .extracting import extract
+from .extraction_flow import CLIPS_FAILED, show_failures
+
+
+@flow(name="emofeat-update", persist_result=False)
+def update_store(
+    sources: list[str],
+    store: str,
+    features: list[str] | None = None,
+    recipe: str | None = None,
+    dataset: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    device: str = "auto",
+    settle: float = 60,
+) -> Any:
+    """Extract new and changed recordings. Files written to in the last `settle` seconds wait."""
+    how: dict[str, Any] = {"features": features, "recipe": recipe, "dataset": dataset}
+    try:
+        report = extract(sources, store, workers=workers, scheduler=scheduler, device=device, settle=settle, **how)
+    except NoClipsError:
+        return Completed(message="There are no recordings yet.")
+    summary = (
+        f"{report.clips} clips: {report.computed} computed, {report.cached} cached, "
+        f"{len(report.waiting)} still being written, {len(report.failed)} failed."
+    )
+    rows = [
+        {"feature": name, "computed": f.computed, "cached": f.cached, "empty": sum(f.empty.values())}
+        for name, f in report.features.items()
+    ]
+    create_table_artifact(rows, description=summary)
+    if not report.failed:
+        return Completed(message=summary)
+    show_failures({clip.id: clip.reason for clip in report.failed})
+    return Failed(name=CLIPS_FAILED, message=summary)

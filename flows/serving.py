@@ -1,0 +1,91 @@
+"""`serve`: extraction on a schedule, as a Prefect deployment."""
+
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from ..data_manifests import InputError, NoClipsError, read_sources
+from ..features import built_in_recipes, load_recipe
+from ..pipeline import Store
+from ..pipeline.graph import Graph
+from ..pipeline.machine import check_device
+from ..pipeline.specs import digest_of
+from .server import prefect_api
+
+PORT = 4200
+
+
+@dataclass(frozen=True)
+class Serving:
+    deployment: str
+    api: str
+    ui: str
+
+
+def serve(
+    sources: Sequence[str | Path],
+    store: str | Path,
+    *,
+    cron: str,
+    timezone: str = "UTC",
+    features: Sequence[str] | None = None,
+    recipe: str | Path | None = None,
+    dataset: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    device: str = "auto",
+    settle: float = 60,
+    port: int = PORT,
+    ready: Callable[[Serving], None] = lambda serving: None,
+) -> None:
+    """Run `update_store` on a schedule until interrupted. A run never overlaps the one before.
+
+    Without `PREFECT_API_URL`, a server with a UI listens on this loopback port meanwhile.
+    """
+    from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
+    from prefect.client.schemas.schedules import CronSchedule
+    from prefect.runner import Runner
+    from prefect.types.entrypoint import EntrypointType
+    from pydantic import ValidationError
+
+    from .scheduled import update_store
+
+    # Every mistake that can be is found now, and not at night by the first run.
+    try:
+        schedule = CronSchedule(cron=cron, timezone=timezone)
+    except ValidationError as error:
+        raise InputError(f"The schedule is not valid: {error.errors()[0]['msg']}") from error
+    check_device(device)
+    paths = [str(Path(source).absolute()) for source in sources]
+    with suppress(NoClipsError):
+        read_sources(paths)
+    Graph(load_recipe(recipe, features).values())
+    root = str(Store(store).create().root)
+    if recipe is not None and recipe not in built_in_recipes():
+        recipe = str(Path(recipe).absolute())
+    parameters: dict[str, Any] = {"sources": paths, "store": root, "features": features, "recipe": recipe}
+    parameters |= {"dataset": dataset, "workers": workers, "scheduler": scheduler}
+    parameters |= {"device": device, "settle": settle}
+    name = f"extract-{digest_of([paths, root, dataset, features, recipe])[:8]}"
+    home = platformdirs.user_state_path("emofeat") / name
+    with prefect_api(port, os.environ.get("EMOFEAT_SERVER_DIR", str(home))) as api:
+        # One runner takes one run at a time. Prefect's own limit also holds against other runners.
+        limit = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
+        deployment: Any = update_store.to_deployment(
+            name,
+            schedules=[schedule],
+            parameters=parameters,
+            concurrency_limit=limit,
+            entrypoint_type=EntrypointType.MODULE_PATH,
+        )
+        runner = Runner(name, limit=1)
+        runner.add_deployment(deployment)
+        ready(Serving(f"{update_store.name}/{name}", api.url, api.url.removesuffix("/api")))
+        with suppress(KeyboardInterrupt):
+            asyncio.run(runner.start())

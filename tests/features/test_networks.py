@@ -1,0 +1,175 @@
+"""Each frozen image or video network against its source library's own forward pass."""
+
+import os
+
+import huggingface_hub.constants
+import numpy as np
+import pytest
+import timm
+import torch
+import transformers
+from torchvision import models
+from torchvision.models.feature_extraction import create_feature_extractor
+
+from emofeat.data_manifests import InputError
+from emofeat.features import load_recipe
+from emofeat.features.networks import runtime, weights
+from emofeat.pipeline import Runtime, feature_key
+from tests.checkpoints import BUILDERS, settled
+from tests.extraction import compute, cosines, run
+
+IMAGENET = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+
+
+def both(clip, options, crops=None):
+    """The feature, and the crops that it was computed from."""
+    crops = crops or {"select": {"count": 2}}
+    found = compute(clip, {"crops": crops, "net": {"images": "crops", **options}})
+    return found["net"].values, found["crops"].values
+
+
+def scaled(pixels, mean, deviation):
+    return torch.from_numpy((pixels / 255 - mean) / deviation).float().movedim(-1, 1)
+
+
+def assert_equal(found, expected):
+    expected = expected.detach().numpy()
+    assert found.shape == expected.shape
+    assert cosines(found, expected).min() > 0.9999
+    np.testing.assert_allclose(found, expected, atol=2e-3 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("name", ["resnet18.a1_in1k", "resnet50.a1_in1k", "vgg16.tv_in1k"])
+def test_timm_with_real_weights(clip, name):
+    found, crops = both(clip, {"kind": name.split(".")[0]})
+    network = timm.create_model(name, pretrained=True, num_classes=0).eval()
+    assert_equal(found, network(scaled(crops, *IMAGENET)))
+
+
+@pytest.mark.parametrize(
+    ("name", "output", "node"),
+    [
+        ("googlenet", "pooled", "flatten"),
+        ("googlenet", "logits", "fc"),
+        ("alexnet", "pooled", "classifier.5"),
+        ("alexnet", "features.7", "features.7"),
+        ("resnet101", "logits", "fc"),
+        ("resnet152", "pooled", "global_pool.flatten"),
+    ],
+)
+def test_seeded_image_networks(clip, seeded, name, output, node):
+    found, crops = both(clip, {"kind": name, "output": output})
+    expected = create_feature_extractor(BUILDERS[name](), [node])(scaled(crops, *IMAGENET))[node]
+    assert_equal(found, expected.permute(0, 2, 3, 1) if expected.ndim == 4 else expected)
+
+
+def test_r3d(clip, seeded):
+    found, crops = both(clip, {"kind": "r3d"}, {"select": "windows", "size": 112})
+    record = models.video.R3D_18_Weights.DEFAULT.transforms()
+    network = create_feature_extractor(BUILDERS["r3d"](), ["flatten"])
+    assert_equal(found, network(scaled(crops, record.mean, record.std))["flatten"])
+
+
+def test_i3d_equals_an_independent_implementation(data):
+    recipe = {"features": {"i3d": {"weights": str(data / "i3d/i3d_kinetics400_fp16.pt")}}}
+    t, y, x, c = np.ogrid[:16, :224, :224, :3]
+    pixels = ((7 * t + 3 * y + 5 * x + (y * x) // 64 + 80 * c) % 256).astype(np.uint8)
+    (found,) = load_recipe(recipe)["i3d"].load(Runtime())([pixels])
+    expected = np.load(data / "i3d/expected_features.npy").ravel()
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(("name", "output"), [("facebook/dinov2-small", "pooled"), ("microsoft/resnet-50", "logits")])
+def test_hugging_face_models(clip, name, output):
+    found, crops = both(clip, {"kind": "image_network", "model": f"hf:{name}", "output": output})
+    kind = transformers.AutoModel if output == "pooled" else transformers.AutoModelForImageClassification
+    made = kind.from_pretrained(name)(pixel_values=scaled(crops, *IMAGENET))
+    assert_equal(found, made.pooler_output if output == "pooled" else made.logits)
+
+
+def test_a_timm_model_by_its_repository(clip):
+    found, _ = both(clip, {"kind": "image_network", "model": "timm:timm/resnet18.a1_in1k"})
+    np.testing.assert_array_equal(found, both(clip, {"kind": "resnet18"})[0])
+
+
+@pytest.mark.parametrize("library", ["timm", "torchvision"])
+def test_a_network_trained_for_other_classes(clip, tmp_path, library):
+    network = settled(lambda: models.resnet18(num_classes=7), (2, 3, 64, 64))
+    wrapped = {f"module.{name}": value for name, value in network.state_dict().items()}
+    torch.save({"state_dict": wrapped, "epoch": 3}, tmp_path / "faces.pth")
+    options = {"model": f"{library}:resnet18", "weights": str(tmp_path / "faces.pth")}
+    found, crops = both(clip, {"kind": "image_network", "output": "logits", **options})
+    assert_equal(found, network(scaled(crops, *IMAGENET)))
+
+
+def test_an_image_network_on_windows_gives_their_mean(clip):
+    windows = {"select": {"method": "windows", "length": 2, "stride": 9}}
+    found, crops = both(clip, {"kind": "resnet18"}, windows)
+    network = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
+    assert_equal(found, torch.stack([network(scaled(w, *IMAGENET)).mean(0) for w in crops]))
+
+
+def test_bfloat16_is_another_feature_with_close_values(clip):
+    exact, halved = ({"kind": "resnet18", "precision": p} for p in ("float32", "bfloat16"))
+    specs = load_recipe({"features": {"a": exact, "b": halved}})
+    assert feature_key(specs["a"]) != feature_key(specs["b"])
+    assert cosines(both(clip, exact)[0], both(clip, halved)[0]).min() > 0.99
+
+
+def test_the_torch_path_that_cuda_takes_gives_the_same():
+    spec = load_recipe(features=["resnet18"])["resnet18"]
+    pixels = np.random.default_rng(0).integers(0, 256, (3, 224, 224, 3), np.uint8)
+    (in_torch,) = runtime._in_torch(spec.blueprint(), Runtime(), "float32").run(pixels)
+    np.testing.assert_allclose(spec.load(Runtime())(pixels), in_torch, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["resnet18", "googlenet", "i3d"])
+def test_a_checkpoint_that_does_not_fit_is_refused(clip, tmp_path, seeded, name):
+    state = torch.load(seeded / f"{name}.pt") if name in BUILDERS else models.resnet18().state_dict()
+    del state[next(iter(state))]
+    torch.save(state, tmp_path / "a.pt")
+    with pytest.raises(InputError, match="does not fit"):
+        run([clip], tmp_path / "store", {name: {"weights": str(tmp_path / "a.pt")}})
+    assert not list(tmp_path.rglob("*.h5"))
+
+
+def test_pickled_code_is_not_run(clip, tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save({"weight": Payload()}, tmp_path / "a.pt")
+    with pytest.raises(InputError, match="runs no pickled code"):
+        run([clip], tmp_path / "store", {"i3d": {"weights": str(tmp_path / "a.pt")}})
+    assert not (tmp_path / "ran").exists()
+
+
+def test_missing_weights_stop_the_run_and_say_where_they_are(clip, tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    for name, place in (("i3d", "piergiaj"), ("alexnet", "pytorch.org"), ("resnet152", "huggingface")):
+        with pytest.raises(InputError, match=f"{place}.*{name}.*EMOFEAT_WEIGHTS_DIR"):
+            run([clip], tmp_path / "store", ["mfcc", name])
+    assert not (tmp_path / "store").exists()
+
+
+def test_a_download_is_checked_and_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    (source := tmp_path / "published.pt").write_bytes(b"weights")
+    with pytest.raises(InputError, match="checksum"):
+        weights.from_url("made-up", None, source.as_uri, lambda url, data: False)
+    weights.from_url("made-up", None, source.as_uri, lambda url, data: data == b"weights")
+    source.unlink()
+    assert weights.from_url("made-up", None, source.as_uri, None).checkpoint[0].read_bytes() == b"weights"
+
+
+def test_weights_count_by_their_bytes_and_not_their_place(tmp_path):
+    def key(name, content):
+        (tmp_path / name).write_bytes(content)
+        return feature_key(load_recipe({"features": {"i3d": {"weights": str(tmp_path / name)}}})["i3d"])
+
+    assert key("a.pt", b"one") == key("b.pt", b"one") != key("a.pt", b"two")
+
+
+def test_a_mistaken_layer_names_the_nearest(clip, tmp_path):
+    with pytest.raises(InputError, match="Did you mean 'layer4'"):
+        run([clip], tmp_path, {"resnet18": {"output": "layer_4"}})
