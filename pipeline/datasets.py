@@ -3,12 +3,16 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, fields, replace
+from itertools import repeat
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from ..data_manifests import Clip, InputError, suggest
-from .files import read_json, unique_name, write_json
+from ..data_manifests.drafts import uncollected
+from .files import read_json, unique_name, visible, write_json
 from .keys import Digests, clip_key
+from .leases import lease
 from .rows import Rows
 from .store import Feature, Store
 
@@ -55,8 +59,7 @@ class StoredClip(Mapping[str, Rows]):
         try:
             return replace(shards.read(self.key(name)), columns=feature.columns)
         except KeyError:
-            if shards.unreadable:
-                raise shards.unreadable[0] from None
+            shards.check_absent(self.key(name))
             cause = self.dataset.failed.get(self.record.id, "run `emofeat extract` for it")
             raise NotStoredError(f"Clip '{self.record.id}' has no {name}: {cause}.") from None
 
@@ -91,6 +94,7 @@ class StoredDataset(Mapping[str, StoredClip]):
         """Why clips failed in the last extraction, by id. Those with nothing stored are no keys."""
         self.source: str = table["source"]
         self._table = table
+        self._stamp: object = None
         self._places: dict[str, int] = {id: n for n, id in enumerate(table["clips"]["id"])}
 
     def feature(self, name: str) -> Feature:
@@ -131,23 +135,57 @@ class StoredDataset(Mapping[str, StoredClip]):
         features = {name: Feature.from_json(entry) for name, entry in snapshot["features"].items()}
         return cls(store, snapshot["dataset"], snapshot["table"], features)
 
+    def is_current(self) -> bool:
+        """Whether opening the dataset again would give the same clips and names."""
+        return self._stamp == _stamp(self.store.root / "datasets" / self.name)
+
     def pin(self, holder: Path) -> Path:
         """Keep these values from `store gc` until the file that this returns is deleted."""
         path = self.store.root / "pins" / f"{unique_name()}.json"
-        write_json(path, {"holder": str(holder.absolute()), **self.snapshot()})
+        with lease(self.store, [feature.key for feature in self.features.values()]):
+            snapshot = self.snapshot()
+            if not self.is_current():  # a clip that was dropped meanwhile must not come back
+                now = self.from_snapshot(Store(self.store.root), snapshot)
+                stored = [(clip.record, clip.digests) for clip in now.values() if any(clip)]
+                snapshot["table"] = clip_table(stored, {}, self.source)
+            write_json(path, {"holder": str(holder.absolute()), **snapshot})
         return path
 
 
+def _stamp(folder: Path) -> object:
+    try:
+        paths = (folder / "clips.json", *visible(folder / "features", ".json"))
+        return [(path.name, (s := path.stat()).st_ino, s.st_mtime_ns, s.st_size) for path in paths]
+    except FileNotFoundError:
+        return []
+
+
+@uncollected()
+def table_clips(table: Mapping[str, Any]) -> list[tuple[Clip, Digests]]:
+    """The reverse of `clip_table`."""
+    names, columns = list(table["clips"]), table["clips"].values()
+    records = (
+        dict(zip(*row, strict=True)) for row in zip(repeat(names), zip(*columns, strict=True))
+    )
+    digests = zip(*(table["digests"][name] for name in Digests._fields), strict=True)
+    return [
+        (Clip(**record), Digests(video, audio or video, labels))
+        for record, (video, audio, labels) in zip(records, digests, strict=True)
+    ]
+
+
+@uncollected()
 def clip_table(
     clips: Iterable[tuple[Clip, Digests]], failed: Mapping[str, str], source: str
 ) -> dict[str, Any]:
     """Clips by column, which is read several times faster than by row."""
     pairs = list(clips)
-    columns = {name: [getattr(clip, name) for clip, _ in pairs] for name in CLIP_FIELDS}
+    records = [clip for clip, _ in pairs]
+    columns = {name: list(map(attrgetter(name), records)) for name in CLIP_FIELDS}
     used = {
         name: column
         for name, column in columns.items()
-        if name == "id" or any(value is not None and value != {} for value in column)
+        if name == "id" or column.count({} if name == "extra" else None) < len(column)
     }
     digests = {
         "video": [found.video for _, found in pairs],
@@ -172,6 +210,7 @@ def write_dataset(
         write_json(folder / "clips.json", table)
 
 
+@uncollected()
 def open_store(path: str | Path, dataset: str | None = None) -> StoredDataset:
     """Open a dataset for reading. Its name is needed only where the store holds several."""
     store = Store(path).require()
@@ -187,10 +226,12 @@ def open_store(path: str | Path, dataset: str | None = None) -> StoredDataset:
         raise InputError(f"{store.root} has no dataset '{name}'. {suggest(name, names)}")
     folder = store.root / "datasets" / name
     try:
-        table = read_json(folder / "clips.json")
-        entries = sorted(folder.glob("features/*.json"))
+        stamp, table = _stamp(folder), read_json(folder / "clips.json")
+        entries = visible(folder / "features", ".json")
         features = {entry.stem: Feature.from_json(read_json(entry)) for entry in entries}
-        return StoredDataset(store, name, table, features)
+        opened = StoredDataset(store, name, table, features)
+        opened._stamp = stamp
+        return opened
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(
             f"The record of dataset '{name}' in {folder} is damaged ({error}). Delete that folder "

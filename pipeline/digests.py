@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from ..data_manifests import frame_files
@@ -45,11 +46,16 @@ class DigestMemo:
 
     def __init__(self, file: Path) -> None:
         self.file = file
-        self.known: dict[str, list[str]] = {}
         self.signatures: dict[str, str] = {}
         self.grown = False
+
+    @cached_property
+    def known(self) -> dict[str, list[str]]:
+        """Read on first use, under the run's lease, so that it brings no dropped path back."""
         with suppress(OSError, ValueError):
-            self.known = read_json(file)
+            if isinstance(saved := read_json(self.file), dict):
+                return saved
+        return {}
 
     def digests(self, paths: Iterable[str], settle: float = 0) -> dict[str, str | OSError]:
         """Each path's digest, or the error that reading it gave.

@@ -43,5 +43,24 @@ def write_json(path: Path, value: Any, indent: int | None = None) -> None:
         temporary.write_text(json.dumps(value, indent=indent), encoding="utf-8")
 
 
+def sync_folder(folder: Path) -> None:
+    """Put a folder's renames on disk, before deleting what the new files replace."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def visible(folder: Path, suffix: str) -> list[Path]:
+    """A folder's files of one type, by name, without the hidden twins that macOS adds."""
+    try:
+        names = sorted(os.listdir(folder))  # noqa: PTH208 - sorting Paths is ten times slower
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return [folder / name for name in names if name.endswith(suffix) and name[0] != "."]
+
+
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())

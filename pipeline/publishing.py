@@ -1,14 +1,18 @@
 """Making a finished run visible to readers, as a dataset."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from operator import attrgetter
 
-from ..data_manifests import InputError, Source
-from .datasets import StoredDataset, check_name, clip_table, open_store, write_dataset
-from .keys import clip_key
+from ..data_manifests import Clip, InputError, Source
+from ..data_manifests.drafts import uncollected
+from .datasets import StoredDataset, check_name, clip_table, open_store, table_clips, write_dataset
+from .files import unique_name, write_json
+from .keys import Digests, clip_key
 from .planner import Plan
 from .store import Store
 
 MEDIA_FIELDS = ("path", "audio_path", "start", "end", "fps", "frame_labels")
+_origin = attrgetter("id", "face", "text", *MEDIA_FIELDS)
 
 
 def earlier_dataset(store: Store, source: Source, name: str | None) -> StoredDataset | None:
@@ -29,10 +33,26 @@ def refuse_namesake(plan: Plan, source: Source, earlier: StoredDataset) -> None:
         )
 
 
+def _record_former(
+    store: Store,
+    name: str,
+    clips: Iterable[tuple[Clip, Digests]],
+    before: Iterable[tuple[Clip, Digests]],
+) -> None:
+    """Note the clips that leave a table or never reach it, so that `store drop` can trace them."""
+    staying = {(_origin(clip), digests) for clip, digests in clips}
+    if former := [pair for pair in before if (_origin(pair[0]), pair[1]) not in staying]:
+        path = store.root / "datasets" / name / "former" / f"{unique_name()}.json"
+        write_json(path, clip_table(former, {}, ""))
+
+
+@uncollected()
 def publish(
     plan: Plan, source: Source, name: str, earlier: StoredDataset | None, failed: Mapping[str, str]
 ) -> None:
     """Set the dataset's clips and point its names at this run's features."""
+    if earlier is not None and not earlier.is_current():
+        earlier = earlier_dataset(plan.store, source, name)
     features = {label: plan.graph.feature(key) for label, key in plan.keys.items()}
     known = (earlier.features if earlier is not None else {}) | features
     pairs = {clip.id: (clip, found) for clip, found in plan.clips}
@@ -62,5 +82,13 @@ def publish(
     if earlier is not None:
         features = {label: f for label, f in features.items() if earlier.features.get(label) != f}
         table = None if earlier.snapshot()["table"] == table else table
+    if table is not None:
+        before = [] if earlier is None else table_clips(earlier.snapshot()["table"])
+        unstored = failed.keys() - pairs.keys() - set(() if earlier is None else earlier.failed)
+        digests = {clip.id: found for clip, found in plan.clips if clip.id in unstored}
+        unread = Digests("", "")
+        before += [(c, digests.get(c.id, unread)) for c in source.clips if c.id in unstored]
+        if before:
+            _record_former(plan.store, name, pairs.values(), before)
     if table is not None or features:
         write_dataset(plan.store, name, table, features)

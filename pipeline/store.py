@@ -5,14 +5,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from itertools import count, repeat
 from pathlib import Path
 from typing import Any
 
 from ..data_manifests import InputError
-from .files import UNFINISHED, read_json, write_json
+from ..data_manifests.drafts import uncollected
+from .files import UNFINISHED, read_json, visible, write_json
 from .keys import Part
 from .rows import Rows
-from .shards import DamagedError, Result, Shard, write_shard
+from .shards import DamagedError, Result, Shard, receipt_path, write_shard
 
 FORMAT = 1
 
@@ -62,41 +64,68 @@ class FeatureShards:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.readable: list[Shard] = []
         self.unreadable: list[DamagedError] = []
+        """These two are filled when the index is."""
 
     def paths(self) -> list[Path]:
-        return sorted(self.folder.glob("*.h5"))
+        # One listing can miss both a compacted shard and the one that replaces it.
+        before, now = None, visible(self.folder, ".h5")
+        while now != before:
+            before, now = now, visible(self.folder, ".h5")
+        return now
 
     @cached_property
     def index(self) -> dict[str, tuple[Shard, int]]:
         """Where each clip is. Of duplicates, every reader takes the one whose name sorts first."""
         while True:
-            found: dict[str, tuple[Shard, int]] = {}
-            self.unreadable = []
-            try:
-                for path in reversed(self.paths()):
-                    try:
-                        shard = Shard(path)
-                    except DamagedError as error:
-                        self.unreadable.append(error)
-                        continue
-                    found.update((clip, (shard, place)) for place, clip in enumerate(shard.clips))
-            except FileNotFoundError as error:
-                if any(path.is_symlink() and not path.exists() for path in self.paths()):
-                    raise InputError(f"A shard in {self.folder} is a broken link.") from error
-                continue  # compacted while we were listing
-            return found
+            readable, unreadable = [], []
+            for path in self.paths():
+                try:
+                    readable.append(Shard(path))
+                except DamagedError as error:
+                    unreadable.append(error)
+                except FileNotFoundError as error:
+                    if path.is_symlink():
+                        raise InputError(f"The shard {path} is a broken link.") from error
+                    break  # compacted while we were listing
+            else:
+                break
+        found: dict[str, tuple[Shard, int]] = {}
+        with uncollected():
+            for shard in reversed(readable):
+                found.update(zip(shard.clips, zip(repeat(shard), count()), strict=False))
+        self.readable, self.unreadable = readable, unreadable
+        return found
+
+    def missing(self) -> list[tuple[Shard, str]]:
+        """The receipts of shards that are no longer there. Those removed on purpose have none."""
+        receipts = visible(receipt_path(self.folder / "any").parent, ".json")
+        paths = (self.folder / f"{receipt.stem}.h5" for receipt in receipts)
+        return [found for p in paths if not p.exists() and (found := Shard.from_receipt(p))]
+
+    @cached_property
+    def _gone(self) -> dict[str, Path]:
+        return {clip: shard.path for shard, _ in self.missing() for clip in shard.clips}
+
+    def check_absent(self, clip: str) -> None:
+        """Raise if a clip that the index lacks is, or may be, among the damage."""
+        for error in self.unreadable:
+            written = Shard.from_receipt(error.path)
+            if written is None or clip in written[0].clips:
+                raise error
+        if clip in self._gone:
+            raise DamagedError(self._gone[clip], "it was stored and is gone")
 
     def __contains__(self, clip: str) -> bool:
         return clip in self.index
 
     def reasons(self) -> dict[str, str]:
         """Why each empty result is empty, by clip key."""
-        shards = {shard for shard, _ in self.index.values()}
-        empty = (
-            shard.clips[at] for shard in shards for at in (shard.index["length"] == 0).nonzero()[0]
-        )
-        return {clip: why for clip in empty if (why := Shard.reason(*self.index[clip]))}
+        index = self.index
+        lengths = ((shard, shard.index["length"]) for shard in self.readable)
+        empty = (shard.clips[at] for shard, length in lengths for at in (length == 0).nonzero()[0])
+        return {clip: why for clip in empty if (why := Shard.reason(*index[clip]))}
 
     def read(self, clip: str) -> Rows:
         while True:
@@ -104,7 +133,8 @@ class FeatureShards:
             try:
                 return shard.read(place)
             except FileNotFoundError:  # compacted since we listed; the rows are in another shard
-                del self.index
+                vars(self).pop("index", None)
+                vars(self).pop("_gone", None)
 
     def write(
         self,
@@ -173,6 +203,11 @@ class Store:
         if key not in self._shards:
             self._shards[key] = FeatureShards(self.root / "features" / key)
         return self._shards[key]
+
+    def feature_keys(self) -> list[str]:
+        """Every feature that has values here, or once had, whether or not a dataset names it."""
+        folders = (*visible(self.root / "features", ""), *visible(self.root / "receipts", ""))
+        return sorted({folder.name for folder in folders if folder.is_dir()})
 
     def dataset_names(self) -> list[str]:
         return sorted(path.parent.name for path in self.root.glob("datasets/*/clips.json"))

@@ -1,0 +1,245 @@
+"""The `store` commands."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.filesize import decimal
+
+from ..data_manifests.errors import some
+from .output import DatasetName, Json, StoreFolder, finish, names, table
+
+app = typer.Typer(help="Look after a store.", no_args_is_help=True, rich_markup_mode=None)
+Yes = Annotated[bool, typer.Option("--yes", help="Delete. Without it, nothing is changed.")]
+SHOWN = 20
+RUNS_SHOWN = 5
+FILES = {
+    "temporary": "Stale temporary files",
+    "lease": "Expired leases",
+    "damaged": "Damaged shards that were set aside",
+    "pin": "Pins of runs that are gone",
+}
+
+
+def _short(key: str) -> str:
+    kind, _, digest = key.rpartition("-")
+    return f"{kind}-{digest[:8]}"
+
+
+def _time(name: str) -> str:
+    return f"{name[:4]}-{name[4:6]}-{name[6:8]} {name[9:11]}:{name[11:13]}"
+
+
+@app.command(epilog="Example: emofeat store ls --store store")
+def ls(store: StoreFolder, as_json: Json = False) -> None:
+    """Show datasets and features, with their coverage, size and provenance."""
+    from ..pipeline.care import list_store
+
+    listing = list_store(store)
+    parts: list[Any] = [f"{listing.store}: {decimal(listing.bytes)}"]
+    for dataset in listing.datasets:
+        rows = (
+            (name, _short(c.key), c.stored, c.missing, some(f"{n} {w}" for w, n in c.empty.items()))
+            for name, c in dataset.features.items()
+        )
+        parts += [
+            f"\nDataset '{dataset.name}': {dataset.clips:,} clips, {dataset.speakers:,} speakers, "
+            f"{dataset.failed:,} failed" + (f", from {dataset.source}" if dataset.source else ""),
+            table("feature", "key", "stored", "missing", "empty", rows=rows),
+        ]
+    origins: list[dict[str, Any]] = []
+    rows = []
+    for f in listing.features:
+        origins += [origin for origin in f.provenance if origin not in origins]
+        made = " ".join(f"[{origins.index(origin) + 1}]" for origin in f.provenance)
+        used = some(f.names) or ("upstream, or a pin" if f.referred else "nothing")
+        rows.append((_short(f.key), f.clips, f.shards, decimal(f.bytes), made, used))
+    parts += ["", table("key", "clips", "shards", "size", "made", "used by", rows=rows)] * bool(
+        rows
+    )
+    for number, origin in enumerate(origins, 1):
+        parts.append(f"[{number}] " + ", ".join(f"{k} {value}" for k, value in origin.items()))
+    if runs := listing.runs[-RUNS_SHOWN:]:
+        headers = ("dataset", "computed", "cached", "seconds")
+        rows = (
+            (_time(run["name"]), *(run.get(h, "") for h in headers), len(run.get("failed", ())))
+            for run in runs
+        )
+        parts += ["", table("last runs (UTC)", *headers, "failed", rows=rows)]
+    if listing.pins:
+        runs = (pin.run + " (not found)" * (not pin.run_found) for pin in listing.pins)
+        parts.append(f"\nPinned by: {some(runs)}")
+    parts += [f"Runs using the store now: {listing.running}."] * bool(listing.running)
+    if unreadable := sum(feature.unreadable for feature in listing.features):
+        parts.append(f"Shards that cannot be read: {unreadable:,}. Run `emofeat store verify`.")
+    finish(
+        asdict(listing), as_json, *parts, *listing.faults, faults=bool(unreadable or listing.faults)
+    )
+
+
+@app.command(epilog="Example: emofeat store verify --store store")
+def verify(
+    store: StoreFolder,
+    check_only: Annotated[
+        bool, typer.Option("--check-only", help="Set nothing aside; `extract` then repairs less.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Find damaged and missing shards, for `extract` to repair. Exits with 1 if there are any."""
+    from ..pipeline import care
+
+    report = care.verify(store, repair=not check_only)
+    lines = [
+        f"{fault.path}: {fault.cause}" + f" (clips lost: {fault.lost:,})" * bool(fault.lost)
+        for fault in report.faults[:SHOWN]
+    ]
+    lines += ["--json lists the other faults."] * (len(report.faults) > SHOWN)
+    first = "Run `verify` without --check-only, then" if check_only else "Run"
+    for loss in report.losses:
+        step = (
+            f"It was imported, so `extract` cannot recompute it. {first} `emofeat import` again."
+            if loss.imported
+            else f"{first} `emofeat extract` for this feature again."
+        )
+        lines.append(f"Dataset '{loss.dataset}' lost {loss.feature} of {some(loss.clips)}. {step}")
+    if report.faults and not report.losses:
+        lines.append("No dataset is known to have lost a value.")
+    for name, count in report.never_extracted.items():
+        lines.append(f"Clips for which {name} was never extracted (no fault): {count:,}.")
+    verdict = f"Faults: {len(report.faults):,}." if report.faults else "No faults."
+    lines += [
+        *report.notes,
+        f"Shards checked: {report.shards:,} ({decimal(report.bytes)}). {verdict}",
+    ]
+    finish(asdict(report), as_json, *lines, faults=bool(report.faults))
+
+
+@app.command(epilog="Example: emofeat store gc --store store --yes")
+def gc(
+    store: StoreFolder,
+    yes: Yes = False,
+    release_pins: Annotated[
+        bool, typer.Option("--release-pins", help="Let go of pins whose run folders are gone.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Show what nothing refers to. With --yes, delete it and join small shards."""
+    from ..pipeline.care import collect_garbage
+
+    report = collect_garbage(store, yes=yes, release_pins=release_pins)
+    rows = [
+        (_short(f.key), f.clips, decimal(f.bytes), f.shards_before, f.shards_after)
+        for f in report.features
+    ]
+    parts: list[Any] = [table("key", "unused clips", "size", "shards", "left", rows=rows)] * bool(
+        rows
+    )
+    counts = {FILES[kind]: len(paths) for kind, paths in report.files.items()}
+    counts["Digests of files that changed or are unused"] = report.memo_entries
+    counts["Records of former clips"] = report.former_clips
+    parts += [f"{what}: {count:,}." for what, count in counts.items() if count]
+    if not parts:
+        parts.append("Nothing to clean.")
+    elif yes:
+        parts.append(f"Freed about {decimal(report.bytes)}.")
+    else:
+        parts.append(f"Nothing was changed. --yes frees about {decimal(report.bytes)}.")
+    if report.in_use:
+        parts.append(f"Left alone while a run uses them: {some(map(_short, report.in_use))}.")
+    if report.orphaned_pins:
+        parts.append(
+            f"Kept for runs that were deleted or moved: {some(p.run for p in report.orphaned_pins)}"
+            ". --release-pins lets go of their values."
+        )
+    if report.damaged:
+        parts.append(f"Damaged, and left for `emofeat store verify`: {some(report.damaged)}.")
+    finish(asdict(report), as_json, *parts, faults=bool(report.damaged))
+
+
+@app.command(epilog="Example: emofeat store drop --store store --speaker 1001 --yes")
+def drop(
+    store: StoreFolder,
+    clip: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="A clip to erase. May be repeated.")
+    ] = None,
+    speaker: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A speaker to erase. May be repeated.")
+    ] = None,
+    feature: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A feature to take from the dataset.")
+    ] = None,
+    dataset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The dataset in which to look names up.")
+    ] = None,
+    whole_dataset: Annotated[
+        bool, typer.Option("--whole-dataset", help="Drop the dataset that --dataset names.")
+    ] = False,
+    keep_untraced: Annotated[
+        bool,
+        typer.Option("--keep-untraced", help="Spare values of unknown clips, which may be theirs."),
+    ] = False,
+    yes: Yes = False,
+    as_json: Json = False,
+) -> None:
+    """Erase clips or speakers from the whole store, or drop a feature or a dataset."""
+    from ..pipeline import care
+
+    report = care.drop(
+        store,
+        clips=clip or (),
+        speakers=speaker or (),
+        features=names(",".join(feature or ())) or (),
+        dataset=dataset,
+        whole_dataset=whole_dataset,
+        keep_untraced=keep_untraced,
+        yes=yes,
+    )
+    lines = ["Dropped:" if yes else "Would drop:"]
+    lines += [f"  dataset '{name}'" for name in report.datasets]
+    lines += [f"  feature {name}" for name in report.features]
+    lines += [
+        f"  clips of '{d}' ({len(ids):,}): {some(ids, 10)}" for d, ids in report.clips.items()
+    ]
+    lines += [f"  values of {_short(key)}: {count:,}" for key, count in report.values.items()]
+    if report.untraced:
+        lines.append(
+            f"Of these values, {report.untraced:,} belong to no known clip and may be theirs, as "
+            "after an interrupted extraction." + " --keep-untraced spares them." * (not yes)
+        )
+    for name, ids in report.overlapping.items():
+        lines.append(f"These clips of '{name}' stay, though they overlap theirs: {some(ids, 10)}.")
+    lines += [f"Not reached: {what}" for what in report.out_of_reach]
+    lines += ["Nothing was changed. Add --yes to drop these for good."] * (not yes)
+    finish(asdict(report), as_json, *lines)
+
+
+@app.command(epilog="Example: emofeat store export --store store -o features.h5")
+def export(
+    store: StoreFolder,
+    out: Annotated[
+        Path,
+        typer.Option("--out", "-o", metavar="PATH", help="NAME.h5, NAME.parquet, or a folder."),
+    ],
+    format: Annotated[
+        str | None,
+        typer.Option("--format", metavar="hdf5|npy|parquet", help="[default: by the suffix]"),
+    ] = None,
+    features: Annotated[str | None, typer.Option(metavar="A,B", help="[default: all]")] = None,
+    dataset: DatasetName = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write a dataset as one HDF5 or Parquet file, or as a .npy file for each clip."""
+    from ..pipeline import care
+
+    report = care.export(
+        store, out, format=format, features=names(features), dataset=dataset, overwrite=overwrite
+    )
+    rows = ((name, n, report.not_extracted.get(name, 0)) for name, n in report.rows.items())
+    finish(
+        asdict(report),
+        as_json,
+        table("feature", "rows", "clips not extracted", rows=rows),
+        f"Wrote {report.clips:,} clips to {report.path} ({decimal(report.bytes)}).",
+    )

@@ -1,0 +1,20 @@
+"""Looking after a store: one call for each `emofeat store` command (docs/store.md)."""
+
+from .collecting import CollectReport, collect_garbage
+from .dropping import DropReport, drop
+from .exporting import ExportReport, export
+from .listing import Listing, list_store
+from .verifying import VerifyReport, verify
+
+__all__ = [
+    "CollectReport",
+    "DropReport",
+    "ExportReport",
+    "Listing",
+    "VerifyReport",
+    "collect_garbage",
+    "drop",
+    "export",
+    "list_store",
+    "verify",
+]

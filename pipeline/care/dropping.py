@@ -1,0 +1,313 @@
+"""`store drop`: remove clips or speakers for good, or a feature's name, or a dataset."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import combinations
+from pathlib import Path
+from typing import get_args
+
+from ...data_manifests import InputError, suggest
+from ..datasets import open_store
+from ..digests import DigestMemo
+from ..files import visible, write_json
+from ..keys import Part, clip_key
+from ..leases import claim, running
+from ..shards import Shard
+from ..store import Store, writing
+from .references import (
+    Holder,
+    files_of,
+    holders,
+    referred,
+    run_records,
+    saved_feature,
+    unfinished_ids,
+)
+from .rewriting import examine, remove_if_empty, salvage, set_aside, temporaries, tidy
+from .tracing import Record, Trace, trace
+
+Check = Callable[[], None] | None
+"""What `claim` gives; None where nothing is to be changed."""
+PARTS: tuple[Part, ...] = get_args(Part)
+EVERY_READS = [reads for n in range(len(PARTS) + 1) for reads in combinations(PARTS, n)]
+
+
+@dataclass
+class DropReport:
+    store: str
+    deleted: bool
+    """False where this only says what would be done."""
+    clips: dict[str, list[str]] = field(default_factory=dict)
+    """Ids by dataset, with those that are the same recording under another name."""
+    features: list[str] = field(default_factory=list)
+    """As `dataset/name`."""
+    datasets: list[str] = field(default_factory=list)
+    values: dict[str, int] = field(default_factory=dict)
+    """How many clips' values go, by feature key."""
+    untraced: int = 0
+    """Those among them that belong to no known clip, and so may be theirs."""
+    overlapping: dict[str, list[str]] = field(default_factory=dict)
+    """Clips that stay, though they share seconds of a recording with those dropped."""
+    runs: list[str] = field(default_factory=list)
+    """The run folders that were trained on any of it."""
+    out_of_reach: list[str] = field(default_factory=list)
+
+
+def drop(
+    store: str | Path,
+    *,
+    clips: Sequence[str] = (),
+    speakers: Sequence[str] = (),
+    features: Sequence[str] = (),
+    dataset: str | None = None,
+    whole_dataset: bool = False,
+    keep_untraced: bool = False,
+    yes: bool = False,
+) -> DropReport:
+    """Say what dropping these would remove. With `yes`, remove it.
+
+    Clips and speakers leave every dataset, pin and feature; `dataset` says where their names are
+    looked up. Values that belong to no known clip go too, unless `keep_untraced`. Dropping
+    `features` or the `whole_dataset` spares what other datasets and pins refer to.
+    """
+    clips, speakers, features = (
+        [n] if isinstance(n, str) else n for n in (clips, speakers, features)
+    )
+    if bool(clips or speakers) + bool(features) + whole_dataset != 1:
+        raise InputError(
+            "Say what to drop: --clip and --speaker, or --feature, or --dataset NAME "
+            "--whole-dataset."
+        )
+    if whole_dataset and dataset is None:
+        raise InputError("Name the dataset to drop with --dataset.")
+    opened = Store(store).require()
+    report = DropReport(str(opened.root), yes)
+    with claim(opened) if yes else nullcontext() as check, writing(opened.root):
+        if yes and (leases := running(opened)):
+            raise InputError(
+                f"An extraction is running on {opened.root} ({leases[0].name}), and could bring "
+                "back what is dropped. Let it finish, or stop it, and run again."
+            )
+        holding = holders(opened)
+        if clips or speakers:
+            if dataset is not None and dataset not in (known := {h.dataset for h in holding}):
+                raise InputError(
+                    f"{opened.root} has no dataset '{dataset}'. {suggest(dataset, known)}"
+                )
+            named = {id for h in holding if dataset in (None, h.dataset) for id in h.table.failed}
+            runs = (r for r in run_records(opened).values() if dataset in (None, r.get("dataset")))
+            found = trace(
+                holding, {*clips}, {*speakers}, dataset, named.union(*map(unfinished_ids, runs))
+            )
+            _Erasure(opened, holding, found, {*clips}, dataset, keep_untraced).run(report, check)
+        else:
+            name = dataset if whole_dataset and dataset in opened.dataset_names() else None
+            name = name or open_store(opened.root, dataset).name
+            _drop_names(opened, holding, name, features, report, check)
+    return report
+
+
+def _purge(
+    store: Store, key: str, is_doomed: Callable[[str], bool], check: Check, erase: bool = False
+) -> set[str]:
+    """Take clips out of a feature's shards and receipts. Gives the keys of those that it held.
+
+    With `erase`, only the proven rows of an unreadable shard stay, since it might hold anything.
+    """
+    shards = Store(store.root).shards(key)
+    index, unreadable = shards.index, {error.path for error in shards.unreadable}
+    contents = {shard.path: shard.clips for shard in shards.readable}
+    for path in unreadable:
+        contents[path] = written[0].clips if (written := Shard.from_receipt(path)) else []
+    doomed = {clip for held in contents.values() for clip in held if is_doomed(clip)}
+    if check:
+        for path, held in contents.items():
+            if (erase and path in unreadable) or not doomed.isdisjoint(held):
+                salvage(examine(path), doomed, check)
+        index = Store(store.root).shards(key).index if doomed else index
+        tidy(store, key, lambda clip: clip not in index and not is_doomed(clip))
+        remove_if_empty(store, key)
+    return doomed
+
+
+def _possible_reads(store: Store, key: str, holding: list[Holder]) -> list[tuple[Part, ...]]:
+    if saved := saved_feature(store, key):
+        return [saved.reads]
+    known = {tuple(reads) for held in holding for used, reads in held.uses() if used == key}
+    return list(known) or EVERY_READS
+
+
+def _by_dataset(records: Iterable[Record]) -> dict[str, list[str]]:
+    ids: dict[str, list[str]] = {}
+    for dataset, id in dict.fromkeys(record.name() for record in records):
+        ids.setdefault(dataset, []).append(id)
+    return ids
+
+
+def _forget_files(store: Store, is_kept: Callable[[str, str], bool]) -> None:
+    """`is_kept` is asked about each path in the digest memo, with its digest."""
+    memo = DigestMemo(store.root / "digests.json")
+    if memo.file.exists():
+        write_json(memo.file, {p: entry for p, entry in memo.known.items() if is_kept(p, entry[1])})
+
+
+def _remove_dataset(store: Store, name: str) -> None:
+    """Its table goes last: until then, it can be dropped again."""
+    folder = store.root / "datasets" / name
+    paths = [path for path, run in run_records(store).items() if run.get("dataset") == name]
+    paths += [*visible(folder / "features", ".json"), *visible(folder / "former", ".json")]
+    for path in (*paths, folder / "clips.json"):
+        path.unlink(missing_ok=True)
+    for empty in (folder / "features", folder / "former", folder):
+        with suppress(OSError):
+            empty.rmdir()
+
+
+@dataclass
+class _Erasure:
+    """Dropping people. Their records go last, so that a killed command can be given again."""
+
+    store: Store
+    holding: list[Holder]
+    found: Trace
+    ids: set[str]
+    dataset: str | None
+    keep_untraced: bool
+
+    def __post_init__(self) -> None:
+        self.names = {record.name() for record in self.found.theirs}
+        self.spared_files = {p for record in self.found.others for p in files_of(record.clip)}
+        self.files = {p for r in self.found.theirs for p in files_of(r.clip)} - self.spared_files
+
+    def run(self, report: DropReport, check: Check) -> None:
+        theirs = self.found.theirs
+        report.clips, report.overlapping = _by_dataset(theirs), _by_dataset(self.found.overlapping)
+        report.runs = sorted({run for record in theirs if (run := record.holder.run)})
+        touched = {record.holder.dataset for record in theirs}
+        spared = {record.holder.dataset for record in self.found.others}
+        report.datasets = sorted((touched - spared).intersection(self.store.dataset_names()))
+        sources = sorted({record.holder.table.saved["source"] for record in theirs} - {""})
+        report.out_of_reach = [
+            "Their recordings, and their rows in manifests and imported tables"
+            + (f" ({', '.join(sources)})" if sources else "")
+            + ": remove them, or the next `extract` stores them again.",
+            "Run folders, whose snapshots and predictions name them and whose models learned from "
+            "them" + (f": {', '.join(report.runs)}." if report.runs else "."),
+            "Exports, pages, Prefect's history, and copies or backups of the store.",
+        ]
+        self._values(report, check)
+        if check:
+            for path in (*temporaries(self.store), *set_aside(self.store)):
+                path.unlink(missing_ok=True)
+            digests = {digest for record in theirs for digest in record.digests}
+            _forget_files(
+                self.store,
+                lambda path, digest: (
+                    path in self.spared_files
+                    or (self.keep_untraced and path not in self.files and digest not in digests)
+                ),
+            )
+            self._runs()
+            self._tables(check)
+            for name in report.datasets:
+                _remove_dataset(self.store, name)
+
+    def _values(self, report: DropReport, check: Check) -> None:
+        # Pins share their tables, and with them the very same clips.
+        both = (self.found.theirs, self.found.others)
+        sides = [{id(record.clip): record for record in side}.values() for side in both]
+
+        @cache
+        def keys(*every: tuple[Part, ...]) -> list[set[str]]:
+            return [{clip_key(e, r.clip, r.digests) for e in every for r in side} for side in sides]
+
+        for key in self.store.feature_keys():
+            # Others may have the same key: what is computed from a sentence's text alone, say.
+            theirs, spared = keys(*_possible_reads(self.store, key, self.holding))
+
+            def is_doomed(clip: str, theirs: set[str] = theirs, spared: set[str] = spared) -> bool:
+                return clip not in spared and (clip in theirs or not self.keep_untraced)
+
+            if doomed := _purge(self.store, key, is_doomed, check, erase=True):
+                report.values[key] = len(doomed)
+                report.untraced += len(doomed - theirs)
+
+    def _names_them(self, dataset: str, id: str) -> bool:
+        return (dataset, id) in self.names or (id in self.ids and self.dataset in (None, dataset))
+
+    def _runs(self) -> None:
+        words = self.ids | {id for _, id in self.names} | {Path(path).name for path in self.files}
+        for path, run in run_records(self.store).items():
+            name = run.get("dataset", "")
+            kept = {
+                "failed": [f for f in run.get("failed", ()) if not self._names_them(name, f["id"])],
+                "waiting": [id for id in run.get("waiting", ()) if not self._names_them(name, id)],
+                "notes": [n for n in run.get("notes", ()) if not any(w in n for w in words)],
+            }
+            if not run:
+                path.unlink()
+            elif changed := {
+                key: items for key, items in kept.items() if items != run.get(key, [])
+            }:
+                write_json(path, run | changed, indent=2)
+
+    def _tables(self, check: Callable[[], None]) -> None:
+        gone = {id(record.clip) for record in self.found.theirs}
+        asked = {record.holder for record in self.found.asked}
+        for held in sorted(self.holding, key=lambda held: (held in asked, held.kind == "former")):
+            table = held.table
+            clips = [pair for pair in table.clips if id(pair[0]) not in gone]
+            failed = {
+                i: why for i, why in table.failed.items() if not self._names_them(held.dataset, i)
+            }
+            check()
+            if not clips and held.kind != "dataset":
+                held.path.unlink(missing_ok=True)
+            elif len(clips) < len(table.clips) or failed != table.failed:
+                with suppress(FileNotFoundError):
+                    held.save(clips, failed)
+
+
+def _drop_names(
+    store: Store,
+    holding: list[Holder],
+    dataset: str,
+    names: Sequence[str],
+    report: DropReport,
+    check: Check,
+) -> None:
+    """Some features of a dataset or, with no names, all of it. `store gc` ends a killed call."""
+    own = [held for held in holding if held.dataset == dataset and held.kind != "pin"]
+    current, rest = own[0], [held for held in holding if held not in own]
+    for name in names:
+        if name not in current.features:
+            known = suggest(name, current.features)
+            raise InputError(f"Dataset '{dataset}' has no feature '{name}'. {known}")
+    going = {name: current.features[name] for name in names or current.features}
+    staying = {name: f for name, f in current.features.items() if name not in going}
+    used = referred([*rest, replace(current, features=staying)])
+    report.features = [f"{dataset}/{name}" for name in going]
+    if not names:
+        report.datasets = [dataset]
+        report.clips = {dataset: [clip.id for clip, _ in current.table.clips]}
+    keys = {feature.key for feature in going.values()}
+    pins = [h for h in rest if h.dataset == dataset and any(key in keys for key, _ in h.uses())]
+    report.runs = sorted({str(pin.run) for pin in pins})
+    if pins:
+        report.out_of_reach = [f"The values that these runs pin: {', '.join(report.runs)}."]
+    reads = {key: _possible_reads(store, key, holding) for key in store.feature_keys()}
+    if check and names:
+        for name in going:
+            (current.path.parent / "features" / f"{name}.json").unlink()
+    elif check:
+        files = set().union(*(held.table.files for held in own))
+        files.difference_update(*(held.table.files for held in rest))
+        _forget_files(store, lambda path, _: path not in files)
+        _remove_dataset(store, dataset)
+    for key in (key for key in reads if key in keys or not names):
+        ours = {clip for held in own for parts in reads[key] for clip in held.table.keys(parts)}
+        ours -= used.get(key, set())
+        if ours and (doomed := _purge(store, key, ours.__contains__, check)):
+            report.values[key] = len(doomed)

@@ -1,0 +1,104 @@
+"""`store export`: a dataset's values, for tools that do not read a store."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...data_manifests import InputError, suggest
+from ..datasets import open_store
+from ..files import UNFINISHED, committed, unique_name, visible
+from ..leases import lease
+from .formats import NPY_CONTENTS, Column, write_hdf5, write_npy, write_parquet
+from .rewriting import size
+
+WRITERS = {"hdf5": write_hdf5, "npy": write_npy, "parquet": write_parquet}
+SUFFIXES = {".h5": "hdf5", ".hdf5": "hdf5", ".parquet": "parquet", "": "npy"}
+
+
+@dataclass
+class ExportReport:
+    path: str
+    format: str
+    dataset: str
+    clips: int
+    bytes: int
+    rows: dict[str, int]
+    """By feature."""
+    not_extracted: dict[str, int]
+    """Clips, by feature."""
+
+
+def export(
+    store: str | Path,
+    out: str | Path,
+    *,
+    format: str | None = None,
+    features: Sequence[str] | None = None,
+    dataset: str | None = None,
+    overwrite: bool = False,
+) -> ExportReport:
+    """Write a dataset as `hdf5`, `parquet` or a folder of `npy`, whole or not at all.
+
+    The format follows the suffix of `out` unless it is given. Clips are read one at a time.
+    """
+    path = Path(out).expanduser().resolve()
+    if format is None and path.suffix.lower() not in SUFFIXES:
+        raise InputError(
+            f"The name {path.name} does not say which format to write. End it with .h5 or "
+            ".parquet, or give --format hdf5, npy or parquet."
+        )
+    format = format or SUFFIXES[path.suffix.lower()]
+    format = SUFFIXES.get(f".{format}", format)
+    if format not in WRITERS:
+        raise InputError(f"There is no format '{format}'. {suggest(format, WRITERS)}")
+    stored = open_store(store, dataset)
+    if path.is_relative_to(stored.store.root.resolve()):
+        raise InputError(f"{path} is inside the store. Export to another place.")
+    _check_place(path, format == "npy", overwrite)
+    given = features.split(",") if isinstance(features, str) else features
+    chosen = {name: stored.feature(name) for name in (stored.features if given is None else given)}
+    if not chosen:
+        raise InputError(f"There is no feature to export. {suggest('', stored.features)}")
+    with lease(stored.store, [feature.key for feature in chosen.values()]):
+        clips = list(stored.values())
+        columns = [Column(name, feature, clips) for name, feature in chosen.items()]
+        if format == "npy":
+            staging = path.with_name(f".{unique_name()}{UNFINISHED}")
+            try:
+                (staging / "new").mkdir(parents=True)
+                write_npy(staging / "new", clips, columns)
+                _check_place(path, True, overwrite)
+                if path.exists():
+                    path.rename(staging / "old")
+                (staging / "new").rename(path)
+            finally:
+                shutil.rmtree(staging, ignore_errors=True)
+        else:
+            with committed(path) as temporary:
+                WRITERS[format](temporary, clips, columns)
+                _check_place(path, False, overwrite)
+    return ExportReport(
+        path=str(path),
+        format=format,
+        dataset=stored.name,
+        clips=len(clips),
+        bytes=size(file for file in (path, *path.rglob("*")) if file.is_file()),
+        rows={column.name: sum(column.lengths) for column in columns},
+        not_extracted={c.name: absent for c in columns if (absent := c.stored.count(False))},
+    )
+
+
+def _check_place(path: Path, is_folder: bool, overwrite: bool) -> None:
+    if not path.exists():
+        return
+    if path.is_dir() != is_folder:
+        raise InputError(f"{path} is a {'file' if is_folder else 'folder'}. Choose another name.")
+    if is_folder:
+        if not any(path.iterdir()):
+            return
+        names = {entry.name for entry in visible(path, "")}
+        if names != NPY_CONTENTS or any(p.name != ".DS_Store" for p in path.glob(".*")):
+            raise InputError(f"{path} holds files that no export wrote. Choose another folder.")
+    if not overwrite:
+        raise InputError(f"{path} exists. Choose another name, or replace it with --overwrite.")

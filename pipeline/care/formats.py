@@ -1,0 +1,209 @@
+"""The three layouts of an export (docs/store.md)."""
+
+import hashlib
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from ...data_manifests import InputError, write_csv
+from ..datasets import CLIP_FIELDS, StoredClip
+from ..files import write_json
+from ..rows import Rows
+from ..shards import ARRAYS
+from ..store import Feature
+
+BATCH_BYTES = 32 << 20
+BATCH_CLIPS = 8192
+NOT_EXTRACTED = "not extracted"
+NUMBERS = ("start", "end", "valence", "arousal", "fps")
+NPY_CONTENTS = {"clips.csv", "features.json", "values", "times"}
+TIMES = np.dtype([("start", "f8"), ("end", "f8"), ("valid", "?")])
+WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", re.IGNORECASE)
+
+
+class Column:
+    """One feature of all clips. Only the index is read until rows are asked for."""
+
+    def __init__(self, name: str, feature: Feature, clips: Sequence[StoredClip]) -> None:
+        self.name, self.feature = name, feature
+        self.keys = [clip.key(name) for clip in clips]
+        self.stored: list[bool] = []
+        self.lengths: list[int] = []
+        self.reasons: list[str | None] = []
+        self.dtype, self.shape = np.dtype(np.float32), ()
+        if not clips:
+            return
+        self.shards = clips[0].dataset.store.shards(feature.key)
+        for key in self.keys:
+            if not (found := self.shards.index.get(key)):
+                self.shards.check_absent(key)
+            self.stored.append(bool(found))
+            self.lengths.append(found[0].length(found[1]) if found else 0)
+            self.reasons.append(found[0].reason(found[1]) if found else NOT_EXTRACTED)
+        if any(self.lengths):
+            values = self.shards.read(self.keys[np.flatnonzero(self.lengths)[0]]).values
+            self.dtype, self.shape = values.dtype, values.shape[1:]
+
+    @property
+    def is_text(self) -> bool:
+        return self.dtype.kind == "U"
+
+    @property
+    def row_bytes(self) -> int:
+        return self.dtype.itemsize * math.prod(self.shape) + TIMES.itemsize
+
+    def rows(self, places: range) -> Rows:
+        """Those of some clips, end to end."""
+        parts = [self.shards.read(self.keys[at]) for at in places if self.stored[at]]
+        parts = [part for part in parts if len(part)]
+        if not parts:
+            return Rows.of(np.zeros((0, *self.shape), self.dtype), 0, 0)
+        if len(parts) == 1:
+            return parts[0]
+        values, start, end, valid = (np.concatenate([getattr(p, a) for p in parts]) for a in ARRAYS)
+        return Rows(values, start, end, valid)
+
+    def described(self) -> dict[str, Any]:
+        about = {name: getattr(self.feature, name) for name in ("key", "modality", "columns")}
+        return {**about, "shape": self.shape, "recipe": self.feature.recipe}
+
+
+def _batches(count: int, columns: Sequence[Column]) -> Iterator[range]:
+    first, held = 0, 0
+    sizes = sum(np.array(column.lengths, int) * column.row_bytes for column in columns)
+    for place, size in enumerate(np.ravel(sizes).tolist()):
+        held += size
+        if held >= BATCH_BYTES or place + 1 in (first + BATCH_CLIPS, count):
+            yield range(first, place + 1)
+            first, held = place + 1, 0
+
+
+def _text(text: str) -> str:
+    """A file name that is not UTF-8, or a NUL, is spelled out: no format here can hold them."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+def _clip_table(clips: Sequence[StoredClip]) -> dict[str, list[Any]]:
+    records = [clip.record for clip in clips]
+    table = {name: [getattr(r, name) for r in records] for name in CLIP_FIELDS if name != "extra"}
+    table = {n: cells for n, cells in table.items() if n == "id" or cells.count(None) < len(cells)}
+    for name in dict.fromkeys(name for record in records for name in record.extra):
+        title = f"extra.{name}" if name in CLIP_FIELDS else _text(name)
+        table[title] = [record.extra.get(name) for record in records]
+    return {
+        name: cells if name in NUMBERS else [c if c is None else _text(str(c)) for c in cells]
+        for name, cells in table.items()
+    }
+
+
+def _joined(table: dict[str, Any], added: dict[str, Any]) -> dict[str, Any]:
+    for name in table.keys() & added.keys():
+        raise InputError(
+            f"The manifest's column '{name}' has a name that the export needs. Rename it."
+        )
+    return table | added
+
+
+def write_hdf5(path: Path, clips: Sequence[StoredClip], columns: Sequence[Column]) -> None:
+    text = h5py.string_dtype()
+    # Through a Python file, a full disk is an ordinary OSError.
+    with path.open("w+b") as raw, h5py.File(raw, "w") as file:
+        for name, cells in _clip_table(clips).items():
+            title = re.sub(r"[%/]|^\.$", lambda found: f"%{ord(found[0]):X}", name) or "%"
+            file[f"clips/{title}"] = (
+                np.array(cells, float)
+                if name in NUMBERS
+                else np.array([cell or "" for cell in cells], text)
+            )
+        for column in columns:
+            group = file.create_group(f"features/{_text(column.name)}")
+            group.attrs["feature"] = json.dumps(column.described())
+            edges = np.cumsum([0, *column.lengths])
+            group["offset"], group["length"] = edges[:-1], np.diff(edges)
+            group["reason"] = np.array([_text(why or "") for why in column.reasons], text)
+            total, dtype = int(edges[-1]), text if column.is_text else column.dtype
+            group.create_dataset("values", (total, *column.shape), dtype)
+            for name in ARRAYS[1:]:
+                group.create_dataset(name, (total,), TIMES[name])
+            arrays: Any = group
+            for places in _batches(len(clips), [column]):
+                rows, part = column.rows(places), slice(edges[places.start], edges[places.stop])
+                for name in ARRAYS if len(rows) else ():
+                    array = getattr(rows, name)
+                    if array.dtype.kind == "U":
+                        array = np.array(list(map(_text, array.tolist())), text)
+                    arrays[name][part] = array
+
+
+def file_names(names: Sequence[str]) -> list[str]:
+    """A name itself where every file system takes it and tells it from the others."""
+    uses = Counter(name.lower() for name in names)
+
+    def safe(name: str) -> str:
+        plain = re.sub(r"[^\w.@+ -]|^[ .-]|[ .]$", "_", name, flags=re.ASCII)[:120]
+        plain = f"_{plain}" if WINDOWS_DEVICE.match(plain) else plain
+        if name and plain == name and uses[name.lower()] == 1:
+            return name
+        return f"{plain}~{hashlib.sha256(name.encode(errors='surrogatepass')).hexdigest()[:16]}"
+
+    return list(map(safe, names))
+
+
+def write_npy(folder: Path, clips: Sequence[StoredClip], columns: Sequence[Column]) -> None:
+    files = [f"{name}.npy" for name in file_names([clip.record.id for clip in clips])]
+    added: dict[str, list[Any]] = {"npy": files}
+    described = {}
+    for column, title in zip(columns, file_names([c.name for c in columns]), strict=True):
+        added[f"{_text(column.name)}.reason"] = column.reasons
+        described[column.name] = {"folder": title, **column.described()}
+        for kind in ("values", "times"):
+            (folder / kind / title).mkdir(parents=True)
+        for place in np.flatnonzero(column.stored).tolist():
+            rows = column.rows(range(place, place + 1))
+            times = np.empty(len(rows), TIMES)
+            times["start"], times["end"], times["valid"] = rows.start, rows.end, rows.valid
+            np.save(folder / "values" / title / files[place], rows.values, allow_pickle=False)
+            np.save(folder / "times" / title / files[place], times, allow_pickle=False)
+    table = _joined(_clip_table(clips), added)
+    write_csv(folder / "clips.csv", table, zip(*table.values(), strict=True))
+    write_json(folder / "features.json", described, indent=2)
+
+
+def write_parquet(path: Path, clips: Sequence[StoredClip], columns: Sequence[Column]) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    def lists(array: np.ndarray, lengths: list[int]) -> Any:
+        # Many readers of Parquet have no 16-bit floats, and widening changes no value.
+        flat = array.reshape(-1).astype("f4" if array.dtype == "f2" else array.dtype, copy=False)
+        nested = pa.array(flat.tolist(), pa.string()) if flat.dtype.kind == "U" else pa.array(flat)
+        for width in reversed(array.shape[1:]):
+            nested = pa.LargeListArray.from_arrays(np.arange(0, len(nested) + 1, width), nested)
+        return pa.LargeListArray.from_arrays(np.cumsum([0, *lengths]), nested)
+
+    table = {
+        name: pa.array(cells, pa.float64() if name in NUMBERS else pa.string())
+        for name, cells in _clip_table(clips).items()
+    }
+
+    def part(places: range) -> Any:
+        cut, added = slice(places.start, places.stop), {}
+        for column in columns:
+            rows, title = column.rows(places), _text(column.name)
+            added |= {f"{title}.{a}": lists(getattr(rows, a), column.lengths[cut]) for a in ARRAYS}
+            added[f"{title}.reason"] = pa.array(column.reasons[cut], pa.string())
+        return pa.table(_joined({name: cells[cut] for name, cells in table.items()}, added))
+
+    about = {"emofeat": json.dumps({column.name: column.described() for column in columns})}
+    schema = part(range(0)).schema.with_metadata(about)
+    repetitive: Any = list(table)
+    with pq.ParquetWriter(path, schema, use_dictionary=repetitive) as writer:
+        for places in _batches(len(clips), columns):
+            writer.write_table(part(places))

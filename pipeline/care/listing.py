@@ -1,0 +1,131 @@
+"""`store ls`: what a store holds."""
+
+import json
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..leases import running
+from ..shards import DamagedError
+from ..store import Store
+from .references import Holder, holders, names_of, referred, run_records, saved_feature
+from .rewriting import set_aside, size
+
+
+@dataclass
+class Coverage:
+    """How many of a dataset's clips have a feature. The empty ones are among the stored."""
+
+    key: str
+    stored: int
+    missing: int
+    empty: dict[str, int]
+    """By reason."""
+
+
+@dataclass
+class DatasetEntry:
+    name: str
+    source: str
+    clips: int
+    speakers: int
+    failed: int
+    features: dict[str, Coverage]
+
+
+@dataclass
+class FeatureEntry:
+    key: str
+    names: list[str]
+    """As `dataset/name`."""
+    referred: bool
+    """By a dataset or a pin, by name or as what a named feature is computed from."""
+    clips: int
+    shards: int
+    unreadable: int
+    bytes: int
+    recipe: dict[str, Any] | None
+    provenance: list[dict[str, Any]]
+    """Each set of device and library versions that computed some of its shards."""
+
+
+@dataclass
+class PinEntry:
+    file: str
+    dataset: str
+    run: str
+    run_found: bool
+
+    @classmethod
+    def of(cls, pin: Holder) -> "PinEntry":
+        return cls(str(pin.path), pin.dataset, str(pin.run), Path(str(pin.run)).exists())
+
+
+@dataclass
+class Listing:
+    store: str
+    bytes: int
+    """Of all shards, with those that were set aside."""
+    datasets: list[DatasetEntry]
+    features: list[FeatureEntry]
+    pins: list[PinEntry]
+    runs: list[dict[str, Any]]
+    """The record of each extraction that computed something, oldest first, with its `name`."""
+    running: int
+    faults: list[str]
+    """Records that cannot be read. No values are read: that is for `verify`."""
+
+
+def list_store(store: str | Path) -> Listing:
+    """A store's datasets and features, with their coverage, size and provenance."""
+    opened, faults = Store(store).require(), {}
+    holding = holders(opened, faults)
+    used = referred(holding)
+    features = [_feature(opened, key, holding, key in used) for key in opened.feature_keys()]
+    return Listing(
+        store=str(opened.root),
+        bytes=sum(feature.bytes for feature in features) + size(set_aside(opened)),
+        datasets=[_dataset(opened, held) for held in holding if held.kind == "dataset"],
+        features=features,
+        pins=[PinEntry.of(held) for held in holding if held.kind == "pin"],
+        runs=[{"name": path.stem, **run} for path, run in run_records(opened).items() if run],
+        running=len(running(opened)),
+        faults=list(faults.values()),
+    )
+
+
+def _dataset(store: Store, holder: Holder) -> DatasetEntry:
+    table, features = holder.table, {}
+    for name, feature in holder.features.items():
+        shards, keys = store.shards(feature.key), table.keys(feature.reads)
+        stored, reasons = sum(map(shards.index.__contains__, keys)), shards.reasons()
+        empty = Counter(reasons[key] for key in keys if key in reasons)
+        features[name] = Coverage(feature.key, stored, len(keys) - stored, dict(empty))
+    speakers = {clip.speaker for clip, _ in table.clips} - {None}
+    source = table.saved["source"]
+    return DatasetEntry(
+        holder.dataset, source, len(table.clips), len(speakers), len(table.failed), features
+    )
+
+
+def _feature(store: Store, key: str, holding: list[Holder], used: bool) -> FeatureEntry:
+    shards, saved = store.shards(key), saved_feature(store, key)
+    clips, origins = len(shards.index), {}
+    for shard in shards.readable:
+        with suppress(FileNotFoundError, DamagedError):
+            if origin := shard.provenance():
+                origins[json.dumps(origin, sort_keys=True)] = origin
+    paths = [found.path for found in (*shards.readable, *shards.unreadable)]
+    return FeatureEntry(
+        key=key,
+        names=[f"{held.dataset}/{name}" for held, name in names_of(key, holding)],
+        referred=used,
+        clips=clips,
+        shards=len(paths),
+        unreadable=len(shards.unreadable),
+        bytes=size(paths),
+        recipe=saved.recipe if saved else None,
+        provenance=list(origins.values()),
+    )

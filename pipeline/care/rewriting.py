@@ -1,0 +1,154 @@
+"""Taking rows out of immutable shards, in an order that is whole wherever it is killed.
+
+The rows that stay are committed under a new name. Then the old receipt goes, and last the old
+shard: a shard with no receipt is harmless, but a receipt with no shard means a loss.
+"""
+
+import secrets
+from collections.abc import Callable, Container, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..files import UNFINISHED, sync_folder, visible
+from ..shards import DamagedError, Result, Shard, file_checksum, receipt_path, write_shard
+from ..store import Store
+
+Places = dict[str, tuple[Shard, int]]
+"""Where rows are, by clip key."""
+ASIDE = "damaged"
+
+
+def size(paths: Iterable[Path]) -> int:
+    """In bytes. Files may vanish meanwhile."""
+    total = 0
+    for path in paths:
+        with suppress(FileNotFoundError):
+            total += path.stat().st_size
+    return total
+
+
+def set_aside(store: Store) -> list[Path]:
+    return [path for folder in visible(store.root / ASIDE, "") for path in visible(folder, ".h5")]
+
+
+def temporaries(store: Store) -> list[Path]:
+    """Unfinished files, in the store's own folders only."""
+    folders = ["", "pins/", "runs/", "leases/", "features/*/", "receipts/*/", "datasets/*/"]
+    folders += ["datasets/*/features/", "datasets/*/former/"]
+    found = (path for folder in folders for path in store.root.glob(f"{folder}.*{UNFINISHED}"))
+    return [path for path in found if path.is_file()]
+
+
+@dataclass
+class Examined:
+    """What is left of a shard."""
+
+    path: Path
+    cause: str | None = None
+    """What is wrong with it."""
+    good: Places = field(default_factory=dict)
+    written: Shard | None = None
+    """What it held, by its receipt or else by its own index."""
+    provenance: dict[str, Any] = field(default_factory=dict)
+    checksum: str = ""
+    has_receipt: bool = False
+
+
+def examine(path: Path) -> Examined:
+    """Check every byte. The receipt finds the good rows of a file that HDF5 cannot open."""
+    found, own = Examined(path, checksum=file_checksum(path)), None
+    copy, expected = Shard.from_receipt(path) or (None, None)
+    try:
+        own = Shard(path)
+        found.provenance = own.provenance()
+        own.layout()
+    except DamagedError as error:
+        found.cause = error.cause
+    if own and not found.cause and found.checksum == expected:
+        found.written, found.good = own, {clip: (own, at) for at, clip in enumerate(own.clips)}
+        found.has_receipt = bool(copy and _described(copy) == _described(own))
+        return found
+    found.written = copy or own
+    for shard in filter(None, (own, copy)):
+        for place, clip in enumerate(shard.clips):
+            try:
+                if clip not in found.good:
+                    shard.read(place)
+                    found.good[clip] = shard, place
+            except DamagedError as error:
+                found.cause = found.cause or error.cause
+    if copy:
+        found.provenance = copy.provenance()
+        found.cause = found.cause or "its checksum is not that on its receipt"
+    return found
+
+
+def _described(shard: Shard) -> Any:
+    return shard.index.tolist(), shard.layout(), shard.provenance()
+
+
+def copy_rows(rows: Places, beside: Path, provenance: Mapping[str, Any]) -> None:
+    """Commit these as a shard that sorts next to `beside`, so that the same duplicates win."""
+    results: dict[str, Result] = {}
+    try:
+        for clip, (shard, place) in rows.items():
+            results[clip] = Result(shard.read(place))
+        if results:
+            name = f"{beside.stem.partition('+')[0]}+{secrets.token_hex(4)}"
+            write_shard(beside.parent, results, provenance, name)
+            sync_folder(beside.parent)
+    finally:
+        for result in results.values():
+            result.discard()
+
+
+def remove_shard(path: Path, check: Callable[[], None]) -> None:
+    check()
+    receipt_path(path).unlink(missing_ok=True)
+    path.unlink(missing_ok=True)
+
+
+def salvage(
+    found: Examined, doomed: Container[str], check: Callable[[], None], aside: Path | None = None
+) -> None:
+    """Replace a shard by its good rows but for `doomed`. Its receipt keeps what was lost."""
+    path, written = found.path, found.written
+    copy_rows({c: at for c, at in found.good.items() if c not in doomed}, path, found.provenance)
+    check()
+    lost = {c for c in (written.clips if written else ()) if not (c in found.good or c in doomed)}
+    if written and lost:
+        with suppress(DamagedError):  # with neither a receipt nor a layout, nothing can be noted
+            written.write_receipt("", lost)
+    else:
+        receipt_path(path).unlink(missing_ok=True)
+    if aside:
+        aside.mkdir(parents=True, exist_ok=True)
+        path.replace(aside / path.name)
+    else:
+        path.unlink()
+
+
+def tidy(store: Store, key: str, is_lost: Callable[[str], bool]) -> None:
+    """Narrow the receipts of vanished shards to the clips that are still missed."""
+    folder = store.shards(key).folder
+    receipts = receipt_path(folder / "any").parent
+    for receipt in visible(receipts, ".json"):
+        if not (path := folder / f"{receipt.stem}.h5").exists():
+            written, checksum = Shard.from_receipt(path) or (None, "")
+            lost = set(filter(is_lost, written.clips if written else ()))
+            if not written or not lost:
+                receipt.unlink()
+            elif len(lost) < len(written.clips):
+                written.write_receipt(checksum, lost)
+
+
+def remove_if_empty(store: Store, key: str) -> None:
+    """Only for a feature that no run has leased, since a run may be about to write here."""
+    folder = store.shards(key).folder
+    if not visible(folder, ".h5"):
+        (folder / "spec.json").unlink(missing_ok=True)
+    for empty in (folder, receipt_path(folder / "any").parent, store.root / ASIDE / key):
+        with suppress(OSError):
+            empty.rmdir()

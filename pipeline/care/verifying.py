@@ -1,0 +1,147 @@
+"""`store verify`: find damage, and leave the store so that the next extraction repairs it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from ...data_manifests import InputError
+from ..files import write_json
+from ..leases import claim
+from ..store import Store
+from .references import Holder, holders, ids_of, names_of, saved_feature
+from .rewriting import ASIDE, Examined, examine, salvage, size, tidy
+
+
+@dataclass
+class Fault:
+    path: str
+    cause: str
+    lost: int = 0
+    """How many clips' values have no good copy."""
+
+
+@dataclass
+class Loss:
+    """The clips of a dataset whose values of one feature were stored, and are gone."""
+
+    dataset: str
+    feature: str
+    clips: list[str]
+    imported: bool
+    """Then `extract` cannot bring them back: only importing the source again can."""
+
+
+@dataclass
+class VerifyReport:
+    store: str
+    shards: int = 0
+    bytes: int = 0
+    faults: list[Fault] = field(default_factory=list)
+    losses: list[Loss] = field(default_factory=list)
+    never_extracted: dict[str, int] = field(default_factory=dict)
+    """Clips, by `dataset/feature`. This is no fault."""
+    notes: list[str] = field(default_factory=list)
+
+
+def verify(store: str | Path, *, repair: bool = True) -> VerifyReport:
+    """Check every shard against its checksums, and every receipt against the shards.
+
+    With `repair`, the good rows of a damaged shard are copied to a new one and the file is set
+    aside, so that the next extraction computes just what was lost.
+    """
+    opened, unread = Store(store).require(), {}
+    report = VerifyReport(str(opened.root))
+    holding = holders(opened, unread)
+    report.faults += [Fault(str(path), message) for path, message in unread.items()]
+    checks = [_Check(opened, key, holding, report) for key in opened.feature_keys()]
+    checked = {check.key: check for check in checks}
+    for held in holding:
+        for name, feature in held.features.items() if held.kind == "dataset" else ():
+            check = checked.get(feature.key)
+            good, lost = (check.good, check.lost) if check else (set(), set())
+            if ids := ids_of(held, name, lost):
+                report.losses.append(Loss(held.dataset, name, ids, feature.kind == "imported"))
+            if absent := sum(key not in good for key in held.table.keys(feature.reads)) - len(ids):
+                report.never_extracted[f"{held.dataset}/{name}"] = absent
+    for pin in (held for held in holding if held.kind == "pin"):
+        pinned = (feature for feature in pin.features.values() if feature.key in checked)
+        if any(checked[f.key].lost.intersection(pin.table.keys(f.reads)) for f in pinned):
+            report.notes.append(f"The run {pin.run} was trained on values that are lost.")
+    if repair and (needy := [check for check in checks if check.needs_repair()]):
+        try:
+            with claim(opened) as still_sure:
+                for check in needy:
+                    check.repair(still_sure, forget=not unread)
+        except (InputError, OSError) as error:
+            if report.faults:
+                report.notes.append(f"The damage could not be set aside for `extract`: {error}")
+    return report
+
+
+class _Check:
+    """One feature. It is read with no claim, so runs and `store gc` go on meanwhile."""
+
+    def __init__(self, store: Store, key: str, holding: list[Holder], report: VerifyReport) -> None:
+        self.store, self.key = store, key
+        self.good: set[str] = set()
+        self.wanting: list[Examined] = []
+        """Shards that are damaged, or whose receipts are."""
+        shards, seen = store.shards(key), set()
+        # Receipts come first, so that whatever replaced a missing shard is seen below.
+        self.missing = [shard for shard, _ in shards.missing()]
+        paths = shards.paths()
+        while paths:
+            vanished = False
+            for path in paths:
+                seen.add(path)
+                try:
+                    found = examine(path)
+                except FileNotFoundError:
+                    if path.is_symlink():
+                        raise InputError(f"The shard {path} is a broken link.") from None
+                    vanished = True
+                    continue
+                report.shards, report.bytes = report.shards + 1, report.bytes + size([path])
+                self.good.update(found.good)
+                if found.cause or not found.has_receipt:
+                    self.wanting.append(found)
+            paths = [path for path in shards.paths() if path not in seen] if vanished else []
+
+        self.lost: set[str] = set()
+        damaged = [(found.path, found.cause, found.written) for found in self.wanting]
+        for path, cause, written in damaged + [(s.path, "", s) for s in self.missing]:
+            lost = set(written.clips if written else ()) - self.good
+            self.lost |= lost
+            if cause or lost:
+                aside = (store.root / ASIDE / key / path.name).exists()
+                cause = cause or ("it was damaged, and set aside" if aside else "it is missing")
+                report.faults.append(Fault(str(path), cause, len(lost)))
+
+        self.spec = None
+        if self.good and not saved_feature(store, key) and shards.paths():
+            known = (f for held in holding for f in held.features.values() if f.key == key)
+            if spec := next(known, None):
+                report.faults.append(Fault(str(shards.folder / "spec.json"), "it cannot be read"))
+                self.spec = spec
+
+    def needs_repair(self) -> bool:
+        return bool(self.wanting or self.missing or self.spec)
+
+    def repair(self, check: Callable[[], None], forget: bool) -> None:
+        """With `forget`, a loss that no extraction would make up for is not reported again."""
+        shards = self.store.shards(self.key)
+        for found in self.wanting:
+            with suppress(FileNotFoundError):  # another command got there first
+                if found.cause:
+                    salvage(found, (), check, self.store.root / ASIDE / self.key)
+                elif found.written and found.path.exists():
+                    found.written.write_receipt(found.checksum)
+        if self.spec and shards.paths():
+            write_json(shards.folder / "spec.json", asdict(self.spec), indent=2)
+        if forget:
+            named = names_of(self.key, holders(self.store))
+            wanted = {k for held, name in named for k in held.table.keys(held.features[name].reads)}
+            index = Store(self.store.root).shards(self.key).index
+            check()
+            tidy(self.store, self.key, lambda clip: clip in wanted and clip not in index)
