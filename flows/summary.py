@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 
-from ..pipeline.keys import clip_key
+from ..pipeline.keys import Part, clip_key
 from ..pipeline.planner import Plan
 
 
@@ -50,10 +51,15 @@ def summarise(plan: Plan, dataset: str, failed: Mapping[str, str]) -> ExtractRep
     work = {id: keys for id, keys in work.items() if id not in failed}
     done = [(clip, digests) for clip, digests in plan.clips if clip.id not in failed]
     computed = Counter(key for keys in work.values() for key in keys)
+
+    @cache
+    def clip_keys(reads: tuple[Part, ...]) -> list[str]:
+        return [clip_key(reads, *pair) for pair in done]
+
     features = {}
     for name, key in plan.keys.items():
         reasons = plan.store.shards(key).reasons()
-        keys = (clip_key(plan.graph[key].reads, *pair) for pair in done) if reasons else ()
+        keys = clip_keys(plan.graph[key].reads) if reasons else ()
         empty = Counter(reasons[found] for found in keys if found in reasons)
         features[name] = FeatureCounts(computed[key], len(done) - computed[key], dict(empty))
     return ExtractReport(

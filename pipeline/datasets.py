@@ -146,7 +146,9 @@ class StoredDataset(Mapping[str, StoredClip]):
             snapshot = self.snapshot()
             if not self.is_current():  # a clip that was dropped meanwhile must not come back
                 now = self.from_snapshot(Store(self.store.root), snapshot)
-                stored = [(clip.record, clip.digests) for clip in now.values() if any(clip)]
+                # What is computed from a text alone may be stored for another clip's sake.
+                own = [n for n, f in self.features.items() if f.reads != ("text",)] or self.features
+                stored = [(c.record, c.digests) for c in now.values() if any(n in c for n in own)]
                 snapshot["table"] = clip_table(stored, {}, self.source)
             write_json(path, {"holder": str(holder.absolute()), **snapshot})
         return path

@@ -1,7 +1,7 @@
 """Clip keys: what a feature read of a clip, and nothing else about it."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
 from ..data_manifests import Clip
@@ -18,17 +18,23 @@ class Digests(NamedTuple):
     frame_labels: str | None = None
 
 
+def _span(clip: Clip) -> str:
+    return f"{float(clip.start or 0)} {None if clip.end is None else float(clip.end)}"
+
+
+_PARTS: dict[Part, Callable[[Clip, Digests], str | None]] = {
+    "video": lambda clip, digests: f"{digests.video} {_span(clip)} {float(clip.fps or 0)}",
+    "audio": lambda clip, digests: f"{digests.audio} {_span(clip)}",
+    "face": lambda clip, digests: clip.face,
+    "text": lambda clip, digests: clip.text,
+    "frame_labels": lambda clip, digests: digests.frame_labels,
+    "id": lambda clip, digests: clip.id,
+}
+
+
 def clip_key(reads: Iterable[Part], clip: Clip, digests: Digests) -> str:
-    start = float(clip.start or 0)
-    end = None if clip.end is None else float(clip.end)
-    parts = {
-        "video": f"{digests.video} {start} {end} {float(clip.fps or 0)}",
-        "audio": f"{digests.audio} {start} {end}",
-        "face": clip.face,
-        "text": clip.text,
-        "frame_labels": digests.frame_labels,
-        "id": clip.id,
-    }
-    values = [(name, parts[name] or "") for name in sorted(reads)]
-    text = "".join(f"{name}:{len(value)}:{value}" for name, value in values)
+    text = ""
+    for name in sorted(reads):
+        value = _PARTS[name](clip, digests) or ""
+        text += f"{name}:{len(value)}:{value}"
     return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:32]

@@ -163,7 +163,7 @@ def write_shard(
                 file.create_dataset("index", data=index, chunks=chunks, fletcher32=True)
                 for array, parts in zip(ARRAYS[1:], zip(*times, strict=True), strict=True):
                     file[array] = np.concatenate(parts)
-                # The values follow the times, so that a file that is cut short keeps its first clips.
+                # Values follow times, so that a file that is cut short keeps its first clips.
                 early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
                 early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
                 file.create_dataset("values", (row, *shape), dtype, dcpl=early, fill_time="never")

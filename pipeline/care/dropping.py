@@ -87,8 +87,8 @@ def drop(
     with claim(opened) if yes else nullcontext() as check, writing(opened.root):
         if yes and (leases := running(opened)):
             raise InputError(
-                f"An extraction is running on {opened.root} ({leases[0].name}), and could bring "
-                "back what is dropped. Let it finish, or stop it, and run again."
+                f"An extraction or an export is running on {opened.root} ({leases[0].name}), and "
+                "could keep what is dropped. Let it finish, or stop it, and run again."
             )
         holding = holders(opened)
         if clips or speakers:

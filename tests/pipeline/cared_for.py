@@ -10,6 +10,7 @@ import numpy as np
 from emofeat.data_manifests import Clip, Source
 from emofeat.pipeline import Rows, Scanner, Spec, Store, open_store
 from emofeat.pipeline.digests import DigestMemo
+from emofeat.pipeline.graph import Graph
 from emofeat.pipeline.keys import clip_key
 from emofeat.pipeline.leases import lease
 from emofeat.pipeline.planner import make_plan
@@ -64,8 +65,7 @@ def run(root, clips, specs=SPECS, name="talks", unit=2, whole=True, before_publi
     """An extraction. Gives what it computed, as pairs of a clip's id and a feature's kind."""
     store, source = Store(root).create(), Source(list(clips), name, "", whole)
     earlier = earlier_dataset(store, source, name)
-    keys = list(make_plan([], specs, Store(root), DigestMemo(root / "none")).graph)
-    with lease(store, keys):
+    with lease(store, Graph(specs.values())):
         memo = DigestMemo(root / "digests.json")
         plan = make_plan(source.clips, specs, store, memo)
         memo.save()

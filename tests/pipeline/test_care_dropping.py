@@ -168,7 +168,7 @@ def test_mistakes_drop_nothing(tmp_path, root):
 def test_nothing_brings_them_back(tmp_path, root):
     run(root, clips := people(tmp_path))
     trainer, needles = open_store(root), traces(root)
-    with pytest.raises(InputError, match="extraction is running"):
+    with pytest.raises(InputError, match="is running"):
         run(root, clips, before_publishing=lambda: drop(root, speakers=["annabel"], yes=True))
     drop(root, speakers=["annabel"], yes=True)
     trainer.pin(tmp_path / "run")
