@@ -1,5 +1,36 @@
 """Commands that write pages."""
 
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from .output import DatasetName, Json, StoreFolder, finish, names
+
 app = typer.Typer()
+
+
+@app.command()
+def inspect(
+    store: StoreFolder,
+    out: Annotated[Path, typer.Option("-o", "--out", metavar="PAGE", help="The file to write.")],
+    clips: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[CLIP...]", help="Ids. With none, the page is about the dataset."),
+    ] = None,
+    dataset: DatasetName = None,
+    features: Annotated[
+        str | None, typer.Option(metavar="a,b", help="The embeddings to project. Default: all.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Write a page that shows a dataset, or the faces and sound of some clips.
+
+    Example: emofeat inspect --store store 1001_DFA_HAP_XX -o clip.html
+    """
+    from .. import reports
+
+    found = reports.inspect(store, out, clips or (), dataset=dataset, features=names(features))
+    told = [*found.notes, *found.damage, f"Wrote {found.page}"]
+    finish(asdict(found), as_json, *told, faults=bool(found.damage))

@@ -2,10 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import product
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from ..data_manifests.errors import some
+
+if TYPE_CHECKING:
+    import pandas
 
 
 class Row(NamedTuple):
@@ -50,6 +56,28 @@ class Rows:
     def empty(cls, reason: str) -> "Rows":
         return cls(np.zeros(0, np.float32), np.zeros(0), np.zeros(0), np.zeros(0, bool), reason)
 
+    def to_pandas(self) -> "pandas.DataFrame":
+        """`start`, `end`, `valid`, and a column for each value, missing in rows that are not valid.
+
+        Values without names are numbered along each axis, as in `0` or `3_12`.
+        """
+        import pandas
+
+        shape = self.values.shape[1:]
+        axes: list[Sequence[Any]] = [range(size) for size in shape]
+        if self.columns and (not len(self) or shape[-1:] == (len(self.columns),)):
+            axes[-1:] = [self.columns]
+        names = ["_".join(map(str, place)) or "value" for place in product(*axes)]
+        own = {"start": self.start, "end": self.end, "valid": self.valid}
+        values = self.values.reshape(len(self), len(names))
+        values = values.astype(np.float32) if values.dtype == np.float16 else values  # for pandas
+        table = pandas.DataFrame(values, columns=[f"value_{n}" if n in own else n for n in names])
+        if not self.valid.all():
+            table = table.where(np.broadcast_to(self.valid[:, None], table.shape))
+        table = pandas.concat([pandas.DataFrame(own), table], axis=1)
+        table.attrs["reason"] = self.reason
+        return table
+
     def __len__(self) -> int:
         return len(self.start)
 
@@ -61,4 +89,6 @@ class Rows:
             return f"Rows(empty: {self.reason})"
         shape = " x ".join(map(str, self.values.shape))
         span = f"{self.start[0]:.2f} to {self.end[-1]:.2f} s"
-        return f"Rows({shape} {self.values.dtype}, {span}, {self.valid.sum()} valid)"
+        dtype = "text" if self.values.dtype.kind == "U" else self.values.dtype
+        named = f"; {some(self.columns, 6)}" if self.columns else ""
+        return f"Rows({shape} {dtype}, {span}, {self.valid.sum()} valid{named})"

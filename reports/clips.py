@@ -1,0 +1,243 @@
+"""The content of the page for single clips."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from av.error import FFmpegError
+
+from ..data_manifests import InputError
+from ..features import load_recipe
+from ..features.audio.prosody import Prosody
+from ..features.audio.spectrogram import Spectrogram
+from ..features.images.crops import Crops
+from ..features.media.audio import Audio
+from ..features.media.container import probe
+from ..pipeline import ClipError, Empty, Rows, StoredClip
+from ..pipeline.digests import DigestMemo
+from .plots import Axis, Plot, colour, runs_of
+from .replay import Choice, Replay, replay
+from .survey import SILENCE, Extent, Reader, Source, face_share, nested, source_of, track_of, tracks
+
+READ_BYTES = 128 << 20
+COMPUTED_SECONDS = 300
+RANGE_DB = 70
+MOST_BANDS = 128
+LOGMEL, PROSODY = Spectrogram.model_validate({"bands": 64}), Prosody.model_validate({})
+UNREADABLE = (ClipError, InputError, OSError, FFmpegError, ValueError)
+
+
+class Sheet(NamedTuple):
+    """A recording with one of its face tracks."""
+
+    name: str | None
+    track: Rows
+    choices: list[Choice]
+    replay: Replay | None
+
+
+def _joined(blocks: list[Rows], columns: tuple[str, ...] | None = None) -> Rows:
+    parts = zip(*((b.values, b.start, b.end, b.valid) for b in blocks), strict=True)
+    values, start, end, valid = map(np.concatenate, parts)
+    return Rows(values, start, end, valid, columns=columns)
+
+
+def _middles(rows: Rows) -> np.ndarray:
+    return (rows.start + rows.end) / 2
+
+
+@dataclass
+class ClipContent:
+    reader: Reader
+    clip: StoredClip
+    memo: DigestMemo
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.record, self.features = self.clip.record, self.clip.dataset.features
+        self.extents: dict[str, Extent] = {
+            name: self.reader.extent(source_of(name, feature), self.clip)
+            for name, feature in self.features.items()
+        }
+        self.spans = {name: self._span(name) for name in self.features}
+        """For each feature, its first and last time and how many rows are valid."""
+        self.media = self._unchanged(self.record.path, self.clip.digests.video)
+        self.sheets = [self._sheet(track) for track in tracks(self.features) or [None]]
+        self.spectrum, self.prosody = self._sound()
+        self.words = self._first("transcript")[1]
+        self.labels = self._first("frame_labels")[1]
+        self.time = self._time()
+        self.plots = list(self._plots())
+
+    def _rows(self, name: str) -> Rows:
+        if self.extents[name].size > READ_BYTES:
+            return Rows.empty("too large to show")
+        return self.reader.rows(source_of(name, self.features[name]), self.clip)
+
+    def _span(self, name: str) -> tuple[float, float, int] | None:
+        rows = self._rows(name)
+        return (rows.start[0], rows.end[-1], int(rows.valid.sum())) if len(rows) else None
+
+    def _first(self, kind: str) -> tuple[str, Rows | None]:
+        """The smallest stored feature of a kind."""
+        names = [n for n, f in self.features.items() if f.kind == kind and self.spans[n]]
+        name = min(names, key=lambda name: self.extents[name].size, default="")
+        return name, self._rows(name) if name else None
+
+    def _unchanged(self, path: str, digest: str) -> bool:
+        found = self.memo.digests([path])[path]
+        if isinstance(found, OSError):
+            self.notes.append(
+                f"{path} cannot be read ({found.strerror}), so only stored values are shown. If "
+                "it has moved, `emofeat extract` on its new place computes nothing and finds it."
+            )
+        elif found != digest:
+            self.notes.append(
+                f"{path} has changed since these features were computed, so it is not shown. "
+                "Run `emofeat extract` again."
+            )
+        return found == digest
+
+    def _choices(self, track: Source) -> list[Choice]:
+        found: dict[Crops, Choice] = {}
+        for name, feature in self.features.items():
+            own = track_of(name, feature)
+            entry = next(nested(feature.recipe, "crops"), None)
+            if not (entry and own and own.key == track.key and self.extents[name].rows):
+                continue
+            spec = load_recipe({"features": {"shown": entry}})["shown"]
+            assert isinstance(spec, Crops)
+            choice = found.setdefault(spec, Choice(spec, [], None))
+            choice.names.append(name)
+            row_for_row = entry is feature.recipe or entry is feature.recipe.get("images")
+            if row_for_row and choice.spans is None and len(rows := self._rows(name)):
+                choice.spans = np.column_stack([rows.start, rows.end])
+        return list(found.values())
+
+    def _sheet(self, track: Source | None) -> Sheet:
+        rows = self.reader.rows(track, self.clip) if track else Rows.empty("not tracked")
+        choices, played = [], None
+        try:
+            choices = self._choices(track) if track and len(rows) else []
+            entry = track and next(nested(self.features[track.name].recipe, "faces"), None)
+            default = load_recipe({"features": {"crops": {"faces": entry}}}) if entry else {}
+            framing = default.get("crops")
+            if self.media:
+                with suppress(Empty):
+                    assert framing is None or isinstance(framing, Crops)
+                    played = replay(self.record, rows, choices, framing)
+        except UNREADABLE as error:
+            self.notes.append(f"The frames cannot be shown: {error}")
+        return Sheet(track and track.name, rows, choices, played)
+
+    def _sound(self) -> tuple[tuple[str, Rows | None], tuple[str, Rows | None]]:
+        """As stored, or else computed now from the recording."""
+        spectrum, prosody = self._first("spectrogram"), self._first("prosody")
+        record, how = self.record, "computed for this page"
+        if spectrum[0] and prosody[0]:
+            return spectrum, prosody
+        path = record.audio_path
+        if not (self._unchanged(path, self.clip.digests.audio) if path else self.media):
+            return spectrum, prosody
+        try:
+            end = record.end or probe(path or record.path, record.fps).duration or np.inf
+            if end - (record.start or 0) > COMPUTED_SECONDS:
+                self.notes.append(
+                    "To see all the sound of so long a clip, extract logmel and prosody."
+                )
+                return spectrum, prosody
+            for row in Audio().scan(record):
+                if not spectrum[0]:
+                    spectrum = how, _joined(list(LOGMEL.measure(row.value)))
+                if not prosody[0]:
+                    prosody = how, _joined(list(PROSODY.measure(row.value)))
+        except Empty:
+            pass
+        except UNREADABLE as error:
+            self.notes.append(f"The sound cannot be shown: {error}")
+        return spectrum, prosody
+
+    def _time(self) -> Axis:
+        shown = [self.spectrum[1], self.prosody[1], *(sheet.track for sheet in self.sheets)]
+        times = [time for span in self.spans.values() if span for time in span[:2]]
+        times += [time for rows in shown if rows for time in (rows.start[0], rows.end[-1])]
+        return Axis(min(times, default=0), max(times, default=1), "seconds")
+
+    def _plots(self) -> Iterator[tuple[Plot, str]]:
+        for sheet in self.sheets:
+            if len(sheet.track):
+                yield from self._face_plots(sheet)
+        if (rows := self.spectrum[1]) is not None:
+            yield self._spectrogram(self.spectrum[0], rows), ""
+        if (rows := self.prosody[1]) is not None:
+            tracks = dict(zip(PROSODY.columns(), rows.values.T, strict=True))
+            pitch = np.where(rows.valid & (tracks["voicing"] > 0), tracks["pitch"], np.nan)
+            energy = 20 * np.log10(np.maximum(tracks["rms"], 10 ** (SILENCE / 20)))
+            energy = np.where(rows.valid, energy, np.nan)
+            unvoiced = np.isnan(pitch).all()
+            axis = Axis.around(
+                pitch, "Pitch: nothing is voiced" if unvoiced else "Pitch, Hz", not unvoiced
+            )
+            yield (
+                Plot(self.time, axis).line(_middles(rows), pitch, 4),
+                "strip" if unvoiced else "low",
+            )
+            plot = Plot(self.time, Axis.around(energy, "Energy, dB of full scale"))
+            yield plot.line(_middles(rows), energy, 7), "low"
+        if self.labels is not None:
+            yield self._labels(self.labels)
+
+    def _face_plots(self, sheet: Sheet) -> Iterator[tuple[Plot, str]]:
+        track, played = sheet.track, sheet.replay
+        of = f" ({sheet.name})" if len(self.sheets) > 1 else ""
+        title = f"Face{of}: {face_share(track):.0%} of the time"
+        chosen = [(c, c.spans) for c in sheet.choices if c.spans is not None]
+        names = ["track", *(choice.names[0] for choice, _ in chosen)]
+        plot = Plot(self.time, Axis(len(names), 0, title, ticked=False), rows=names)
+        firsts, lasts = runs_of(track.valid)
+        plot.boxes(track.start[firsts], track.end[lasts], 0.8, 0.2, 2)
+        for n, (_, spans) in enumerate(chosen, 1):
+            plot.boxes(spans[:, 0], spans[:, 1] - 0.08 * np.diff(spans)[:, 0], n + 0.8, n + 0.2, 1)
+        if len(cuts := track.start[1:][np.diff(track.values[:, -1]) != 0]):
+            plot.boxes(
+                cuts, cuts + 0.003 * (self.time.high - self.time.low), len(names), 0, 3, "cut"
+            )
+        yield plot, "low"
+        if played and not np.isnan(played.entropy).all():
+            title = f"Entropy{of}, bits" + ("" if played.whole else ", near the frames shown")
+            plot = Plot(self.time, Axis.around(played.entropy, title))
+            plot.line(_middles(track), played.entropy)
+            for n, (choice, spans) in enumerate(pair for pair in chosen if not pair[0].windows):
+                places = np.searchsorted(track.start, spans[:, 0]).clip(0, len(track) - 1)
+                name = f"selected for {', '.join(choice.names)}"
+                plot.dots(_middles(track)[places], played.entropy[places], colour(n + 1), name)
+            yield plot, "low"
+
+    def _spectrogram(self, name: str, rows: Rows) -> Plot:
+        recipe = self.features[name].recipe if name in self.features else LOGMEL.recipe()
+        step = -(-rows.values.shape[1] // MOST_BANDS)
+        levels = np.maximum.reduceat(rows.values, np.arange(0, rows.values.shape[1], step), 1)
+        peak = max(float(levels.max()), -20)  # silence must not be stretched to look like sound
+        shares = np.where(rows.valid[:, None], 1 + (levels[:, ::-1] - peak) / RANGE_DB, np.nan)
+        top = recipe["rate"] / 2000
+        if recipe["bands"]:
+            axis = Axis(0, recipe["bands"], f"Spectrogram ({name}), mel bands up to {top:g} kHz")
+        else:
+            axis = Axis(0, top, f"Spectrogram ({name}), kHz")
+        return Plot(self.time, axis).heat(rows.start, rows.end, shares)
+
+    def _labels(self, rows: Rows) -> tuple[Plot, str]:
+        if rows.values.dtype.kind == "U":
+            names = np.unique(rows.values[rows.valid]).tolist()
+            plot = Plot(self.time, Axis(len(names), 0, "Labels", ticked=False), rows=names)
+            for n, name in enumerate(names):
+                firsts, lasts = runs_of(rows.valid & (rows.values == name))
+                plot.boxes(rows.start[firsts], rows.end[lasts], n + 0.85, n + 0.15, colour(n))
+            return plot, "low"
+        values = np.where(rows.valid[:, None], rows.values.reshape(len(rows), -1), np.nan)
+        plot = Plot(self.time, Axis.around(values, "Labels"))
+        for n, (name, trace) in enumerate(zip(("valence", "arousal"), values.T, strict=False)):
+            plot.line(_middles(rows), trace, n, name)
+        return plot, "low"

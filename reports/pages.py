@@ -1,0 +1,81 @@
+"""Filling a template, and writing it where it harms nothing."""
+
+import os
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from ..data_manifests import InputError
+from ..pipeline.files import committed
+from .plots import PALETTE
+
+SIGNATURE = b'<meta name="generator" content="emofeat">'
+TITLES = {"uar": "UAR", "macro_f1": "Macro F1", "weighted_f1": "Weighted F1"}
+
+
+def title(score: str) -> str:
+    measure, _, target = score.partition("_")
+    if measure in ("ccc", "rmse"):
+        return f"{measure.upper()}, {target}"
+    return TITLES.get(score, score.replace("_", " ").capitalize())
+
+
+def number(value: float | None, score: str = "", sign: str = "") -> str:
+    """A score as the field writes it: CCC and RMSE as they are, and the rest in per cent."""
+    if value is None:
+        return "\N{EN DASH}"
+    if score.startswith(("ccc", "rmse", "auc")):
+        return f"{value:{sign}.3f}"
+    return f"{100 * value:+.1f}" if sign else f"{100 * value:.1f}%"  # a difference is in points
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def naturally(name: str) -> list[str]:
+    """A sort key that puts fold2 before fold10."""
+    return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+
+
+@cache
+def _templates() -> Environment:
+    made = Environment(
+        loader=FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    made.filters.update(score_title=title, number=number, counted=counted)
+    made.globals["palette"] = PALETTE  # pyright: ignore[reportArgumentType]
+    return made
+
+
+def check_page(path: str | Path) -> Path:
+    """Refuse, before any work, a place where a page would harm something or cannot go."""
+    path = Path(path).expanduser()
+    if path.is_file():
+        with path.open("rb") as file:
+            if (head := file.read(512)) and SIGNATURE not in head:
+                raise InputError(
+                    f"{path} exists and is not a page that emofeat wrote. Name another file."
+                )
+    elif path.exists():
+        raise InputError(f"{path} is not a file. Name one for the page, such as page.html.")
+    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"{path} cannot be written in {folder}. Name another place.")
+    return path
+
+
+def write_page(path: str | Path, template: str, **content: Any) -> Path:
+    path = check_page(path)
+    text = _templates().get_template(template).render(content)
+    with committed(path.resolve()) as temporary:
+        # An id made from a file's name need not be UTF-8.
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
+    return path

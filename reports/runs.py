@@ -1,0 +1,213 @@
+"""A run's `report.html`, made from its folder alone."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..models.metrics import HeldOut, summary
+from ..models.runs import Run, open_run
+from .pages import naturally, write_page
+from .plots import GREY, Axis, Plot, colour, heat_image, spread
+
+NAME = "report.html"
+MOST_MISTAKES = 20
+MOST_GROUPS = 100
+MOST_TABLE_CLASSES = 30
+MOST_CURVES = 12
+MOST_TRACES = 5
+MOST_SPOTS = 4000
+GAP_SECONDS = 0.5  # unlabelled for longer than this, a trace is broken
+
+
+class Mistake(NamedTuple):
+    id: str
+    speaker: str
+    time: float
+    truth: Any
+    """A class's name, or the numbers; likewise `said`."""
+    said: Any
+    size: float
+    """The wrong class's probability, or the distance from the right numbers."""
+
+
+class Breakdown(NamedTuple):
+    name: str
+    groups: list[tuple[str, dict[str, Any]]]
+    others: int
+
+
+def lead_scores(run: Run) -> list[str]:
+    return ["accuracy", "uar"] if run.task.classes else [f"ccc_{name}" for name in run.task.names]
+
+
+def _breakdowns(run: Run) -> Iterator[Breakdown]:
+    by, lead = run.metrics["by"], lead_scores(run)[0]
+    first = [name for name in ("speaker", *run.config["by"]) if name in by]
+    for name, groups in [
+        ("fold", run.metrics["folds"]),
+        *((n, by[n]) for n in dict.fromkeys([*first, *by])),
+    ]:
+        worst = sorted(groups.items(), key=lambda pair: pair[1][lead])[:MOST_GROUPS]
+        if (others := len(groups) - len(worst)) == 0:
+            worst.sort(key=lambda pair: naturally(pair[0]))
+        if len(groups) > 1:
+            yield Breakdown(name, worst, others)
+
+
+def _mistakes(run: Run) -> list[Mistake]:
+    """The worst first, and one frame at the most of each clip."""
+    held, names = run.predictions, run.task.names
+    if run.task.classes:
+        sizes = held.scores.max(1) * (held.scores.argmax(1) != held.truth.argmax(1))
+    else:
+        sizes = np.linalg.norm(held.scores - held.truth, axis=1)
+    order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+    order = order[np.sort(np.unique(held.clip[order], return_index=True)[1])]
+    found, speakers = [], held.columns.get("speaker", np.full(len(held.ids), ""))
+    for row in order[:MOST_MISTAKES]:
+        clip, answers = held.clip[row], (held.truth[row], held.scores[row])
+        truth, said = (names[one.argmax()] if run.task.classes else one for one in answers)
+        where = str(held.ids[clip]), str(speakers[clip]), float(held.time[row])
+        found.append(Mistake(*where, truth, said, float(sizes[row])))
+    return found
+
+
+def _square(across: str, up: str, low: float = 0, high: float = 1) -> Plot:
+    plot = Plot(Axis(low, high, across), Axis(low, high, up))
+    return plot.line([low, high], [low, high], GREY, style="dashed")
+
+
+def _classes(run: Run) -> dict[str, Any]:
+    roc = _square("false positive rate", "True positive rate")
+    for n, (name, found) in enumerate(run.metrics["per_class"].items()):
+        if found["roc"]:
+            false, caught = np.transpose(found["roc"])
+            roc.line(false, caught, colour(n), name if n < GREY else "others")
+    said, right = (
+        [it[key] for it in run.metrics["reliability"]] for key in ("confidence", "accuracy")
+    )
+    counts = np.array(run.metrics["confusion"])
+    shares = counts / counts.sum(1, keepdims=True).clip(min=1)
+    matrix = None
+    if len(counts) > MOST_TABLE_CLASSES:
+        x, y = (Axis(0, 1, text, ticked=False) for text in ("predicted class", "True class"))
+        matrix = Plot(x, y, image=heat_image(shares))
+    return {
+        "roc": roc,
+        "reliability": _square("confidence", "Share right").line(said, right).dots(said, right),
+        "shares": shares.tolist(),
+        "matrix": matrix,
+    }
+
+
+def _trace(held: HeldOut, rows: np.ndarray, n: int, title: str) -> Plot:
+    times = held.time[rows]
+    gaps = np.flatnonzero(np.diff(times) > GAP_SECONDS) + 1
+    plot = Plot(
+        Axis(times[0], times[-1], "seconds"),
+        Axis.around([held.truth[rows, n], held.scores[rows, n]], title),
+    )
+    for values, shade, name in ((held.truth, GREY, "true"), (held.scores, n, "predicted")):
+        broken = np.insert(values[rows, n].astype(float), gaps, np.nan)
+        plot.line(np.insert(times, gaps, times[gaps]), broken, shade, name)
+    return plot
+
+
+def _traces(run: Run) -> Iterator[tuple[str, list[Plot]]]:
+    """Clips from the worst to the best, so that the choice flatters nothing."""
+    held, task = run.predictions, run.task
+    clips = np.split(np.arange(len(held.clip)), np.flatnonzero(np.diff(held.clip)) + 1)
+    scores = [summary(task, held.truth[rows], held.scores[rows]) for rows in clips]
+    order = np.argsort([sum(found[name] for name in lead_scores(run)) for found in scores])
+    for place in order[spread(len(order), MOST_TRACES)]:
+        rows = clips[place]
+        titles = (f"{name}, CCC {scores[place][f'ccc_{name}']:.2f}" for name in task.names)
+        yield (
+            str(held.ids[held.clip[rows[0]]]),
+            [_trace(held, rows, n, t) for n, t in enumerate(titles)],
+        )
+
+
+def _ranked(held: HeldOut, n: int, name: str) -> Plot:
+    """Whole clips have no time axis, so they are set in order of their true value."""
+    order = np.argsort(held.truth[:, n], kind="stable")[spread(len(held.truth), MOST_SPOTS)]
+    across, truth, said = (
+        np.linspace(0, 100, len(order)),
+        held.truth[order, n],
+        held.scores[order, n],
+    )
+    plot = Plot(Axis(0, 100, f"clips in order of true {name}, %"), Axis.around([truth, said], name))
+    return plot.dots(across, said, n, "predicted", "spots").line(across, truth, GREY, "true")
+
+
+def _numbers(run: Run) -> dict[str, Any]:
+    held, scatters, names = run.predictions, [], run.task.names
+    rows = spread(len(held.truth), MOST_SPOTS)
+    for n, name in enumerate(names):
+        both = Axis.around([held.truth[rows, n], held.scores[rows, n]])
+        plot = _square(f"true {name}", f"Predicted {name}", both.low, both.high)
+        scatters.append(plot.dots(held.truth[rows, n], held.scores[rows, n], n, style="spots"))
+    if run.task.per_frame:
+        return {"scatters": scatters, "traces": list(_traces(run))}
+    return {"scatters": scatters, "traces": [("", [_ranked(held, *at) for at in enumerate(names)])]}
+
+
+def _curves(run: Run) -> Iterator[Plot]:
+    fits = [fit for fit in run.fits[:-1] if fit.get("curve")][:MOST_CURVES]
+    titles = {
+        "train_loss": "Training loss",
+        "valid_loss": "Validation loss",
+        "valid_accuracy": "Validation accuracy",
+    }
+    for key, title in titles.items():
+        curves = [(fit, [point[key] for point in fit["curve"] if key in point]) for fit in fits]
+        if values := [value for _, curve in curves for value in curve]:
+            epochs = max(2, *(len(curve) for _, curve in curves))
+            plot = Plot(Axis(1, epochs, "epoch", whole=True), Axis.around(values, title))
+            for n, (fit, curve) in enumerate(curves):
+                if curve:
+                    plot.line(range(1, len(curve) + 1), curve, n, fit["fold"])
+                    plot.dots([fit["epochs"]], [curve[fit["epochs"] - 1]], n)
+            yield plot
+
+
+def _weights(run: Run) -> dict[str, Any]:
+    """The mean over folds, and how far folds differ."""
+    folds = [fit["weights"] for fit in run.fits[:-1]]
+    shares, layers = {}, []
+    for kind in ("modalities", "features"):
+        each = {name: [fold[kind][name] for fold in folds] for name in folds[0].get(kind, {})}
+        if len(each) > 1:
+            shares[kind] = [(name, np.mean(v), (min(v), max(v))) for name, v in each.items()]
+    for name in folds[0].get("layers", {}):
+        values = np.array([fold["layers"][name] for fold in folds])
+        at = np.arange(values.shape[1])
+        plot = Plot(
+            Axis(-0.6, len(at) - 0.4, "layer", whole=True), Axis(0, 1.08 * values.max(), name)
+        )
+        plot.boxes(at - 0.4, at + 0.4, 0, values.mean(0))
+        ranges = np.column_stack([values.min(0), values.max(0), np.full(len(at), np.nan)])
+        layers.append(plot.line(at.repeat(3), ranges.ravel(), 1))
+    return {"weights": shares, "layers": layers}
+
+
+def run_page(run: str | Path | Run, out: str | Path | None = None) -> Path:
+    """Write a run's page; by default as `report.html` in its folder."""
+    run = open_run(run)
+    return write_page(
+        out or run.path / NAME,
+        "run.html",
+        name=run.path.resolve().name,
+        config=run.config,
+        metrics=run.metrics,
+        task=run.task,
+        fits=run.fits[:-1],
+        leads=lead_scores(run),
+        breakdowns=list(_breakdowns(run)),
+        mistakes=_mistakes(run),
+        curves=list(_curves(run)),
+        **_weights(run),
+        **(_classes(run) if run.task.classes else _numbers(run)),
+    )

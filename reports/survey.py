@@ -1,0 +1,227 @@
+"""What a dataset holds: coverage, and how much face and sound each clip has."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..pipeline import DamagedError, Feature, Rows, StoredClip, StoredDataset
+from ..pipeline.keys import Part, clip_key
+from ..pipeline.store import FeatureShards
+
+ABSENT, DAMAGED = "not extracted", "damaged"
+SILENCE = -100.0  # dB
+# Kinds of feature that tell how loud a clip is, best first.
+LOUDNESS = ("prosody", "audio_stats", "spectrogram", "mfcc")
+
+
+class Source(NamedTuple):
+    """Values in the store, which a face track is even where no dataset names it."""
+
+    key: str
+    reads: tuple[Part, ...]
+    name: str
+
+
+def source_of(name: str, feature: Feature) -> Source:
+    return Source(feature.key, feature.reads, name)
+
+
+def track_of(name: str, feature: Feature) -> Source | None:
+    """The face track that a feature is, or was computed from."""
+    if feature.kind == "faces":
+        return source_of(name, feature)
+    kept = (key for key in feature.kept if key.startswith("faces-"))
+    return next((Source(key, tuple(feature.kept[key]), name) for key in kept), None)
+
+
+def tracks(features: Mapping[str, Feature]) -> list[Source]:
+    """Each face track once, and first those that have a name of their own."""
+    found: dict[str, Source] = {}
+    for name in sorted(features, key=lambda name: features[name].kind != "faces"):
+        if track := track_of(name, features[name]):
+            found.setdefault(track.key, track)
+    return list(found.values())
+
+
+def nested(recipe: Mapping[str, Any], kind: str) -> Iterator[Mapping[str, Any]]:
+    """The entries of this kind in a recipe entry, itself included."""
+    if recipe.get("kind") == kind:
+        yield recipe
+    for value in recipe.values():
+        if isinstance(value, Mapping):
+            yield from nested(value, kind)
+
+
+class Extent(NamedTuple):
+    """What the index says of one clip's values."""
+
+    rows: int
+    reason: str | None
+    shape: tuple[int, ...] = ()
+    dtype: np.dtype = np.dtype(np.float32)
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return self.rows * math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def row(self) -> str:
+        if not self.rows or self.dtype.kind == "S":
+            return "text" if self.rows else ""
+        return f"{'x'.join(map(str, self.shape)) or 1} {self.dtype}"
+
+
+class Reader:
+    """Reads what it can, and notes damage where a model's reader would stop."""
+
+    def __init__(self, dataset: StoredDataset) -> None:
+        self.dataset = dataset
+        self.damage: dict[str, str] = {}
+        """A message for each damaged shard."""
+        self._keys: dict[tuple[object, ...], str] = {}
+
+    def _find(self, source: Source, clip: StoredClip) -> tuple[FeatureShards, str]:
+        asked = (source.reads, clip.record.id)
+        if asked not in self._keys:
+            self._keys[asked] = clip_key(source.reads, clip.record, clip.digests)
+        return self.dataset.store.shards(source.key), self._keys[asked]
+
+    def _damaged(self, error: DamagedError) -> str:
+        self.damage.setdefault(str(error.path), str(error))
+        return DAMAGED
+
+    def extent(self, source: Source, clip: StoredClip) -> Extent:
+        shards, key = self._find(source, clip)
+        try:
+            if key not in shards:
+                shards.check_absent(key)
+                return Extent(0, ABSENT)
+            shard, place = shards.index[key]
+            if not (length := shard.length(place)):
+                return Extent(0, shard.reason(place) or "empty")
+            _, dtype, shape = shard.layout()[0]
+            return Extent(length, None, shape[1:], dtype)
+        except DamagedError as error:
+            return Extent(0, self._damaged(error))
+        except FileNotFoundError:  # compacted meanwhile; reading finds where the rows went
+            self.rows(source, clip)
+            return self.extent(source, clip)
+
+    def rows(self, source: Source, clip: StoredClip) -> Rows:
+        shards, key = self._find(source, clip)
+        try:
+            try:
+                return shards.read(key)
+            except KeyError:
+                shards.check_absent(key)
+                return Rows.empty(ABSENT)
+        except DamagedError as error:
+            return Rows.empty(self._damaged(error))
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How many clips have a feature, and why the others do not."""
+
+    modality: str | None
+    row: str
+    """The shape and type of one row."""
+    clips: int
+    lacking: dict[str, int]
+    bytes: int
+
+    @classmethod
+    def of(cls, feature: Feature, extents: list[Extent]) -> "Coverage":
+        filled = [extent for extent in extents if extent.rows]
+        lacking = Counter(str(extent.reason) for extent in extents if not extent.rows)
+        row, size = filled[0].row if filled else "", sum(extent.size for extent in filled)
+        return cls(feature.modality, row, len(filled), dict(lacking.most_common()), size)
+
+
+class Amount(NamedTuple):
+    """How much face or sound a clip has. Sorts with the least first."""
+
+    value: float
+    id: str
+    reason: str | None = None
+
+
+def face_share(rows: Rows) -> float:
+    """Of the clip's time, not of its frames, whose lengths may differ."""
+    seconds = rows.end - rows.start
+    return float(seconds @ rows.valid / (seconds.sum() or 1))
+
+
+def level(feature: Feature, rows: Rows) -> float:
+    """Mean power in dB. From `prosody` and `audio_stats`, 0 is full scale."""
+    values = rows.values[:: 1 + len(rows) // 128]
+    columns = feature.columns or ()
+    if feature.kind == "spectrogram":
+        power = np.exp(values * (math.log(10) / 10))
+    elif feature.kind == "mfcc":  # the first coefficient is the bands' mean, scaled
+        power = 10 ** (values[:, 0] / math.sqrt(feature.recipe["bands"]) / 10)
+    else:
+        power = values[:, columns.index("rms" if "rms" in columns else "rms_mean")] ** 2
+    return max(10 * math.log10(float(power.sum()) / power.size + 1e-30), SILENCE)
+
+
+class Survey:
+    """One pass over the index of every feature, and over the values of two small ones."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.reader, self.features = reader, reader.dataset.features
+        self.clips = list(reader.dataset.values())
+        self.extents = {
+            name: [reader.extent(source, clip) for clip in self.clips]
+            for name, feature in self.features.items()
+            for source in [source_of(name, feature)]
+        }
+        self.coverage = {n: Coverage.of(f, self.extents[n]) for n, f in self.features.items()}
+        self.spans: dict[str, tuple[float, float]] = {}
+        self.faces = sorted(self._faces())
+        self.sound_from: str | None = None
+        self.sound = sorted(self._sound())
+        self.seconds = self._seconds()
+
+    def _read(self, source: Source, clips: Iterable[StoredClip]) -> Iterator[tuple[str, Rows]]:
+        for clip in clips:
+            id, rows = clip.record.id, self.reader.rows(source, clip)
+            if len(rows) and rows.end[-1] > rows.start[0]:  # imported rows may have no times
+                first, last = self.spans.get(id, (math.inf, -math.inf))
+                self.spans[id] = min(first, rows.start[0]), max(last, rows.end[-1])
+            if rows.reason not in (ABSENT, DAMAGED):
+                yield id, rows
+
+    def _faces(self) -> Iterator[Amount]:
+        for track in tracks(self.features)[:1]:
+            for id, rows in self._read(track, self.clips):
+                yield Amount(face_share(rows) if len(rows) else 0.0, id, rows.reason)
+
+    def _smallest(self, names: Iterable[str]) -> list[str]:
+        """Those that most clips have, and of them the quickest to read, come first."""
+        return sorted(names, key=lambda n: (-self.coverage[n].clips, self.coverage[n].bytes))
+
+    def _sound(self) -> Iterator[Amount]:
+        heard = self._smallest(n for n, f in self.features.items() if f.modality == "audio")
+        telling = (name for kind in LOUDNESS for name in heard if self.features[name].kind == kind)
+        if name := next(telling, None):
+            self.sound_from, feature = name, self.features[name]
+            for id, rows in self._read(source_of(name, feature), self.clips):
+                yield Amount(level(feature, rows) if len(rows) else -math.inf, id, rows.reason)
+        elif heard:
+            for clip, extent in zip(self.clips, self.extents[heard[0]], strict=True):
+                if extent.reason not in (None, ABSENT, DAMAGED):
+                    yield Amount(-math.inf, clip.record.id, extent.reason)
+
+    def _seconds(self) -> dict[str, float]:
+        for name in self._smallest(self.features):
+            pairs = zip(self.clips, self.extents[name], strict=True)
+            unknown = [c for c, extent in pairs if extent.rows and c.record.id not in self.spans]
+            for _ in self._read(source_of(name, self.features[name]), unknown):
+                pass
+        return {id: float(last - first) for id, (first, last) in self.spans.items()}

@@ -1,0 +1,64 @@
+import json
+import os
+import sys
+
+import pytest
+
+from emofeat.cli import main
+from tests.models.made_up import clips_of, two_bit_store
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    return two_bit_store(tmp_path_factory.mktemp("store"), clips_of(3, 8)).store.root
+
+
+@pytest.fixture
+def emofeat(monkeypatch, capsys, tmp_path):
+    """Runs a command with --json in an empty folder, and gives its exit code and value."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["emofeat", *map(str, words), "--json"])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def test_inspect_writes_and_replaces_its_page(emofeat, store, tmp_path):
+    page = tmp_path / "new" / "page.html"
+    code, value = emofeat("inspect", "--store", store, "-o", page, "--features", "voice")
+    assert (code, value["clips"], value["coverage"]["face"]["row"]) == (0, 24, "12 float16")
+    assert page.read_text().count('class="cloud') == 1
+    code, value = emofeat("inspect", "--store", store, "s0_001", "-o", page)
+    assert (code, value["clips"]) == (0, 1) and "<h1>Clip s0_001</h1>" in page.read_text()
+    assert list(page.parent.iterdir()) == [page]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["s0_01"], "Did you mean 's0_0"),
+        (["--features", "fase"], "Did you mean 'face'?"),
+        (["s0_001", "--features", "face"], "Leave it out"),
+        (range(101), "up to 100 clips"),
+    ],
+)
+def test_mistakes_are_named(words, message, emofeat, store, tmp_path):
+    code, value = emofeat("inspect", "--store", store, "-o", "page.html", *words)
+    assert code == 2 and message in value["error"]
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("out", ["mine.html", "link.html", "mine.html/page.html", ".", "pipe"])
+def test_nothing_but_a_page_is_overwritten(out, emofeat, store, tmp_path):
+    mine = tmp_path / "mine.html"
+    mine.write_text("<html>my own work</html>")
+    (tmp_path / "link.html").symlink_to(mine)
+    os.mkfifo(tmp_path / "pipe")
+    code, value = emofeat("inspect", "--store", store, "-o", out)
+    assert code == 2 and value["error"].startswith(out)
+    assert mine.read_text() == "<html>my own work</html>" and (tmp_path / "pipe").is_fifo()
