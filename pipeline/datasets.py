@@ -1,6 +1,7 @@
 """Named datasets in a store: clips with their labels, and feature names with their keys."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, fields, replace
 from itertools import repeat
@@ -10,6 +11,7 @@ from typing import Any
 
 from ..data_manifests import Clip, InputError, suggest
 from ..data_manifests.drafts import uncollected
+from ..data_manifests.errors import some
 from .files import read_json, unique_name, visible, write_json
 from .keys import Digests, clip_key
 from .leases import lease
@@ -77,8 +79,15 @@ class StoredClip(Mapping[str, Rows]):
         return sum(1 for _ in self)
 
     def __repr__(self) -> str:
-        head = f"Clip {self.record.id} (label {self.record.label}, speaker {self.record.speaker})"
-        return "\n".join([head, *(f"  {name}: {rows}" for name, rows in self.items())])
+        told = ("label", "valence", "arousal", "speaker", "split")
+        known = [f"{n} {value}" for n in told if (value := getattr(self.record, n)) is not None]
+        lines = [", ".join([f"Clip {self.record.id}", *known]), self.record.path]
+        for name in self.dataset.features:
+            try:
+                lines.append(f"{name}: {self[name]}")
+            except InputError as error:
+                lines.append(f"{name}: {error}")
+        return "\n  ".join(lines)
 
 
 class StoredDataset(Mapping[str, StoredClip]):
@@ -123,7 +132,27 @@ class StoredDataset(Mapping[str, StoredClip]):
         return len(self._places)
 
     def __repr__(self) -> str:
-        return f"Dataset {self.name}: {len(self)} clips; features {', '.join(self.features)}"
+        lines = [f"Dataset {self.name} in {self.store.root}: {len(self):,} clips ({some(self, 2)})"]
+        for name in ("label", "speaker", "split"):
+            if counts := Counter(filter(None, self._table["clips"].get(name, ()))).most_common():
+                listed = some((f"{value} {count:,}" for value, count in counts), 8)
+                lines.append(f"{name}s: {listed}")
+        if self.failed:
+            lines.append(f"failed: {some(self.failed)}")
+        lines.append("features, with the shape of a row:")
+        return "\n  ".join([*lines, *(f"  {name}: {self._row(name)}" for name in self.features)])
+
+    def _row(self, name: str) -> str:
+        feature = self.features[name]
+        filled = (
+            shard for shard, at in self.store.shards(feature.key).index.values() if shard.length(at)
+        )
+        try:
+            _, dtype, shape = next(filled).layout()[0]
+        except (StopIteration, InputError, OSError):
+            return "no rows to read"
+        row = "text" if dtype.kind == "S" else f"{' x '.join(map(str, shape[1:])) or 1} {dtype}"
+        return f"{row}, from {feature.modality}" if feature.modality else row
 
     def snapshot(self) -> dict[str, Any]:
         """JSON from which `from_snapshot` gives these very clips and values again."""

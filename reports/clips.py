@@ -169,7 +169,7 @@ class ClipContent:
         for sheet in self.sheets:
             if len(sheet.track):
                 yield from self._face_plots(sheet)
-        if (rows := self.spectrum[1]) is not None:
+        if (rows := self.spectrum[1]) is not None and rows.valid.any():
             yield self._spectrogram(self.spectrum[0], rows), ""
         if (rows := self.prosody[1]) is not None:
             tracks = dict(zip(PROSODY.columns(), rows.values.T, strict=True))

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from ..models.comparison import Comparison
 from .pages import write_page
@@ -10,7 +11,7 @@ from .pages import write_page
 def comparison_page(comparison: Comparison, out: str | Path) -> Path:
     """Write what `emofeat.models.compare` found."""
     shared = os.path.commonpath([Path(row["run"]).absolute().parent for row in comparison.rows])
-    rows = [
+    rows: list[dict[str, Any]] = [
         row | {"name": str(Path(row["run"]).absolute().relative_to(shared))}
         for row in comparison.rows
     ]

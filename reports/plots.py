@@ -151,17 +151,17 @@ class Plot:
         return self
 
     def heat(self, start: np.ndarray, end: np.ndarray, shares: np.ndarray) -> Self:
-        """Rows of values from 0 to 1 as columns of colour, first value on top; clear between."""
+        """Rows of values from 0 to 1 as columns of colour, first on top. Gaps stay clear."""
         edges = np.linspace(self.x.low, self.x.high, SIDE + 1)
         middles = (edges[:-1] + edges[1:]) / 2
-        centres = (start + end) / 2
+        known = ~np.isnan(shares[:, 0])
+        start, end, shares = start[known], end[known], shares[known]
         if len(start) > SIDE:  # several rows fall in one column, which shows their mean
-            firsts = np.unique(np.searchsorted(edges, centres), return_index=True)[1]
+            firsts = np.unique(np.searchsorted(edges, (start + end) / 2), return_index=True)[1]
             counts = np.diff(firsts, append=len(start))
             shares = np.add.reduceat(shares, firsts) / counts[:, None]
             start, end = start[firsts], end[firsts + counts - 1]
-            centres = (start + end) / 2
-        nearest = np.searchsorted((centres[:-1] + centres[1:]) / 2, middles)
+        nearest = np.searchsorted((end[:-1] + start[1:]) / 2, middles)
         covered = (start[nearest] < edges[1:]) & (end[nearest] > edges[:-1])
         self.image = heat_image(np.where(covered, shares[nearest].T, np.nan))
         return self

@@ -49,7 +49,7 @@ def _attention(time: Axis, clip: "Prediction") -> Iterator[tuple[Plot, str]]:
         density = weights / np.maximum(end - start, 1e-6)
         title = f"Attention on {name}, {weights.sum() / (total or 1):.0%} of all"
         plot = Plot(time, Axis(0, 1.08 * density.max() or 1, title, ticked=False))
-        yield plot.boxes(start, end, 0, density, 7), "thin"
+        yield plot.boxes(start, end, 0, density, GREY), "thin"
 
 
 def _over_time(task: Task, clip: "Prediction") -> Iterator[tuple[Plot, str]]:
@@ -66,7 +66,9 @@ def _over_time(task: Task, clip: "Prediction") -> Iterator[tuple[Plot, str]]:
             plot.boxes(start[firsts], end[lasts], 0, 1, colour(n), task.names[n])
         yield plot, "strip"
     if len(parts) > 1 and known.any():
-        plot = Plot(time, Axis(0, 1, "Probability") if task.classes else Axis.around(scores))
+        plot = Plot(
+            time, Axis(0, 1, "Probability") if task.classes else Axis.around(scores, "Predicted")
+        )
         for n in shown.tolist():
             plot.line(middles, scores[:, n], colour(n), task.names[n])
             if len(parts) <= 40:

@@ -8,6 +8,10 @@ from PIL import Image
 from emofeat.reports.plots import HEAT, Axis, Plot
 
 
+def picture(plot):
+    return Image.open(io.BytesIO(base64.b64decode(plot.image.partition(",")[2]))).convert("RGBA")
+
+
 @pytest.mark.parametrize(
     ("axis", "texts"),
     [
@@ -34,7 +38,14 @@ def test_a_heat_map_puts_rows_at_their_times(rows):
     edges = np.linspace(2, 6, rows + 1)
     late = (edges[:-1] >= 4).astype(float)
     plot = Plot(Axis(0, 8), Axis(0, 1)).heat(edges[:-1], edges[1:], np.c_[late, 1 - late])
-    image = Image.open(io.BytesIO(base64.b64decode(plot.image.partition(",")[2]))).convert("RGBA")
+    image = picture(plot)
     top = [image.getpixel((column, 0)) for column in (245, 255, 495, 505, 745, 755)]
     assert [pixel[3] and pixel[:3] for pixel in top] == [0, HEAT[0], HEAT[0], HEAT[-1], HEAT[-1], 0]
     assert image.getpixel((300, 1))[:3] == HEAT[-1]
+
+
+def test_a_short_gap_does_not_blank_a_long_heat_map():
+    edges, shares = np.linspace(0, 1, 40_001), np.ones((40_000, 1))
+    shares[::20] = np.nan
+    plot = Plot(Axis(0, 1), Axis(0, 1)).heat(edges[:-1], edges[1:], shares)
+    assert picture(plot).getcolors() == [(1000, (*HEAT[-1], 255))]
