@@ -135,7 +135,7 @@ class StoredDataset(Mapping[str, StoredClip]):
         lines = [f"Dataset {self.name} in {self.store.root}: {len(self):,} clips ({some(self, 2)})"]
         for name in ("label", "speaker", "split"):
             if counts := Counter(filter(None, self._table["clips"].get(name, ()))).most_common():
-                listed = some((f"{value} {count:,}" for value, count in counts), 8)
+                listed = some((f"{value} ({count:,})" for value, count in counts), 8)
                 lines.append(f"{name}s: {listed}")
         if self.failed:
             lines.append(f"failed: {some(self.failed)}")

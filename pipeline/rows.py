@@ -90,5 +90,7 @@ class Rows:
         shape = " x ".join(map(str, self.values.shape))
         span = f"{self.start[0]:.2f} to {self.end[-1]:.2f} s"
         dtype = "text" if self.values.dtype.kind == "U" else self.values.dtype
-        named = f"; {some(self.columns, 6)}" if self.columns else ""
+        named = (
+            f"; {some(self.columns, 6 if len(self.columns) <= 6 else 1)}" if self.columns else ""
+        )
         return f"Rows({shape} {dtype}, {span}, {self.valid.sum()} valid{named})"

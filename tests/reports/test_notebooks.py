@@ -37,8 +37,8 @@ def test_a_column_named_like_a_time_keeps_both():
 def test_a_store_and_a_clip_print_what_they_hold(hostile, filmed):
     lines = [line.strip() for line in repr(hostile).splitlines()]
     assert lines[0].endswith("48 clips (<b>s0_000, <b>s0_001 and 46 more)")
-    assert lines[1].startswith("labels: =1+1 13, ")
-    assert lines[-2:] == ["face: 12 float16, from video", "<s>voice: 8 float32, from audio"]
+    assert lines[1].startswith("labels: =1+1 (13), ")
+    assert lines[-2:] == ["<s>voice: 8 float32, from audio", "face: 12 float16, from video"]
     assert "failed: broken" in repr(open_store(filmed))
     assert repr(hostile["<b>s0_001"]).startswith("Clip <b>s0_001, label =1+1, valence -0.5")
     assert repr(open_store(filmed)["mute"]).splitlines()[2:4] == [
