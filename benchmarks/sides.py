@@ -1,14 +1,23 @@
-"""What the benchmarks share: where the real data is, and how a result is printed."""
+"""What the benchmarks share: the real data, timing a whole command, and printing a result."""
 
 import argparse
+import json
 import os
+import subprocess
+import sys
+import tempfile
+import time
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 
-import emofeat.pipeline  # noqa: F401 - switches the libraries' telemetry off, for both sides
+from emofeat.pipeline import telemetry
+
+telemetry.switch_off()  # for the other side too
 
 CORPORA = {
     "meld": "meld/dev_splits_complete/*.mp4",
@@ -36,3 +45,38 @@ def show(headers: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
         table.add_row(*(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row))
     Console(markup=False, highlight=False, width=120).print(table)
     print()
+
+
+@dataclass
+class Timed:
+    seconds: float
+    printed: Any
+    """The last line of its output, as JSON."""
+    peak_mb: float
+    """Of its largest process."""
+
+
+def timed(*command: object) -> Timed:
+    began = time.perf_counter()
+    with tempfile.TemporaryFile("w+") as errors:
+        process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=errors)
+        with process:
+            assert process.stdout is not None
+            output = process.stdout.read()
+            _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - began
+        if status:
+            errors.seek(0)
+            raise SystemExit(errors.read())
+    last = output.splitlines()[-1]
+    return Timed(seconds, json.loads(last) if last[:1] in b"{[" else None, usage.ru_maxrss / 1024)
+
+
+def emofeat(*arguments: object) -> Timed:
+    return timed(Path(sys.executable).with_name("emofeat"), *arguments, "--json")
+
+
+def extracted(*arguments: object) -> Timed:
+    """`emofeat extract` into an empty store."""
+    with tempfile.TemporaryDirectory() as store:
+        return emofeat("extract", *arguments, "--store", store, "--device", "cpu")

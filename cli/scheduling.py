@@ -25,10 +25,12 @@ def serve(
     scheduler: Scheduler = None,
     device: Device = "auto",
     settle: Annotated[
-        float, typer.Option(metavar="SECONDS", min=0, help="Files changed more lately than this wait.")
+        float,
+        typer.Option(metavar="SECONDS", min=0, help="Files changed more lately than this wait."),
     ] = 60,
     port: Annotated[
-        int, typer.Option(min=0, max=65535, help="For its own Prefect server, without PREFECT_API_URL.")
+        int,
+        typer.Option(min=0, max=65535, help="For its own Prefect server, without PREFECT_API_URL."),
     ] = 4200,
     as_json: Json = False,
 ) -> None:
@@ -39,7 +41,9 @@ def serve(
     from ..flows.serving import Serving, serve
 
     def ready(serving: Serving) -> None:
-        finish(asdict(serving), as_json, f"Serving {serving.deployment}. Prefect's UI: {serving.ui}")
+        finish(
+            asdict(serving), as_json, f"Serving {serving.deployment}. Prefect's UI: {serving.ui}"
+        )
         sys.stdout.flush()
 
     how: dict[str, Any] = {"features": names(features), "recipe": recipe, "dataset": dataset}

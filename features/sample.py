@@ -45,16 +45,28 @@ def portrait() -> np.ndarray:
 
 def _voice(manner: Manner, pitch: float, random: np.random.Generator) -> np.ndarray:
     time = np.arange(round(SECONDS * RATE)) / RATE
-    hertz = pitch * manner.pitch * random.uniform(0.95, 1.05) * 2 ** (manner.glide * (time / SECONDS - 0.5))
+    hertz = (
+        pitch
+        * manner.pitch
+        * random.uniform(0.95, 1.05)
+        * 2 ** (manner.glide * (time / SECONDS - 0.5))
+    )
     harmonics = np.arange(1, 18)[:, None]
-    formants = sum(np.exp(-(((harmonics * hertz - peak) / 250) ** 2)) for peak in random.uniform([400, 1100], [800, 2200]))
-    wave = ((0.3 + formants) / harmonics * np.sin(2 * np.pi * harmonics * hertz.cumsum() / RATE)).sum(0)
+    formants = sum(
+        np.exp(-(((harmonics * hertz - peak) / 250) ** 2))
+        for peak in random.uniform([400, 1100], [800, 2200])
+    )
+    wave = (
+        (0.3 + formants) / harmonics * np.sin(2 * np.pi * harmonics * hertz.cumsum() / RATE)
+    ).sum(0)
     wave *= np.sin(np.pi * manner.syllables * time) ** 2
     noise = random.normal(0, 0.002, len(time))
     return (manner.loudness * wave / np.abs(wave).max() + noise).astype(np.float32)
 
 
-def _write(path: Path, face: np.ndarray, manner: Manner, pitch: float, random: np.random.Generator) -> None:
+def _write(
+    path: Path, face: np.ndarray, manner: Manner, pitch: float, random: np.random.Generator
+) -> None:
     with committed(path) as temporary, av.open(temporary, "w", format="mp4") as file:
         video = file.add_stream("mpeg4", FPS, width=WIDTH, height=HEIGHT, bit_rate=1_000_000)
         audio = file.add_stream("aac", RATE, layout="mono")
@@ -65,7 +77,8 @@ def _write(path: Path, face: np.ndarray, manner: Manner, pitch: float, random: n
             matrix = cv2.getRotationMatrix2D((265, 210), manner.tilt * swing, scale)
             matrix[:, 2] += (WIDTH / 2 - 265 + shift, HEIGHT / 2 - 210 + 4 * swing)
             moved = cv2.warpAffine(face, matrix, (WIDTH, HEIGHT), borderMode=cv2.BORDER_REPLICATE)
-            frame = av.VideoFrame.from_ndarray(cv2.convertScaleAbs(moved, alpha=manner.light), "rgb24")  # pyright: ignore
+            lit = np.asarray(cv2.convertScaleAbs(moved, alpha=manner.light), np.uint8)
+            frame = av.VideoFrame.from_ndarray(lit, "rgb24")
             file.mux(video.encode(frame))
         sound = av.AudioFrame.from_ndarray(_voice(manner, pitch, random)[None], "flt", "mono")
         sound.sample_rate, sound.pts = RATE, 0

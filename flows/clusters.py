@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import dask.config
 from distributed import Client, LocalCluster, get_worker
@@ -86,7 +86,7 @@ def local(run: str, pool: Pool, units: list[Unit]) -> Iterator[Cluster]:
         LocalCluster(processes=False, n_workers=1, threads_per_worker=width, **settings) as cluster,
     ):
         try:
-            yield Cluster(run, cluster.scheduler_address, "cpu", units, width)
+            yield Cluster(run, cast(LocalCluster, cluster).scheduler_address, "cpu", units, width)
         finally:
             _release(run)
 

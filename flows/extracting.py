@@ -96,7 +96,7 @@ def _run(
         failed |= {twin: failed[first] for twin, first in plan.twins.items() if first in failed}
         report = summarise(plan, request.name, failed)
         report.notes = request.source.notes
-        report.stages = {stage: round(spent, 3) for stage, spent in done.stages.most_common()}
+        report.stages = {stage: round(spent, 3) for stage, spent in sorted(done.stages.items())}
         with writing(store.root):
             publish(plan, request.source, request.name, earlier, failed)
             report.seconds = round(time.time() - began, 3)

@@ -70,7 +70,9 @@ def forecast(
     forecasts = {}
     for name, key in plan.keys.items():
         before = earlier.features.get(name) if earlier is not None else None
-        changes = ", ".join(_changes(before.identity, plan.graph[key].spec.identity())) if before else ""
+        changes = (
+            ", ".join(_changes(before.identity, plan.graph[key].spec.identity())) if before else ""
+        )
         cause = f"changed {changes}" if changes else None if before else "new feature"
         lacking = [job for job in jobs.values() if key in job.keep]
         why = Counter(_cause(job, name, cause, earlier) for job in lacking)
@@ -97,9 +99,15 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
         return
     for name, value in new["fields"].items():
         before = old["fields"].get(name)
-        if isinstance(value, dict) and isinstance(before, dict) and before["method"] == value["method"]:
+        if (
+            isinstance(value, dict)
+            and isinstance(before, dict)
+            and before["method"] == value["method"]
+        ):
             differing = (key for key in value if before.get(key) != value[key])
-            yield from (f"{kind}.{name}.{key} from {before.get(key)} to {value[key]}" for key in differing)
+            yield from (
+                f"{kind}.{name}.{key} from {before.get(key)} to {value[key]}" for key in differing
+            )
         elif before != value:
             yield f"{kind}.{name} from {before} to {value}"
     yield from (f"{kind}'s {part}" for part in ("weights", "version") if old[part] != new[part])
@@ -109,12 +117,16 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
 
 def _cause(job: Job, name: str, of_feature: str | None, earlier: StoredDataset | None) -> str:
     if earlier is None or job.clip.id not in earlier:
-        return "failed before" if earlier is not None and job.clip.id in earlier.failed else "new clip"
+        return (
+            "failed before" if earlier is not None and job.clip.id in earlier.failed else "new clip"
+        )
     if of_feature:
         return of_feature
     before = earlier[job.clip.id]
     for part in earlier.features[name].reads:
-        if clip_key([part], before.record, before.digests) != clip_key([part], job.clip, job.digests):
+        if clip_key([part], before.record, before.digests) != clip_key(
+            [part], job.clip, job.digests
+        ):
             if part not in ("video", "audio"):
                 return f"changed {part}"
             same = getattr(before.digests, part) == getattr(job.digests, part)
@@ -142,7 +154,11 @@ def _trial(plan: Plan, device: str) -> tuple[float, Counter[str]]:
     for job in (ordered[(2 * n + 1) * len(ordered) // (2 * count)] for n in range(count)):
         clip, times = _shortened(job.clip)
         # The temporary store has nothing to replay, so that is computed too, and not counted.
-        compute = tuple(key for key in plan.graph if any(key == k or key in plan.graph.ancestors(k) for k in job.keep))
+        compute = tuple(
+            key
+            for key in plan.graph
+            if any(key == k or key in plan.graph.ancestors(k) for k in job.keep)
+        )
         jobs.append(replace(job, clip=clip, compute=compute, replay=()))
         scale += times / count
     if not jobs:

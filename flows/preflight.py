@@ -24,6 +24,7 @@ def check_workers(client: Client, plan: Plan, device: str, api: str) -> int:
     except TimeoutError as error:
         raise InputError(f"No Dask worker joined the cluster in {WAIT_SECONDS} s.") from error
     workers = client.scheduler_info(n_workers=-1)["workers"]
+    run: Any = client.run
 
     def refuse(faults: dict[str, Any]) -> None:
         if lines := [
@@ -34,21 +35,16 @@ def check_workers(client: Client, plan: Plan, device: str, api: str) -> int:
             raise InputError("\n".join(lines))
 
     # A function of the standard library, since a worker may have no emofeat to import from.
-    wanted, versions = (
-        metadata.version("emofeat"),
-        client.run(metadata.version, "emofeat", on_error="return"),
-    )
+    versions = run(metadata.version, "emofeat", on_error="return")
+    wanted = metadata.version("emofeat")
+    found = {address: v if isinstance(v, str) else "missing" for address, v in versions.items()}
     refuse(
-        {
-            address: f"has emofeat {found if isinstance(found, str) else 'not installed'}, not {wanted}."
-            for address, found in versions.items()
-            if found != wanted
-        }
+        {address: f"has emofeat {v}, not {wanted}." for address, v in found.items() if v != wanted}
     )
     files = {os.path.dirname(path): path for job in plan.jobs for path in job.signatures}  # noqa: PTH120
     media = list(files.values())[:: 1 + len(files) // FOLDERS_TRIED]
     specs = {plan.keys[name]: spec for name, spec in plan.specs.items()}
-    refuse(client.run(_fault, media, str(plan.store.root), specs, device, api, on_error="return"))
+    refuse(run(_fault, media, str(plan.store.root), specs, device, api, on_error="return"))
     return sum(worker["nthreads"] for worker in workers.values())
 
 

@@ -1,12 +1,12 @@
 """From an extraction's arguments to its clips, specs and plan."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ..data_manifests import Clip, InputError, Source, read_sources
+from ..data_manifests.media_files import absolute
 from ..features import load_recipe
 from ..pipeline import Spec, Store, StoredDataset
 from ..pipeline.digests import DigestMemo
@@ -70,10 +70,8 @@ def _source(sources: Sources) -> Source:
     if len(clips) < len(given) or len({clip.id for clip in clips}) < len(clips):
         raise InputError("Give either paths, or clips that each have their own id.")
 
-    def absolute(clip: Clip) -> Clip:
+    def located(clip: Clip) -> Clip:
         paths = {name: getattr(clip, name) for name in ("path", "audio_path", "frame_labels")}
-        return replace(
-            clip, **{name: os.path.abspath(path) for name, path in paths.items() if path}
-        )  # noqa: PTH100
+        return replace(clip, **{name: absolute(path) for name, path in paths.items() if path})
 
-    return Source([absolute(clip) for clip in clips], "clips", "", whole=False)
+    return Source([located(clip) for clip in clips], "clips", "", whole=False)

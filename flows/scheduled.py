@@ -26,7 +26,15 @@ def update_store(
     """Extract new and changed recordings. Files written to in the last `settle` seconds wait."""
     how: dict[str, Any] = {"features": features, "recipe": recipe, "dataset": dataset}
     try:
-        report = extract(sources, store, workers=workers, scheduler=scheduler, device=device, settle=settle, **how)
+        report = extract(
+            sources,
+            store,
+            workers=workers,
+            scheduler=scheduler,
+            device=device,
+            settle=settle,
+            **how,
+        )
     except NoClipsError:
         return Completed(message="There are no recordings yet.")
     summary = (
@@ -34,7 +42,12 @@ def update_store(
         f"{len(report.waiting)} still being written, {len(report.failed)} failed."
     )
     rows = [
-        {"feature": name, "computed": f.computed, "cached": f.cached, "empty": sum(f.empty.values())}
+        {
+            "feature": name,
+            "computed": f.computed,
+            "cached": f.cached,
+            "empty": sum(f.empty.values()),
+        }
         for name, f in report.features.items()
     ]
     create_table_artifact(rows, description=summary)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -84,11 +85,12 @@ def prefect_api(port: int = 0, home: str | None = None) -> Iterator[Api]:
         if "127.0.0.1" not in (
             direct := os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
         ):
-            os.environ["no_proxy"] = f"{direct},127.0.0.1".lstrip(",")  # noqa: SIM112
+            os.environ["no_proxy"] = f"{direct},127.0.0.1".lstrip(",")
 
         import httpx
         from prefect import settings
         from prefect.events.worker import EventsWorker
+        from prefect.exceptions import TerminationSignal
 
         updates: dict[Any, Any] = {settings.PREFECT_API_URL: api.url}
         if _own.get():
@@ -106,7 +108,12 @@ def prefect_api(port: int = 0, home: str | None = None) -> Iterator[Api]:
         if not api.watched:
             stack.enter_context(_quiet("prefect"))
         stack.callback(EventsWorker.drain_all, timeout=5)
-        yield api
+        try:
+            yield api
+        except TerminationSignal:
+            # While a flow runs, Prefect takes over SIGTERM. The earlier handler now has its turn.
+            signal.raise_signal(signal.SIGTERM)
+            raise
 
 
 @contextmanager

@@ -50,12 +50,13 @@ def main(descriptor: str, kept: str | None = None) -> None:
         from prefect.server.database import provide_database_interface
 
         asyncio.run(provide_database_interface().create_db())
-        with suppress(OSError), committed(blank) as copy:
-            with (
-                closing(sqlite3.connect(database)) as made,
-                closing(sqlite3.connect(copy)) as saved,
-            ):
-                made.backup(saved)
+        with (
+            suppress(OSError),
+            committed(blank) as copy,
+            closing(sqlite3.connect(database)) as made,
+            closing(sqlite3.connect(copy)) as saved,
+        ):
+            made.backup(saved)
     app = create_app(ephemeral=not kept, webserver_only=not kept, final=True)
     gc.freeze()
     gc.enable()

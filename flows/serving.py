@@ -69,14 +69,21 @@ def serve(
     root = str(Store(store).create().root)
     if recipe is not None and recipe not in built_in_recipes():
         recipe = str(Path(recipe).absolute())
-    parameters: dict[str, Any] = {"sources": paths, "store": root, "features": features, "recipe": recipe}
+    parameters: dict[str, Any] = {
+        "sources": paths,
+        "store": root,
+        "features": features,
+        "recipe": recipe,
+    }
     parameters |= {"dataset": dataset, "workers": workers, "scheduler": scheduler}
     parameters |= {"device": device, "settle": settle}
     name = f"extract-{digest_of([paths, root, dataset, features, recipe])[:8]}"
     home = platformdirs.user_state_path("emofeat") / name
     with prefect_api(port, os.environ.get("EMOFEAT_SERVER_DIR", str(home))) as api:
         # One runner takes one run at a time. Prefect's own limit also holds against other runners.
-        limit = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
+        limit = ConcurrencyLimitConfig(
+            limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
+        )
         deployment: Any = update_store.to_deployment(
             name,
             schedules=[schedule],

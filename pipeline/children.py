@@ -10,7 +10,7 @@ from typing import Any
 
 def spawn(
     module: str, *arguments: str, env: Mapping[str, str], **how: Any
-) -> subprocess.Popen[bytes]:
+) -> subprocess.Popen[Any]:
     """Run a module that calls `end_with_parent`.
 
     multiprocessing would import the user's script again, and cannot be used in a Dask worker.

@@ -6,9 +6,11 @@ set aside whenever the input that it wants has no row yet.
 """
 
 import time
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,7 @@ from .graph import Graph, Node
 from .planner import Job
 from .rows import Row, Rows
 from .shards import Result
-from .specs import ClipError, Empty, Mapper
+from .specs import ClipError, Empty, Mapper, Runtime
 
 BATCH_BYTES = 64 << 20
 
@@ -27,7 +29,7 @@ class Stopwatch:
     """Charges each moment to the one stage that was running, and tells `alive` now and then."""
 
     def __init__(self, alive: Callable[[], None]) -> None:
-        self.seconds: Counter[str] = Counter()
+        self.seconds: dict[str, float] = defaultdict(float)
         self.stage = "other"
         self.since = self.told = time.perf_counter()
         self.alive = alive
@@ -151,13 +153,21 @@ class Step:
 
 
 class Batcher:
-    """Gathers rows for one mapper, from any number of clips, in order."""
+    """Gathers rows for one mapper, from any number of clips, in order.
 
-    def __init__(self, operator: Callable[..., Any], size: int) -> None:
-        self.operator, self.size = operator, size
+    With a `background` thread, one batch runs there while the next is being decoded.
+    """
+
+    def __init__(
+        self, operator: Callable[..., Any], size: int, background: Executor | None
+    ) -> None:
+        self.operator, self.size, self.background = operator, size, background
         self.waiting: list[tuple[Step, Row]] = []
         self.ended: list[Step] = []
         self.bytes = 0
+        self.running: tuple[list[tuple[Step, Row]], Callable[[], list[Any]], list[Step]] | None = (
+            None
+        )
 
     def feed(self, step: Step, rows: Channel) -> None:
         try:
@@ -165,27 +175,43 @@ class Batcher:
                 self.waiting.append((step, row))
                 self.bytes += getattr(row.value, "nbytes", 0)
                 if len(self.waiting) >= self.size or self.bytes >= BATCH_BYTES:
-                    self.flush()
+                    self.launch()
         except Empty as reason:
             step.close(str(reason))
         self.ended.append(step)
 
-    def flush(self) -> None:
-        batch = [(step, row) for step, row in self.waiting if step.wanted()]
-        ended, self.waiting, self.ended, self.bytes = self.ended, [], [], 0
-        self.map(batch)
-        for step in ended:
-            step.close()
+    def apply(self, batch: list[tuple[Step, Row]]) -> list[Any]:
+        return list(self.operator([row.value for _, row in batch])) if batch else []
 
-    def map(self, batch: list[tuple[Step, Row]]) -> None:
+    def launch(self) -> None:
+        self.collect()
+        batch = [(step, row) for step, row in self.waiting if step.wanted()]
+        work = partial(self.apply, batch)
+        self.running = (
+            batch,
+            self.background.submit(work).result if self.background else work,
+            self.ended,
+        )
+        self.waiting, self.ended, self.bytes = [], [], 0
+        if self.background is None:
+            self.collect()
+
+    def collect(self) -> None:
+        if self.running is not None:
+            (batch, values, ended), self.running = self.running, None
+            self.deliver(batch, values)
+            for step in ended:
+                step.close()
+
+    def deliver(self, batch: list[tuple[Step, Row]], values: Callable[[], list[Any]]) -> None:
         steps = list(dict.fromkeys(step for step, _ in batch))
         try:
-            values = self.operator([row.value for _, row in batch]) if batch else []
-            mapped = list(zip(batch, values, strict=True))
+            mapped = list(zip(batch, values(), strict=True))
         except Exception as error:
             for step in steps:
                 if len(steps) > 1:  # find out whose rows it was
-                    self.map([pair for pair in batch if pair[0] is step])
+                    own = [pair for pair in batch if pair[0] is step]
+                    self.deliver(own, partial(self.apply, own))
                 elif isinstance(error, Empty):
                     step.close(str(error))
                 else:
@@ -193,7 +219,8 @@ class Batcher:
             return
         for (step, row), value in mapped:
             try:
-                step.emit(row._replace(value=value))
+                if not step.done:
+                    step.emit(row._replace(value=value))
             except Exception as error:
                 step.fail(error)
 
@@ -204,12 +231,13 @@ class Engine:
         graph: Graph,
         operators: Mapping[str, Callable[..., Any]],
         replay: Callable[[Node, Job], Rows],
-        batch_size: int,
+        runtime: Runtime,
         watch: Stopwatch,
     ) -> None:
         self.graph, self.operators, self.replay, self.watch = graph, operators, replay, watch
+        self.background = ThreadPoolExecutor(1) if runtime.device != "cpu" else None
         self.batchers = {
-            key: Batcher(operators[key], batch_size)
+            key: Batcher(operators[key], runtime.batch_size, self.background)
             for key, node in graph.items()
             if key in operators and isinstance(node.spec, Mapper)
         }
@@ -251,5 +279,8 @@ class Engine:
     def finish(self) -> None:
         for key, batcher in self.batchers.items():
             previous = self.watch.turn(self.graph[key].spec.kind)
-            batcher.flush()
+            batcher.launch()
+            batcher.collect()
             self.watch.turn(previous)
+        if self.background:
+            self.background.shutdown()

@@ -31,7 +31,10 @@ class Graph(dict[str, Node]):
         if key in self:
             self[key].spec = self[key].spec.merged(spec)
         else:
-            reads = {*spec.reads, *(part for upstream in inputs for part in self[upstream].reads)}
+            reads: set[Part] = {
+                *spec.reads,
+                *(part for upstream in inputs for part in self[upstream].reads),
+            }
             self[key] = Node(key, spec, inputs, tuple(sorted(reads)))
         return key
 

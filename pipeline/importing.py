@@ -19,9 +19,10 @@ from ..data_manifests.feature_files import Series, read_feature_files
 from ..data_manifests.media_files import MEDIA_SUFFIXES, absolute, parts
 from .datasets import StoredClip, StoredDataset, check_name, open_store, write_dataset
 from .keys import Part, clip_key
+from .leases import lease
 from .rows import Rows
 from .shards import Result
-from .store import Feature
+from .store import Feature, Store
 
 KIND = "imported"
 READS: tuple[Part, ...] = ("id", "video")
@@ -104,23 +105,24 @@ def import_features(
     report.key = f"{KIND}-{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]}"
     recipe = {"kind": KIND, "source": path.name}
     feature = Feature(report.key, READS, modality, report.columns, recipe, identity)
-    shards = stored.store.shards(feature.key)
-    absent = [key for key in importer.ids if key not in shards]
-    results, room = {}, HELD_BYTES
-    for key in absent:
-        if (rows := held.pop(key, None)) is None:
-            rows = importer.rows(importer.ids[key])
-            if _digest(key, rows) != digests[key]:
-                raise InputError(f"{path} changed during the import. Import it again.")
-        results[key] = Result(rows)
-        if (room := room - rows.values.nbytes) < 0 or key == absent[-1]:
-            shards.write(feature, results)
-            for result in results.values():
-                result.discard()
-            results, room = {}, HELD_BYTES
-    report.written = bool(absent)
-    if name not in stored.features or stored.features[name].key != feature.key:
-        write_dataset(stored.store, stored.name, None, {name: feature})
+    with lease(stored.store, [feature.key]):
+        shards = Store(stored.store.root).shards(feature.key)
+        absent = [key for key in importer.ids if key not in shards]
+        results, room = {}, HELD_BYTES
+        for key in absent:
+            if (rows := held.pop(key, None)) is None:
+                rows = importer.rows(importer.ids[key])
+                if _digest(key, rows) != digests[key]:
+                    raise InputError(f"{path} changed during the import. Import it again.")
+            results[key] = Result(rows)
+            if (room := room - rows.values.nbytes) < 0 or key == absent[-1]:
+                shards.write(feature, results)
+                for result in results.values():
+                    result.discard()
+                results, room = {}, HELD_BYTES
+        report.written = bool(absent)
+        if name not in stored.features or stored.features[name].key != feature.key:
+            write_dataset(stored.store, stored.name, None, {name: feature})
     return report
 
 

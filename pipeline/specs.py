@@ -43,7 +43,7 @@ class Spec(Options):
     version: ClassVar[int] = 1
     """Raise this whenever the same settings would give other values."""
     dtype: ClassVar[str | None] = "float32"
-    """The stored type; None for what is only passed on, such as decoded frames."""
+    """The stored type: numpy's name, "any" to keep what is given, or None if it is never stored."""
     reads: ClassVar[tuple[Part, ...]] = ()
     """The parts of the clip record that it looks at, beside what its inputs do."""
     keep: ClassVar[bool] = False
@@ -67,7 +67,7 @@ class Spec(Options):
         """Roughly how many MB a worker needs for this, to decide how many workers fit."""
         return 0
 
-    def merged(self, other: Self) -> Self:
+    def merged(self, other: Any) -> Self:
         """One spec that does the work of two with the same key."""
         return self
 

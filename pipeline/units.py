@@ -3,7 +3,6 @@
 import math
 import platform
 import time
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
@@ -30,7 +29,7 @@ _stores: dict[str, Store] = {}
 class UnitReport:
     failed: dict[str, str] = field(default_factory=dict)
     """The reason for each failed clip, by id."""
-    stages: Counter[str] = field(default_factory=Counter)
+    stages: dict[str, float] = field(default_factory=dict)
     """Seconds of a worker's time."""
     passing: list[str] = field(default_factory=list)
     """The failed clips that are worth another try."""
@@ -39,7 +38,8 @@ class UnitReport:
 
     def add(self, other: "UnitReport") -> None:
         self.failed |= other.failed
-        self.stages.update(other.stages)
+        for stage, seconds in other.stages.items():
+            self.stages[stage] = self.stages.get(stage, 0) + seconds
         self.began = min(self.began, other.began)
 
 
@@ -97,9 +97,7 @@ def run_unit(
     graph, operators = load_operators(unit, runtime)
     began, watch.since = time.time(), time.perf_counter()
     watch.seconds["load"] = watch.since - loading
-    engine = Engine(
-        graph, operators, lambda *asked: _replay(unit.store, *asked), runtime.batch_size, watch
-    )
+    engine = Engine(graph, operators, lambda *asked: _replay(unit.store, *asked), runtime, watch)
     for place, job in enumerate(unit.jobs):
         at(place)
         passes.append(engine.start(job))
@@ -125,4 +123,4 @@ def run_unit(
     watch.turn("other")
     failed = {clip.job.clip.id: clip.failure for clip in passes if clip.failure}
     passing = [clip.job.clip.id for clip in passes if clip.passing]
-    return UnitReport(failed, watch.seconds, passing, began)
+    return UnitReport(failed, dict(watch.seconds), passing, began)

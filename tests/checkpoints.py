@@ -33,6 +33,7 @@ def faster_rcnn():
         if name.endswith("bn3.weight"):
             tensor.fill_(0.1)
     state["roi_heads.box_predictor.cls_score.bias"][1] = 9
+    state["roi_heads.box_predictor.bbox_pred.bias"][6:8] = 10  # wider and taller
     return state
 
 

@@ -17,7 +17,9 @@ def run(clips, store, features, runtime=None):
     clips = [c if isinstance(c, Clip) else Clip(Path(c).name, str(c)) for c in clips]
     recipe = features if isinstance(features, str) else {"features": features}
     request = Request.of(clips, store, None, recipe, "test")
-    return _run(0, request, "cpu", lambda plan: run_unit(plan.unit(plan.jobs), runtime or Runtime()))
+    return _run(
+        0, request, "cpu", lambda plan: run_unit(plan.unit(plan.jobs), runtime or Runtime())
+    )
 
 
 def compute(clip, features):

@@ -27,8 +27,8 @@ def _frame_means(samples: np.ndarray, width: int) -> np.ndarray:
 class Prosody(SoundFeature):
     kind: ClassVar[str] = "prosody"
 
-    min_pitch: float = Field(65.0, ge=50, le=200)
-    max_pitch: float = Field(600.0, gt=200, le=2000)
+    min_pitch: float = Field(default=65.0, ge=50, le=200)
+    max_pitch: float = Field(default=600.0, gt=200, le=2000)
 
     def columns(self) -> tuple[str, ...]:
         return (

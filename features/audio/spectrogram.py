@@ -17,15 +17,15 @@ class Spectrogram(SoundFeature):
 
     kind: ClassVar[str] = "spectrogram"
 
-    rate: int = Field(16_000, ge=4000, le=192_000)
-    n_fft: int = Field(400, ge=16, le=16_384)
-    window: int | None = Field(None, ge=16)
+    rate: int = Field(default=16_000, ge=4000, le=192_000)
+    n_fft: int = Field(default=400, ge=16, le=16_384)
+    window: int | None = Field(default=None, ge=16)
     """By default `n_fft`."""
-    hop: int = Field(160, ge=1)
-    bands: int | None = Field(None, ge=1)
+    hop: int = Field(default=160, ge=1)
+    bands: int | None = Field(default=None, ge=1)
     """Mel bands; without them, every bin of the transform."""
     mel_scale: MelScale = "htk"
-    floor: float | None = Field(None, gt=0)
+    floor: float | None = Field(default=None, gt=0)
     """How many dB below the clip's peak to cut off."""
 
     @model_validator(mode="after")
@@ -48,9 +48,9 @@ class Spectrogram(SoundFeature):
 class Mfcc(Spectrogram):
     kind: ClassVar[str] = "mfcc"
 
-    coefficients: int = Field(25, ge=1)
-    bands: int | None = Field(64, ge=1)
-    floor: float | None = Field(80.0, gt=0)
+    coefficients: int = Field(default=25, ge=1)
+    bands: int | None = Field(default=64, ge=1)
+    floor: float | None = Field(default=80.0, gt=0)
 
     @model_validator(mode="after")
     def _enough_bands(self) -> Self:

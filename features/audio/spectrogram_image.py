@@ -26,8 +26,8 @@ class SpectrogramImage(Images):
 
     windows: tuple[Window, Window, Window] = (128, 256, 512)
     """In samples at 16 kHz."""
-    bands: int = Field(64, ge=1, le=256)
-    floor: float = Field(80.0, gt=0)
+    bands: int = Field(default=64, ge=1, le=256)
+    floor: float = Field(default=80.0, gt=0)
     """Black is this many dB below white, which is the channel's peak."""
 
     def inputs(self) -> tuple[Audio]:

@@ -83,11 +83,14 @@ class Mtcnn:
         if len(boxes):
             boxes = self._survivors(image, boxes)
         faces = self._faces(frame, squared(boxes) / scale)
-        kept: list[np.ndarray] = []
-        for face in faces[np.argsort(-faces[:, 4], kind="stable")]:
-            if not kept or overlaps(np.array(kept), face, of_smaller=True).max() <= 0.7:
-                kept.append(face)
-        return np.reshape(kept, (-1, faces.shape[1]))
+        faces, kept = faces[np.argsort(-faces[:, 4], kind="stable")], []
+        while len(faces):
+            # The mean of the candidates for one face is far steadier than the best of them.
+            agreeing = faces[overlaps(faces, faces[0]) > 0.5]
+            kept.append(np.average(agreeing, axis=0, weights=agreeing[:, 4] ** 16))
+            kept[-1][4] = faces[0, 4]
+            faces = faces[overlaps(faces, faces[0], of_smaller=True) <= 0.7]
+        return np.reshape(kept, (-1, 15))
 
     def refine(self, frame: Frame, face: np.ndarray) -> np.ndarray | None:
         """The last network alone, where the face just was."""

@@ -201,4 +201,8 @@ class ShotTracker:
         if distance < NEAR / 2:
             return True
         reach = NEAR + WIDTHS_PER_SECOND * abs(now - trail.seen)
-        return face[4] >= self.detector.sure and distance < reach and (distance < NEAR or self._on_side(face))
+        return bool(
+            face[4] >= self.detector.sure
+            and distance < reach
+            and (distance < NEAR or self._on_side(face))
+        )

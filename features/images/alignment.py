@@ -14,7 +14,7 @@ from ..media.frame import Frame
 
 # Poses are averaged over the frames on both sides, so that smoothing causes no lag.
 REACH = 6
-# Gaussian widths in seconds for centre (2), size (2) and tilt (2): a head moves faster than it grows.
+# Gaussian widths in seconds for centre, size and tilt: a head moves faster than it grows.
 SMOOTHING = np.array([0.05, 0.05, 0.15, 0.15, 0.1, 0.1])
 # How far the middle of a crop is below the eyes, as a share of its side.
 BELOW_EYES = 0.11

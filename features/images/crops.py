@@ -21,7 +21,7 @@ class Images(Scanner):
 
     dtype = "uint8"
 
-    size: int = Field(224, ge=8, le=2048)
+    size: int = Field(default=224, ge=8, le=2048)
     steps: tuple[Step, ...] = ()
 
 
@@ -31,7 +31,7 @@ class Crops(Images):
 
     faces: Faces = Faces()
     select: Selection = Entropy()
-    margin: float = Field(0.1, ge=-0.5, le=4)
+    margin: float = Field(default=0.1, ge=-0.5, le=4)
     """How much longer a crop's side is than the box's longer side."""
     grey: bool = False
 

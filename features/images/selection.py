@@ -34,7 +34,7 @@ class Single(Options):
 class Stretches(Single):
     """One frame from each of `count` equal stretches of time. One with no face gives none."""
 
-    count: int = Field(16, ge=1)
+    count: int = Field(default=16, ge=1)
 
     def place(self, view: View) -> float:
         first, last = view.frame.span
@@ -66,7 +66,7 @@ class Rate(Single):
     """The first frame in each tick of a clock."""
 
     method: Literal["rate"] = "rate"
-    per_second: float = Field(5.0, gt=0)
+    per_second: float = Field(default=5.0, gt=0)
 
     def choose(self, views: Iterable[View]) -> Iterable[View]:
         def tick(view: View) -> int:  # containers round times to the millisecond
@@ -86,9 +86,9 @@ class Keyframes(Single):
     """The first frame of each shot, then each that differs enough from the last one taken."""
 
     method: Literal["keyframes"] = "keyframes"
-    change: float = Field(0.03, gt=0, le=1)
+    change: float = Field(default=0.03, gt=0, le=1)
     """The mean change of a pixel, as a share of the range from black to white."""
-    min_gap: float = Field(0.2, ge=0)
+    min_gap: float = Field(default=0.2, ge=0)
     """Seconds."""
 
     def choose(self, views: Iterable[View]) -> Iterable[View]:
@@ -111,10 +111,10 @@ class Windows(Options):
     """
 
     method: Literal["windows"] = "windows"
-    length: int = Field(16, ge=1, le=256)
-    stride: int = Field(1, ge=1)
+    length: int = Field(default=16, ge=1, le=256)
+    stride: int = Field(default=1, ge=1)
     """Every how many frames one is taken."""
-    hop: int | None = Field(None, ge=1)
+    hop: int | None = Field(default=None, ge=1)
     """Taken frames from one window's start to the next; by default `length`."""
 
     def rows(self, views: Iterable[View], render: Render) -> Iterator[Row]:

@@ -21,8 +21,8 @@ def _on_luma(image: np.ndarray, change: Callable[[np.ndarray], np.ndarray]) -> n
 
 class Clahe(Options):
     method: Literal["clahe"] = "clahe"
-    clip_limit: float = Field(2.0, gt=0)
-    tiles: int = Field(8, ge=1)
+    clip_limit: float = Field(default=2.0, gt=0)
+    tiles: int = Field(default=8, ge=1)
 
     def apply(self, image: np.ndarray) -> np.ndarray:
         return _on_luma(image, cv2.createCLAHE(self.clip_limit, (self.tiles, self.tiles)).apply)
@@ -37,7 +37,7 @@ class Equalise(Options):
 
 class Gamma(Options):
     method: Literal["gamma"] = "gamma"
-    gamma: float = Field(0.8, gt=0)
+    gamma: float = Field(default=0.8, gt=0)
     """The exponent on values from 0 to 1; below 1 brightens."""
 
     def apply(self, image: np.ndarray) -> np.ndarray:
@@ -49,7 +49,7 @@ class Sharpen(Options):
     """Subtracts the Laplacian."""
 
     method: Literal["sharpen"] = "sharpen"
-    amount: float = Field(1.0, gt=0)
+    amount: float = Field(default=1.0, gt=0)
 
     def apply(self, image: np.ndarray) -> np.ndarray:
         kernel = -self.amount * np.array([[0, 1, 0], [1, -4, 1], [0, 1, 0]], np.float32)
@@ -61,10 +61,10 @@ class GreyWolf(Options):
     """Segments each channel at the thresholds that a Grey Wolf Optimiser finds."""
 
     method: Literal["grey_wolf"] = "grey_wolf"
-    thresholds: int = Field(4, ge=1, le=32)
-    wolves: int = Field(30, ge=3)
-    iterations: int = Field(50, ge=1)
-    seed: int = Field(0, ge=0)
+    thresholds: int = Field(default=4, ge=1, le=32)
+    wolves: int = Field(default=30, ge=3)
+    iterations: int = Field(default=50, ge=1)
+    seed: int = Field(default=0, ge=0)
 
     def apply(self, image: np.ndarray) -> np.ndarray:
         return segment(image, self.thresholds, self.wolves, self.iterations, self.seed)

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import chain, groupby
-from typing import ClassVar
+from typing import Any, ClassVar
 
-import av
+import av.error
 import numpy as np
 
 from ...data_manifests import Clip
@@ -38,11 +38,11 @@ def _mono(frame: av.AudioFrame) -> np.ndarray:
     layout, form = frame.layout, frame.format
     dtype = np.dtype(av.audio.frame.format_dtypes[form.name])  # pyright: ignore
     weights = _downmix(tuple(channel.name for channel in layout.channels))
+    planes: Any = frame.planes[: len(weights)]
     if form.is_planar:
-        planes = [np.frombuffer(plane, dtype, frame.samples) for plane in frame.planes]
-        samples = np.array(planes[: len(weights)])
+        samples = np.array([np.frombuffer(plane, dtype, frame.samples) for plane in planes])
     else:
-        packed = np.frombuffer(frame.planes[0], dtype, frame.samples * len(weights))
+        packed = np.frombuffer(planes[0], dtype, frame.samples * len(weights))
         samples = packed.reshape(-1, len(weights)).T
     mono = weights @ samples.astype(np.float32, copy=False)
     if dtype.kind != "f":
@@ -55,20 +55,20 @@ def _decode(media: Media, seek: float) -> Iterator[tuple[float | None, int, np.n
     """The time, rate and samples of each decoded frame."""
     stream = media.audio
     assert stream is not None
-    stream.thread_count = 1
+    stream.codec_context.thread_count = 1
     if seek > 0:
         media.container.seek(int((seek + media.origin) * av.time_base))
     bad, samples = 0, 0
     for packet in media.container.demux(stream):
         try:
             frames = stream.decode(packet)
-        except av.InvalidDataError:
+        except av.error.InvalidDataError:
             if samples and (bad := bad + 1) > BAD_PACKETS:
                 raise ClipError("its audio is damaged") from None
             continue
         for frame in frames:
             samples += frame.samples
-            time = None if frame.pts is None else frame.time - media.origin
+            time = None if frame.time is None else frame.time - media.origin
             yield time, frame.sample_rate, _mono(frame)
     # FLAC has no size in bytes to check, but counts its samples exactly.
     if media.container.format.name == "flac" and seek <= 0 and samples < (stream.duration or 0):
@@ -142,7 +142,7 @@ class Audio(Scanner):
                 seek = 0 if media.container.format.name in UNSEEKABLE else seek
                 try:
                     track = _Track(_decode(media, seek), clip.end or math.inf)
-                except (Empty, av.PermissionError):  # FFmpeg's word for a seek past the end
+                except (Empty, av.error.PermissionError):  # FFmpeg's word for a seek past the end
                     if seek > 0:
                         continue
                     raise

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import av
+import av.error
 from av.container import InputContainer
 from av.stream import Disposition
 
@@ -89,7 +89,7 @@ def open_media(path: str) -> Iterator[Media]:
     try:
         with av.open(f"file:{path}", container_options=options, metadata_errors="replace") as file:
             yield _streams(file)
-    except av.FFmpegError as error:
+    except av.error.FFmpegError as error:
         if isinstance(error, OSError):
             raise ClipError(f"cannot read {path}: {error.strerror}") from error
         cause = f"{Path(path).name} is damaged or is not media ({error.strerror})"

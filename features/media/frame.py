@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import av
 import cv2
@@ -75,9 +76,10 @@ class Frame:
         colour = _to_rgb(frame.colorspace, full)
         fields = 2 if frame.interlaced_frame else 1  # the two fields are different instants
         if layout.name in PLANAR:
+            stored: Any = frame.planes
             planes = [
                 np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[::fields, : plane.width]
-                for plane in frame.planes
+                for plane in stored
             ]
             return cls(planes, geometry, span, colour)
         return cls([frame.to_ndarray(format="rgb24")[::fields]], geometry, span)

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import ClassVar
 
-import av
+import av.error
 import cv2
 import numpy as np
-from av.sidedata.sidedata import SideDataContainer
 
 from ...data_manifests import Clip
 from ...pipeline import ClipError, Empty, Row, Scanner
@@ -79,7 +78,7 @@ def _timeline(path: str, fps: float | None, _state: str) -> Timeline:
 
 
 def _has_no_pts(media: Media) -> bool:
-    """AVI only counts packets, in the order of decoding; FFmpeg's guess at their times is unsafe."""
+    """AVI only counts packets, in decoding order; FFmpeg's guess at their times is unsafe."""
     return media.container.format.name == "avi"
 
 
@@ -106,7 +105,7 @@ def _decode(media: Media, seek: int | None) -> Iterator[tuple[float, av.VideoFra
             heapq.heappush(pending, stamp)
         try:
             frames = stream.decode(packet)
-        except av.InvalidDataError:
+        except av.error.InvalidDataError:
             if time is None:  # a recording may begin between keyframes
                 continue
             raise ClipError(f"its video is damaged after {time:.2f} s") from None
@@ -121,8 +120,8 @@ def _decode(media: Media, seek: int | None) -> Iterator[tuple[float, av.VideoFra
 def _geometry(frame: av.VideoFrame, stream: av.VideoStream) -> Geometry:
     check_size(frame.width, frame.height)
     turn = None
-    # `frame.side_data` would tie the frame into a reference cycle, and `rotation` omits mirroring.
-    if (side := SideDataContainer(frame).get("DISPLAYMATRIX")) is not None:
+    # `frame.rotation` leaves out mirroring.
+    if (side := frame.side_data.get("DISPLAYMATRIX")) is not None:
         matrix = np.frombuffer(bytes(side), np.int32).reshape(3, 3)[:2, :2].T.astype(float)
         if np.linalg.det(matrix):
             turn = matrix / np.linalg.norm(matrix, axis=0)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-Triple = tuple[int, int, int]
+Triple = tuple[int, ...]
 
 # Channels of each block's branches: 1x1 | 1x1, 3x3 | 1x1, 3x3 | pool, 1x1.
 MIXED = {

@@ -72,7 +72,7 @@ def from_torchvision(name: str, weights: Weights, output: str) -> tuple[Tap, int
 def from_transformers(_name: str, weights: Weights, output: str) -> tuple[Tap, int]:
     import transformers
 
-    record = transformers.AutoImageProcessor.from_pretrained(
+    record: Any = transformers.AutoImageProcessor.from_pretrained(
         weights.folder, trust_remote_code=False
     )
     size = record.crop_size if getattr(record, "do_center_crop", False) else record.size

@@ -64,7 +64,7 @@ class Weights:
         for path in self.checkpoint:
             try:
                 if path.suffix == ".safetensors":
-                    part = safetensors.torch.load_file(path)
+                    part: Any = safetensors.torch.load_file(path)
                 else:
                     part = torch.load(path, map_location="cpu", weights_only=True)
                 part = next((part[k] for k in ("state_dict", "model") if k in part), part)

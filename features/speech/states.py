@@ -53,7 +53,7 @@ class Wav2Vec2Stats(EncoderFeature):
     kind: ClassVar[str] = "wav2vec2_stats"
     empty = "no speech"
 
-    layers: tuple[NonNegativeInt, ...] | None = Field(None, min_length=1)
+    layers: tuple[NonNegativeInt, ...] | None = Field(default=None, min_length=1)
     """By default every hidden state."""
 
     def depth(self) -> int | None:

@@ -60,7 +60,9 @@ def test_a_gap_keeps_the_clock_and_is_not_valid(tmp_path):
     rows = compute(path, ["prosody"])["prosody"]
     assert not rows.valid[(rows.start > 0.52) & (rows.end < 1.49)].any()
     assert rows.valid[(rows.end < 0.5) | (rows.start > 1.51)].all()
-    assert rows.start[(np.abs(rows.values[:, 0] - 250) < 5).argmax()] == pytest.approx(1.5, abs=0.03)
+    assert rows.start[(np.abs(rows.values[:, 0] - 250) < 5).argmax()] == pytest.approx(
+        1.5, abs=0.03
+    )
 
 
 @pytest.mark.parametrize("suffix", [".wav", ".flac", ".mp3", ".mp4", ".mkv", ".ts", ".flv"])
@@ -104,8 +106,12 @@ def test_prosody_equals_librosa(speech):
     frames, spectral = {"frame_length": 1024}, {"sr": RATE, "n_fft": 1024}
     expected = {
         "rms": librosa.feature.rms(y=samples, hop_length=160, **frames)[0],
-        "zero_crossing_rate": librosa.feature.zero_crossing_rate(samples, hop_length=160, **frames)[0],
-        "spectral_centroid": librosa.feature.spectral_centroid(y=samples, hop_length=160, **spectral)[0],
+        "zero_crossing_rate": librosa.feature.zero_crossing_rate(samples, hop_length=160, **frames)[
+            0
+        ],
+        "spectral_centroid": librosa.feature.spectral_centroid(
+            y=samples, hop_length=160, **spectral
+        )[0],
         "onset_strength": librosa.onset.onset_strength(y=samples, hop_length=160, **spectral),
     }
     stats = dict(zip(found["audio_stats"].columns, found["audio_stats"].values[0], strict=True))
@@ -171,7 +177,9 @@ def test_opensmile_equals_the_tool(speech, options, chosen, level):
 def test_full_scale_does_not_wrap_in_opensmile(tmp_path):
     square = np.sign(voice())
     found = [
-        compute(write(tmp_path / "a.wav", sound=square * peak, audio_codec="pcm_f32le"), ["egemaps"])
+        compute(
+            write(tmp_path / "a.wav", sound=square * peak, audio_codec="pcm_f32le"), ["egemaps"]
+        )
         for peak in (1.0, 32767 / 32768)
     ]
     np.testing.assert_allclose(*(rows["egemaps"].values for rows in found), rtol=0.02, atol=0.02)

@@ -47,7 +47,9 @@ def test_the_track_does_not_jump_to_somebody_else(tmp_path):
 
 
 def test_a_cut_starts_afresh(tmp_path):
-    faces = track(tmp_path, [picture((80, 120, 0.4))] * 7 + [picture((240, 100, 0.5), shade=170)] * 7)
+    faces = track(
+        tmp_path, [picture((80, 120, 0.4))] * 7 + [picture((240, 100, 0.5), shade=170)] * 7
+    )
     assert faces.values[:, -1].tolist() == [0] * 7 + [1] * 7
     np.testing.assert_allclose(centres(faces.values)[:, 0], [80] * 7 + [240] * 7, atol=10)
 

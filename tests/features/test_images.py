@@ -22,7 +22,9 @@ def places(times):
 
 
 def ramp(height):
-    return np.tile(np.linspace(120 - height, 120 + height, 96).astype(np.uint8)[:, None], (96, 1, 3))
+    return np.tile(
+        np.linspace(120 - height, 120 + height, 96).astype(np.uint8)[:, None], (96, 1, 3)
+    )
 
 
 def test_entropy_takes_the_richest_frame_of_each_stretch(tmp_path):
@@ -62,7 +64,10 @@ def test_windows_drop_no_tail(tmp_path, count, options, starts, ends):
 @pytest.mark.parametrize("select", ["entropy", "uniform", "rate", "keyframes", "windows", "all"])
 def test_nothing_is_selected_where_the_face_is_gone(tmp_path, select):
     rows = selected(tmp_path, talking(10) + [picture()] * 10 + talking(10), select, "mtcnn")
-    assert {end <= 10 or start >= 20 for start, end in zip(places(rows.start), places(rows.end), strict=True)} == {True}
+    assert {
+        end <= 10 or start >= 20
+        for start, end in zip(places(rows.start), places(rows.end), strict=True)
+    } == {True}
     assert rows.start[0] < 0.4 < rows.start[-1]
 
 

@@ -2,6 +2,7 @@
 
 import os
 
+import cv2
 import huggingface_hub.constants
 import numpy as np
 import pytest
@@ -13,10 +14,14 @@ from torchvision.models.feature_extraction import create_feature_extractor
 
 from emofeat.data_manifests import InputError
 from emofeat.features import load_recipe
+from emofeat.features.faces.boxes import overlaps
+from emofeat.features.faces.tracks import Faces
+from emofeat.features.media.frame import Frame, Geometry
 from emofeat.features.networks import runtime, weights
 from emofeat.pipeline import Runtime, feature_key
 from tests.checkpoints import BUILDERS, settled
 from tests.extraction import compute, cosines, run
+from tests.recordings import talking
 
 IMAGENET = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
 
@@ -79,10 +84,16 @@ def test_i3d_equals_an_independent_implementation(data):
     np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
-@pytest.mark.parametrize(("name", "output"), [("facebook/dinov2-small", "pooled"), ("microsoft/resnet-50", "logits")])
+@pytest.mark.parametrize(
+    ("name", "output"), [("facebook/dinov2-small", "pooled"), ("microsoft/resnet-50", "logits")]
+)
 def test_hugging_face_models(clip, name, output):
     found, crops = both(clip, {"kind": "image_network", "model": f"hf:{name}", "output": output})
-    kind = transformers.AutoModel if output == "pooled" else transformers.AutoModelForImageClassification
+    kind = (
+        transformers.AutoModel
+        if output == "pooled"
+        else transformers.AutoModelForImageClassification
+    )
     made = kind.from_pretrained(name)(pixel_values=scaled(crops, *IMAGENET))
     assert_equal(found, made.pooler_output if output == "pooled" else made.logits)
 
@@ -125,7 +136,9 @@ def test_the_torch_path_that_cuda_takes_gives_the_same():
 
 @pytest.mark.parametrize("name", ["resnet18", "googlenet", "i3d"])
 def test_a_checkpoint_that_does_not_fit_is_refused(clip, tmp_path, seeded, name):
-    state = torch.load(seeded / f"{name}.pt") if name in BUILDERS else models.resnet18().state_dict()
+    state = (
+        torch.load(seeded / f"{name}.pt") if name in BUILDERS else models.resnet18().state_dict()
+    )
     del state[next(iter(state))]
     torch.save(state, tmp_path / "a.pt")
     with pytest.raises(InputError, match="does not fit"):
@@ -146,7 +159,11 @@ def test_pickled_code_is_not_run(clip, tmp_path):
 
 def test_missing_weights_stop_the_run_and_say_where_they_are(clip, tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    for name, place in (("i3d", "piergiaj"), ("alexnet", "pytorch.org"), ("resnet152", "huggingface")):
+    for name, place in (
+        ("i3d", "piergiaj"),
+        ("alexnet", "pytorch.org"),
+        ("resnet152", "huggingface"),
+    ):
         with pytest.raises(InputError, match=f"{place}.*{name}.*EMOFEAT_WEIGHTS_DIR"):
             run([clip], tmp_path / "store", ["mfcc", name])
     assert not (tmp_path / "store").exists()
@@ -159,13 +176,18 @@ def test_a_download_is_checked_and_kept(tmp_path, monkeypatch):
         weights.from_url("made-up", None, source.as_uri, lambda url, data: False)
     weights.from_url("made-up", None, source.as_uri, lambda url, data: data == b"weights")
     source.unlink()
-    assert weights.from_url("made-up", None, source.as_uri, None).checkpoint[0].read_bytes() == b"weights"
+    assert (
+        weights.from_url("made-up", None, source.as_uri, None).checkpoint[0].read_bytes()
+        == b"weights"
+    )
 
 
 def test_weights_count_by_their_bytes_and_not_their_place(tmp_path):
     def key(name, content):
         (tmp_path / name).write_bytes(content)
-        return feature_key(load_recipe({"features": {"i3d": {"weights": str(tmp_path / name)}}})["i3d"])
+        return feature_key(
+            load_recipe({"features": {"i3d": {"weights": str(tmp_path / name)}}})["i3d"]
+        )
 
     assert key("a.pt", b"one") == key("b.pt", b"one") != key("a.pt", b"two")
 
@@ -173,3 +195,22 @@ def test_weights_count_by_their_bytes_and_not_their_place(tmp_path):
 def test_a_mistaken_layer_names_the_nearest(clip, tmp_path):
     with pytest.raises(InputError, match="Did you mean 'layer4'"):
         run([clip], tmp_path, {"resnet18": {"output": "layer_4"}})
+
+
+def test_faster_rcnn_finds_what_torchvision_finds(seeded):
+    image = cv2.resize(talking(1)[0], (400, 400))
+    frame = Frame([image], Geometry.of(400, 400), (0, 1))
+    detector = Faces(detector="faster_rcnn").load_detector(Runtime())
+    network = models.detection.fasterrcnn_resnet50_fpn(
+        weights_backbone=None, min_size=400, rpn_post_nms_top_n_test=100
+    )
+    network.load_state_dict(torch.load(seeded / "faster_rcnn.pt"))
+    for module in network.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.eps = 1e-30  # the published weights were trained with none
+    with torch.no_grad():
+        (made,) = network.eval()([torch.from_numpy(image).permute(2, 0, 1) / 255])
+    found = detector.detect(frame)
+    assert len(found)
+    for region in found:
+        assert overlaps(made["boxes"][made["labels"] == 1].numpy(), region).max() > 0.999

@@ -26,7 +26,9 @@ def speech(tmp_path_factory):
 
 
 def states(model, samples):
-    scaled = transformers.Wav2Vec2FeatureExtractor()(samples, sampling_rate=RATE, return_tensors="pt")
+    scaled = transformers.Wav2Vec2FeatureExtractor()(
+        samples, sampling_rate=RATE, return_tensors="pt"
+    )
     with torch.no_grad():
         return model.eval()(scaled.input_values, output_hidden_states=True)
 
@@ -54,7 +56,12 @@ def test_wav2vec2_equals_transformers(speech):
 @pytest.mark.parametrize(("large", "layer"), [(False, 2), (True, 2), (True, 3)])
 def test_other_encoders_with_seeded_weights(speech, tmp_path, family, large, layer):
     torch.manual_seed(0)
-    sizes = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 32, "conv_dim": [16] * 7}
+    sizes = {
+        "hidden_size": 32,
+        "num_attention_heads": 2,
+        "intermediate_size": 32,
+        "conv_dim": [16] * 7,
+    }
     style = {"do_stable_layer_norm": large, "feat_extract_norm": "layer" if large else "group"}
     config = getattr(transformers, f"{family}Config")(num_hidden_layers=3, **sizes, **style)
     model = getattr(transformers, f"{family}Model")(config)
@@ -90,9 +97,13 @@ def test_long_sound_is_windowed_on_one_grid(tmp_path, monkeypatch):
 
 def test_whisper_runs_on_the_true_length(speech):
     options = {"model": WHISPER, "trim": False}
-    found = compute(speech[0], {"whisper_stats": options, "frames": {"kind": "wav2vec2", **options}})
+    found = compute(
+        speech[0], {"whisper_stats": options, "frames": {"kind": "wav2vec2", **options}}
+    )
     extractor = transformers.WhisperFeatureExtractor.from_pretrained(WHISPER)
-    mel = extractor(speech[1], sampling_rate=RATE, padding=False, return_tensors="pt").input_features
+    mel = extractor(
+        speech[1], sampling_rate=RATE, padding=False, return_tensors="pt"
+    ).input_features
     model = transformers.WhisperModel.from_pretrained(WHISPER).encoder
     # The library's own pass, told that this is the length that it expects.
     model.config.max_source_positions = count = mel.shape[-1] // 2
@@ -102,7 +113,9 @@ def test_whisper_runs_on_the_true_length(speech):
     stats, frames = found["whisper_stats"], found["frames"]
     assert cosines(frames.values, expected[4][0]).min() > 0.9999
     spoken = (frames.start >= stats.start[0]) & (frames.end <= stats.end[0])
-    assert cosines(stats.values[0], [summary(s[0].numpy()[spoken]) for s in expected]).min() > 0.9999
+    assert (
+        cosines(stats.values[0], [summary(s[0].numpy()[spoken]) for s in expected]).min() > 0.9999
+    )
 
 
 def test_trimmed_statistics_ignore_added_silence(speech, tmp_path):

@@ -21,13 +21,18 @@ def greys(count):
     return [np.full((48, 64, 3), 20 + 4 * n, np.uint8) for n in range(count)]
 
 
+def soft():
+    """With no detail finer than a squeezed copy can hold, like real footage."""
+    return [cv2.GaussianBlur(frame, (0, 0), 0.8) for frame in talking(9)]
+
+
 def numbers(rows):
     return np.round((rows.values.mean(axis=(1, 2, 3)) - 20) / 4).astype(int).tolist()
 
 
 @pytest.fixture(scope="module")
 def upright(tmp_path_factory):
-    return compute(write(tmp_path_factory.mktemp("video") / "a.mp4", talking(9)), FACE)
+    return compute(write(tmp_path_factory.mktemp("video") / "a.mp4", soft()), FACE)
 
 
 def assert_like(found, upright):
@@ -37,13 +42,13 @@ def assert_like(found, upright):
 
 @pytest.mark.parametrize("quarters", [1, 2, 3])
 def test_rotated(tmp_path, upright, quarters):
-    frames = [np.rot90(frame, -quarters) for frame in talking(9)]
+    frames = [np.rot90(frame, -quarters) for frame in soft()]
     path = write(tmp_path / "a.mp4", frames, setup=lambda s: s.set_display_rotation(90 * quarters))
     assert_like(compute(path, FACE), upright)
 
 
 def test_mirrored(tmp_path, upright):
-    frames = [frame[:, ::-1] for frame in talking(9)]
+    frames = [frame[:, ::-1] for frame in soft()]
     path = write(tmp_path / "a.mp4", frames, setup=lambda s: s.set_display_rotation(0, hflip=True))
     assert_like(compute(path, FACE), upright)
 
@@ -53,7 +58,7 @@ def test_anamorphic(tmp_path, upright, width):
     def setup(stream):
         stream.codec_context.sample_aspect_ratio = Fraction(320, width)
 
-    frames = [cv2.resize(f, (width, 240), interpolation=cv2.INTER_CUBIC) for f in talking(9)]
+    frames = [cv2.resize(f, (width, 240), interpolation=cv2.INTER_CUBIC) for f in soft()]
     assert_like(compute(write(tmp_path / "a.mp4", frames, setup=setup), FACE), upright)
 
 
@@ -170,7 +175,9 @@ def test_cover_art_is_not_video(tmp_path):
         audio = file.add_stream("flac", RATE, layout="mono")
         cover = file.add_stream("png", width=320, height=240, pix_fmt="rgb24")
         cover.disposition = av.stream.Disposition.attached_pic
-        file.mux([*cover.encode(av.VideoFrame.from_ndarray(talking(1)[0], "rgb24")), *cover.encode()])
+        file.mux(
+            [*cover.encode(av.VideoFrame.from_ndarray(talking(1)[0], "rgb24")), *cover.encode()]
+        )
         frame = av.AudioFrame.from_ndarray(voice()[None], "flt", "mono")
         frame.sample_rate = RATE
         file.mux([*audio.encode(frame), *audio.encode()])

@@ -1,0 +1,141 @@
+"""What holds for every feature in the catalogue."""
+
+import json
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from emofeat.data_manifests import Clip
+from emofeat.features import built_in_recipes, load_recipe
+from emofeat.features.catalogue import BUILT_IN
+from emofeat.pipeline import Runtime, open_store
+from emofeat.pipeline.specs import digest_of
+from tests.extraction import assert_same, run
+from tests.recordings import picture, talking, voice, write
+
+NEEDS = {"image_network": {"model": "hf:facebook/dinov2-small"}, "mean": {"of": "mfcc"}}
+EVERYTHING = {name: NEEDS.get(name) for name in BUILT_IN}
+OUTPUTS = Path(__file__).with_name("outputs.json")
+
+
+@pytest.fixture(scope="module")
+def clips(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("catalogue")
+    (labels := folder / "labels.csv").write_text("valence,arousal\n" + "0.5,-0.25\n" * 3)
+    # Lossless, so that stored outputs do not depend on the version of an encoder.
+    exact = {
+        "setup": lambda stream: setattr(stream, "options", {"crf": "0"}),
+        "audio_codec": "flac",
+    }
+    made = {
+        "usual": write(folder / "usual.mkv", talking(3), voice(0.7), **exact),
+        "other": write(folder / "other.mp4", talking(2, 40), voice(0.4, 220)),
+        "tiny": write(folder / "tiny.mkv", talking(1), voice(0.01), audio_codec="pcm_s16le"),
+        "blank": write(folder / "blank.mp4", [picture()] * 2, np.zeros(8000)),
+        "mute": write(folder / "mute.mp4", talking(1, -30)),
+        "sound": write(folder / "sound.wav", sound=np.sign(voice(0.3))),
+    }
+    texts = {"usual": "I am glad", "other": "How awful", "sound": "Loud"}
+    found = [Clip(id, str(path), text=texts.get(id)) for id, path in made.items()]
+    return [replace(found[0], frame_labels=str(labels)), *found[1:]]
+
+
+@pytest.fixture(scope="module")
+def stores(clips, seeded_folder, tmp_path_factory):
+    """All features at once; and each by itself, in another order and other batches."""
+    together, apart = (tmp_path_factory.mktemp("store") for _ in range(2))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EMOFEAT_WEIGHTS_DIR", str(seeded_folder))
+        assert run(clips, together, EVERYTHING).failed == []
+        for name, options in EVERYTHING.items():
+            run(clips[::-1], apart, {name: options}, Runtime(batch_size=1))
+    return open_store(together), open_store(apart)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_contract(stores, name):
+    together, apart = stores
+    feature = together.features[name]
+    for id, clip in together.items():
+        rows = clip[name]
+        assert_same(rows, apart[id][name])
+        assert len(rows.values) == len(rows.start) == len(rows.end) == len(rows.valid)
+        assert bool(rows.reason) != bool(rows.valid.any())
+        assert rows.values.dtype.kind == "U" or np.isfinite(rows.values).all()
+        assert (rows.start >= 0).all() and (rows.end > rows.start).all() and (rows.end < 0.8).all()
+        assert (np.diff(rows.start) > 0).all()
+
+    usual = together["usual"][name]
+    assert usual.reason is None
+    assert usual.columns is None or len(usual.columns) == usual.values.shape[-1]
+    if BUILT_IN[name].shape.replace("x", "").isdigit():
+        assert "x".join(map(str, usual.values.shape[1:])) == BUILT_IN[name].shape
+    reasons = {id: together[id][name].reason for id in ("tiny", "blank", "mute", "sound")}
+    if feature.modality == "video":
+        assert reasons == {"tiny": None, "blank": "no face", "mute": None, "sound": "no video"}
+    elif feature.modality:
+        assert reasons.pop("blank") in (None, "no speech")
+        assert reasons == {"tiny": "too short", "mute": "no audio", "sound": None}
+
+
+def test_nothing_is_computed_twice_wherever_the_files_are(stores, clips, seeded, tmp_path):
+    store = shutil.copytree(stores[0].store.root, tmp_path / "store")
+    moved = [replace(c, path=str(shutil.copy(c.path, tmp_path)), label="new") for c in clips]
+    report = run(moved, store, EVERYTHING)
+    assert (report.computed, report.cached) == (0, len(clips))
+    assert open_store(store)["usual"].record.label == "new"
+
+
+def test_a_stored_recipe_builds_the_same_feature(stores, seeded):
+    recipes = {name: feature.recipe for name, feature in stores[0].features.items()}
+    for name, spec in load_recipe({"features": json.loads(json.dumps(recipes))}).items():
+        assert spec.identity() == stores[0].features[name].identity
+
+
+def test_values_move_only_with_a_new_version(stores):
+    def settings(identity):  # seeded weights differ in their bytes between versions of torch
+        return {**identity, "weights": None, "inputs": [settings(i) for i in identity["inputs"]]}
+
+    def projections(rows):
+        values = rows.values.astype(float).ravel()
+        turns = np.cos(np.outer(np.arange(1, 5), np.arange(len(values)) ** 1.5))
+        size = np.linalg.norm(values)
+        return [round(x, 4) for x in (len(rows), np.log(size), *(turns @ values / size))]
+
+    found = {
+        name: {"settings": digest_of(settings(feature.identity)), "values": projections(rows)}
+        for name, feature in stores[0].features.items()
+        if (rows := stores[0]["usual"][name]).values.dtype.kind != "U"
+    }
+    stored = json.loads(OUTPUTS.read_text())
+    if os.environ.get("EMOFEAT_REWRITE_OUTPUTS"):
+        same = {
+            n for n in stored.keys() & found.keys() if stored[n]["settings"] == found[n]["settings"]
+        }
+        stored = {name: (stored if name in same else found)[name] for name in found}
+        lines = (f"{json.dumps(name)}: {json.dumps(entry)}" for name, entry in stored.items())
+        OUTPUTS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    for name, entry in found.items():
+        assert entry["settings"] == stored[name]["settings"], name
+        np.testing.assert_allclose(entry["values"], stored[name]["values"], atol=0.03, err_msg=name)
+
+
+PAPERS = {
+    "hmatn": {"i3d_grid": (7, 7, 1024), "hmatn_spectrogram": (64,), "hmatn_mfcc": (25,)},
+    "multi-feature": {"wav2vec2_conv": (512,), "audio_stats": (25,), "resnet50": (2048,)},
+    "gwo-fusion": {"face_alexnet": (13, 13, 384), "speech_alexnet": (13, 13, 384)},
+    "trimodal": {"vgg16_grid": (7, 7, 512), "grey_faces": (48, 48, 1), "logmel128": (128,)},
+    "alnn-emr": {"resnet101_logits": (1000,), "googlenet_logits": (1000,)},
+}
+
+
+@pytest.mark.parametrize("recipe", sorted(set(built_in_recipes()) - {"default"}))
+def test_the_papers_recipes(clips, seeded, tmp_path, recipe):
+    assert run(clips[:1], tmp_path, recipe).failed == []
+    stored = open_store(tmp_path)["usual"]
+    assert {name: stored[name].values.shape[1:] for name in PAPERS[recipe]} == PAPERS[recipe]
+    assert all(rows.valid.all() and len(rows) for rows in stored.values())
