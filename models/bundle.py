@@ -58,7 +58,7 @@ def traces(model: Model[Any], examples: Examples, attention: bool = False) -> di
     """Answers by the clip's place."""
     found: dict[int, Trace] = {}
     owners = iter(examples.clips[examples.places].tolist())
-    for output, batch in outputs(model, examples, model.options.batch_size):
+    for output, batch in outputs(model, examples, min(model.options.batch_size, CLIPS_AT_ONCE)):
         clips = [found.setdefault(next(owners), Trace()) for _ in range(len(batch))]
         steps = output.steps if model.task.per_frame else None
         whole = torch.ones(len(batch), 1, dtype=torch.bool)

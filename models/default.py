@@ -1,4 +1,8 @@
-"""The default model: closed-form probes, joined by attention that is learned on their mistakes."""
+"""The default model: linear probes of each feature, joined by a small attention network.
+
+The attention is trained on what the probes say of speakers that they have not seen, so it learns
+how far to trust each feature on new people, and its probabilities come out calibrated.
+"""
 
 from collections import Counter
 from typing import Any
@@ -15,94 +19,71 @@ from .examples import Examples
 from .inputs import Input
 from .loop import Network, Options, Output, class_weights, descend
 from .model import Model
-from .ridge import ridge
+from .probes import Probes
 from .splits import deal
+from .timeline import align, even_steps
 
 PROBE_EXAMPLES = 20_000
+CHUNK = 256
+SALIENCE_SCALE = 0.2  # a stretch is far noisier than its clip, so attention has to move gently
 
 
 class DefaultOptions(Options):
     epochs: int = Field(default=60, ge=1)
     batch_size: int = Field(default=2048, ge=1)
-    learning_rate: float = Field(default=0.08, gt=0)
-    ridge: float = Field(default=1.0, gt=0)
+    learning_rate: float = Field(default=0.05, gt=0)
+    mixed_precision: bool = False
     inner_folds: int = Field(default=10, ge=2)
     stretches: int = Field(default=8, ge=1)
+    """Parts of a clip that attention chooses among."""
     modality_dropout: float = Field(default=0.1, ge=0, lt=1)
 
 
-class Probes(nn.Module):
-    """A ridge regression for each layer of one feature."""
-
-    coefficients: Tensor
-
-    def __init__(self, shape: tuple[int, ...], outputs: int) -> None:
-        super().__init__()
-        self.layers = shape[0] if len(shape) == 2 else 1
-        self.register_buffer("coefficients", torch.zeros(self.layers, shape[-1] + 1, outputs))
-
-    def expand(self, values: Tensor) -> Tensor:
-        values = values.reshape(*values.shape[:2], self.layers, -1)
-        return nn.functional.pad(values / values.shape[-1] ** 0.5, (0, 1), value=1.0)
-
-    def forward(self, series: Series, coefficients: Tensor | None = None) -> Series:
-        weights = self.coefficients if coefficients is None else coefficients
-        return series.having(torch.einsum("bsld,ldc->bslc", self.expand(series.values), weights))
-
-
-class Evidence(nn.Module):
-    """One feature's say: a weighted mean over its layers, then attention over time."""
-
-    def __init__(self, layers: int, outputs: int) -> None:
-        super().__init__()
-        self.layers = nn.Parameter(torch.zeros(layers))
-        self.salience = nn.Parameter(torch.zeros(2 * outputs))
-
-    def forward(self, series: Series) -> tuple[Tensor, Tensor]:
-        scores = (series.values * self.layers.softmax(0)[:, None]).sum(2)
-        weights = masked_softmax(torch.cat([scores, scores.abs()], 2) @ self.salience, series.mask)
-        return (scores * weights[..., None]).sum(1), weights
-
-
 class Fusion(Network):
+    """Attention over each feature's stretches, then over the features that a clip has."""
+
+    offset: Tensor
+
     def __init__(self, model: "Default") -> None:
         super().__init__()
-        self.inputs, self.finish = model.inputs, model.finished
-        self.dropout = model.options.modality_dropout
+        self.inputs, self.options, self.finish = model.inputs, model.options, model.finished
         self.modalities = list(dict.fromkeys(item.role for item in self.inputs))
-        self.evidence = nn.ModuleList(Evidence(p.layers, model.width) for p in model.each_probes)
+        self.salience = nn.Parameter(torch.zeros(len(self.inputs), model.width))
         self.trust = nn.Parameter(torch.zeros(len(self.inputs)))
-        self.gain = nn.Parameter(torch.tensor(2.0 if model.task.classes else 0.0))
-        self.doubt = nn.Parameter(torch.zeros(()))
-        self.bias = nn.Parameter(torch.zeros(model.width))
+        # A face may tell valence and a voice arousal. For classes this only overfits.
+        self.emphasis = nn.Parameter(torch.zeros_like(self.salience), not model.task.classes)
+        self.gain = nn.Parameter(torch.zeros(()))
+        self.doubt = nn.Parameter(torch.zeros(()))  # how much gain a missing feature costs
+        self.register_buffer("offset", torch.zeros(model.width))
         self.examples = 1
 
     def penalty(self) -> Tensor:
-        return (
-            sum(p.square().sum() for p in (*self.evidence.parameters(), self.trust)) / self.examples
-        )
+        """Towards equal weights, which are hard to beat with few speakers."""
+        weights = torch.cat([self.salience.flatten(), self.emphasis.flatten(), self.trust])
+        return weights.square().sum() / self.examples
 
-    def score(self, batch: Batch) -> Output:
-        said = [part(batch[i.name]) for i, part in zip(self.inputs, self.evidence, strict=True)]
-        present = torch.stack([batch[item.name].present for item in self.inputs], 1)
+    def attend(self, batch: Batch) -> tuple[Tensor, list[Series]]:
+        """Scores, and the weight of each stretch of each feature; a clip's weights add to 1."""
+        evidence = [batch[item.name] for item in self.inputs]
+        present = torch.stack([series.present for series in evidence], 1)
         if self.training:
-            kept = (
-                torch.rand(len(batch), len(self.modalities), device=present.device) > self.dropout
-            )
-            left = present & kept[:, [self.modalities.index(item.role) for item in self.inputs]]
+            draws = torch.rand(len(batch), len(self.modalities), device=present.device)
+            own = draws[:, [self.modalities.index(item.role) for item in self.inputs]]
+            left = present & (own >= self.options.modality_dropout)
             present = torch.where(left.any(1, keepdim=True), left, present)
         shares = masked_softmax(self.trust.expand_as(present), present)
+        weights, total = [], torch.zeros_like(self.offset)
+        for n, series in enumerate(evidence):
+            own = series.having(series.values - series.mean()[:, None]).values
+            salience = nn.functional.normalize(own, dim=2, eps=1e-3) @ self.salience[n]
+            weight = masked_softmax(SALIENCE_SCALE * salience, series.mask) * shares[:, n, None]
+            total = total + (series.values * weight[..., None]).sum(1) * self.emphasis[n].exp()
+            weights.append(series._replace(values=weight))
         heard = (self.trust.softmax(0) * present).sum(1, keepdim=True)
-        mixed = (torch.stack([scores for scores, _ in said], 1) * shares[..., None]).sum(1)
-        scores = mixed * (self.gain + self.doubt * (heard - 1)).exp() + self.bias
-        attention = {
-            item.name: batch[item.name].having(weights * shares[:, n, None])
-            for n, (item, (_, weights)) in enumerate(zip(self.inputs, said, strict=True))
-        }
-        return Output(scores, attention=attention)
+        return total * (self.gain + self.doubt * (heard - 1)).exp() + self.offset, weights
 
     def forward(self, batch: Batch) -> Output:
-        return self.finish(self.score(batch))
+        return self.finish(Output(self.attend(batch)[0]))
 
 
 class Default(Model[DefaultOptions]):
@@ -114,34 +95,35 @@ class Default(Model[DefaultOptions]):
         return Reading(rows=options.stretches, spread=not item.single, grid=False)
 
     def build(self) -> None:
-        self.each_probes = [Probes(shape, self.width) for shape in self.shapes.values()]
-        self.probes = nn.ModuleList(self.each_probes)
+        self.probes_of = {name: Probes(shape, self.width) for name, shape in self.shapes.items()}
+        self.probes = nn.ModuleList(self.probes_of.values())
         self.fusion = Fusion(self)
 
     def score(self, batch: Batch) -> Output:
-        said = {n: probes(batch[n]) for n, probes in zip(self.shapes, self.probes, strict=True)}
-        return self.fusion.score(Batch(said, batch.span, batch.target))
+        evidence = {name: probes(batch[name]) for name, probes in self.probes_of.items()}
+        scores, weights = self.fusion.attend(Batch(evidence, batch.span, batch.target))
+        steps, attention = even_steps(batch, self.options.stretches), {}
+        for item, series in zip(self.inputs, weights, strict=True):
+            spread = align(series._replace(values=series.values[..., None]), steps)[0][..., 0]
+            spread *= series.values.sum(1, True) / spread.sum(1, True).clamp(min=1e-12)
+            attention[item.role] = attention.get(item.role, 0) + spread
+        return Output(scores, attention={role: steps.having(w) for role, w in attention.items()})
 
-    def _probe(self, name: str, probes: Probes, train: Examples, fold: np.ndarray) -> Series:
-        """Fit one feature's probes, and give each example the scores of those that left it out."""
-        folds, examples = int(fold.max()) + 1, train.only(name)
-        weights = class_weights(self.task, self.options, train.target)
-        target = self.standard_target(train.target)
-        root = (target @ weights if self.task.classes else torch.ones_like(target[:, 0])).sqrt()
-        target = target - (target * root[:, None] ** 2).mean(0)
-        parts = [self.standardised(batch)[name] for batch in examples.batches(256)]
-        present = torch.cat([part.present for part in parts])
-        x = torch.cat([part.having(probes.expand(part.values)).mean() for part in parts])[present]
-        root, inner = root[present, None], torch.from_numpy(fold).to(present.device)[present]
-        y = target[present] * root
-        fitted = [ridge(v * root, y, inner, folds, self.options.ridge) for v in x.unbind(1)]
-        stacked = torch.stack(fitted, 1)
-        probes.coefficients.copy_(stacked[-1])
+    def _evidence(self, name: str, train: Examples, fold: np.ndarray) -> Series:
+        """Fit one feature's probes, and score each example by those that left out its speaker."""
+        probes, folds, own = self.probes_of[name], int(fold.max()) + 1, train.only(name)
+        chunks = (self.standardised(batch)[name] for batch in own.batches(CHUNK))
+        rows = [(series.mean()[series.present], series.present) for series in chunks]
+        x, present = map(torch.cat, zip(*rows, strict=True))
+        del rows
+        y, inner = self.standard_target(train.target), torch.from_numpy(fold).to(x.device)
+        weights = class_weights(self.task, self.options, y) if self.task.classes else None
+        fitted = probes.fit(x, y[present], inner[present], folds, weights) if len(x) else None
         return join(
             [
-                probes(self.standardised(batch)[name], stacked[n])
+                probes(self.standardised(batch)[name], None if fitted is None else fitted[n])
                 for n in range(folds)
-                for batch in examples.take(fold == n).batches(256)
+                for batch in own.take(fold == n).batches(CHUNK)
             ]
         )
 
@@ -149,23 +131,22 @@ class Default(Model[DefaultOptions]):
         train = train.at_most(PROBE_EXAMPLES)
         groups = train.group if len(set(train.group)) > 1 else np.arange(len(train))
         fold = deal(groups, min(self.options.inner_folds, len(set(groups))), torch.initial_seed())
-        order = np.argsort(fold, kind="stable")
+        order = np.argsort(fold, kind="stable")  # so that the folds' evidence joins up in order
         train, fold = train.take(order), fold[order]
         with self.stage("probes"):
-            pairs = zip(self.shapes, self.each_probes, strict=True)
-            said = train.derive({name: self._probe(name, p, train, fold) for name, p in pairs})
+            evidence = train.derive({n: self._evidence(n, train, fold) for n in self.shapes})
+        if self.task.classes:
+            shares = self.prior * class_weights(self.task, self.options, train.target)
+            self.fusion.offset.copy_(shares.clamp(min=1e-6).log())
         self.fusion.examples = len(train)
         with self.stage("descent"):
-            return descend(self.fusion, self.task, self.options, said, None)
+            return descend(self.fusion, self.task, self.options, evidence, None)
 
     def weights(self) -> dict[str, Any]:
         shares = dict(zip(self.shapes, self.fusion.trust.softmax(0).tolist(), strict=True))
         modalities: Counter[str] = Counter()
         for item in self.inputs:
             modalities.update({item.role: shares[item.name]})
-        layers = {
-            name: part.get_parameter("layers").softmax(0).tolist()
-            for name, part in zip(self.shapes, self.fusion.evidence, strict=True)
-            if len(self.shapes[name]) == 2
-        }
+        layers = {name: probes.layer_weights.tolist() for name, probes in self.probes_of.items()}
+        layers = {name: weights for name, weights in layers.items() if len(weights) > 1}
         return {"features": shares, "modalities": dict(modalities), "layers": layers}

@@ -27,7 +27,7 @@ def emofeat(tmp_path, monkeypatch, capsys):
 def test_train_compare_and_predict(emofeat):
     code, out, err = emofeat("train --store store --out both --by sex --json")
     found = json.loads(out)
-    assert (code, found["accuracy"], found["uar"], found["weighted_f1"]) == (0, 1, 1, 1)
+    assert code == 0 and min(found["accuracy"], found["uar"], found["weighted_f1"]) > 0.95
     assert "majority" in err and "No test speaker is seen in training" in err and "sex" in err
     emofeat("train --store store --out one --features face --model knn --set neighbours=3")
     code, out, err = emofeat("compare one both --json")

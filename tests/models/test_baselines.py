@@ -12,7 +12,7 @@ from sklearn.tree import DecisionTreeClassifier
 from emofeat.models.catalogue import choose
 from emofeat.models.inputs import Input
 from emofeat.models.labels import Task
-from emofeat.models.ridge import ridge
+from emofeat.models.solvers import logistic, ridge
 
 X, NEW = np.random.default_rng(0).normal(size=(2, 150, 6)).astype(np.float32)
 Y = (X[:, :3] + X[:, 3:] ** 2).argmax(1)
@@ -54,3 +54,13 @@ def test_closed_form_cross_validation_matches_refitting(columns):
     for n in range(5):
         expected = Ridge(5.0, fit_intercept=False).fit(x[fold != n], y[fold != n]).coef_.T
         np.testing.assert_allclose(found[n], expected, atol=1e-8)
+
+
+def test_logistic_folds_match_refitting():
+    fold = np.arange(len(X)) % 3
+    found = logistic(
+        *map(torch.tensor, (X, np.eye(3, dtype="f4")[Y], fold)), 3, 2.0, torch.zeros(3)
+    )
+    for n in range(4):
+        expected = LogisticRegression(C=0.5, fit_intercept=False).fit(X[fold != n], Y[fold != n])
+        np.testing.assert_allclose(found[n], expected.coef_.T, atol=0.01)

@@ -127,7 +127,7 @@ def test_nothing_fitted_depends_on_test_clips(model, tmp_path):
 
 @pytest.mark.parametrize("model", ["hmatn", "default", "trimodal", "linear"])
 def test_learns_valence_and_arousal_per_frame(model, frames, tmp_path):
-    run = quick(frames, tmp_path / "run", model, {"epochs": 10})
+    run = quick(frames, tmp_path / "run", model, {} if model == "default" else {"epochs": 10})
     assert min(run.metrics["ccc"].values()) > 0.85
     dataset = open_store(frames)
     labelled = sum(dataset[id]["frame_labels"].valid.sum() for id in ("v00", "v01", "v02"))

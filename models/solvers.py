@@ -1,4 +1,4 @@
-"""Ridge regression with its cross-validation, in closed form."""
+"""Linear models, each solved together with its cross-validation."""
 
 import torch
 from torch import Tensor
@@ -25,3 +25,25 @@ def ridge(x: Tensor, y: Tensor, fold: Tensor, folds: int, penalty: float) -> Ten
     gram.diagonal().add_(penalty)
     systems = [*((gram - own, cross - own_cross) for own, own_cross in moments), (gram, cross)]
     return torch.stack([torch.cholesky_solve(b, torch.linalg.cholesky(a)) for a, b in systems])
+
+
+def logistic(
+    x: Tensor, y: Tensor, fold: Tensor, folds: int, penalty: float, offset: Tensor, steps: int = 30
+) -> Tensor:
+    """The same for logistic regression, all folds in one L-BFGS search.
+
+    `y` is one-hot, times each row's weight. `offset` is added to every row's logits.
+    """
+    weights = x.new_zeros(x.shape[1], (folds + 1) * y.shape[1])
+    # Rows by outputs by folds: a softmax along a short last axis is slow.
+    seen = fold[:, None, None] != torch.arange(folds + 1, device=x.device)
+    wanted = y[..., None] * seen
+    mass = wanted.sum(1, keepdim=True)
+
+    def cost() -> Tensor:
+        logs = ((x @ weights).view_as(wanted) + offset[:, None]).log_softmax(1)
+        weights.grad = x.T @ (logs.exp() * mass - wanted).flatten(1) + penalty * weights
+        return penalty / 2 * weights.square().sum() - (wanted * logs).sum()
+
+    torch.optim.LBFGS([weights], 1, steps, history_size=6, line_search_fn="strong_wolfe").step(cost)
+    return weights.view(x.shape[1], -1, folds + 1).permute(2, 0, 1)
