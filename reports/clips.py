@@ -172,20 +172,7 @@ class ClipContent:
         if (rows := self.spectrum[1]) is not None and rows.valid.any():
             yield self._spectrogram(self.spectrum[0], rows), ""
         if (rows := self.prosody[1]) is not None:
-            tracks = dict(zip(PROSODY.columns(), rows.values.T, strict=True))
-            pitch = np.where(rows.valid & (tracks["voicing"] > 0), tracks["pitch"], np.nan)
-            energy = 20 * np.log10(np.maximum(tracks["rms"], 10 ** (SILENCE / 20)))
-            energy = np.where(rows.valid, energy, np.nan)
-            unvoiced = np.isnan(pitch).all()
-            axis = Axis.around(
-                pitch, "Pitch: nothing is voiced" if unvoiced else "Pitch, Hz", not unvoiced
-            )
-            yield (
-                Plot(self.time, axis).line(_middles(rows), pitch, 4),
-                "strip" if unvoiced else "low",
-            )
-            plot = Plot(self.time, Axis.around(energy, "Energy, dB of full scale"))
-            yield plot.line(_middles(rows), energy, 7), "low"
+            yield from self._pitch_and_energy(self.prosody[0], rows)
         if self.labels is not None:
             yield self._labels(self.labels)
 
@@ -227,6 +214,19 @@ class ClipContent:
         else:
             axis = Axis(0, top, f"Spectrogram ({name}), kHz")
         return Plot(self.time, axis).heat(rows.start, rows.end, shares)
+
+    def _pitch_and_energy(self, name: str, rows: Rows) -> Iterator[tuple[Plot, str]]:
+        measures = dict(zip(PROSODY.columns(), rows.values.T, strict=True))
+        pitch = np.where(rows.valid & (measures["voicing"] > 0), measures["pitch"], np.nan)
+        if np.isnan(pitch).all():
+            yield Plot(self.time, Axis(0, 1, "Pitch: nothing is voiced", ticked=False)), "strip"
+        else:
+            plot = Plot(self.time, Axis.around(pitch, f"Pitch ({name}), Hz"))
+            yield plot.line(_middles(rows), pitch, 4), "low"
+        energy = 20 * np.log10(np.maximum(measures["rms"], 10 ** (SILENCE / 20)))
+        energy = np.where(rows.valid, energy, np.nan)
+        plot = Plot(self.time, Axis.around(energy, f"Energy ({name}), dB of full scale"))
+        yield plot.line(_middles(rows), energy, 7), "low"
 
     def _labels(self, rows: Rows) -> tuple[Plot, str]:
         if rows.values.dtype.kind == "U":

@@ -39,9 +39,14 @@ def track_of(name: str, feature: Feature) -> Source | None:
 
 
 def tracks(features: Mapping[str, Feature]) -> list[Source]:
-    """Each face track once, and first those that have a name of their own."""
+    """Each face track once: first those from a detector, and of them those that are named."""
+
+    def rank(name: str) -> tuple[bool, bool]:
+        entry = next(nested(features[name].recipe, "faces"), {})
+        return entry.get("detector") in ("frame", "cropped"), features[name].kind != "faces"
+
     found: dict[str, Source] = {}
-    for name in sorted(features, key=lambda name: features[name].kind != "faces"):
+    for name in sorted(features, key=rank):
         if track := track_of(name, features[name]):
             found.setdefault(track.key, track)
     return list(found.values())

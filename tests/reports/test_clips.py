@@ -86,7 +86,7 @@ def test_without_its_media_the_rest_is_shown(fate, clip, tmp_path):
     path.write_bytes(clip.read_bytes())
     extraction.run([path], tmp_path / "store", ["faces", "logmel"])
     before = content(tmp_path / "store", path.name)
-    assert "Pitch, Hz" in [plot.y.title for plot, _ in before.plots]  # computed for the page
+    assert "Pitch (computed for this page), Hz" in [plot.y.title for plot, _ in before.plots]
     assert before.prosody[1].values[20:80, 0] == pytest.approx(140, abs=2)
     path.unlink()
     if fate == "has changed":
