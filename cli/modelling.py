@@ -98,7 +98,7 @@ def _run_tables(run: "Run") -> Iterator[Any]:
         yield ""
         yield table(column, "clips", *majority, rows=rows)
     yield from config["notes"]
-    yield f"Saved in {run.path} ({config['seconds']:.1f} s)."
+    yield f"Done in {config['seconds']:.1f} s. See {run.path / 'report.html'}"
 
 
 @app.command()
@@ -137,10 +137,10 @@ def train(
 
     Example: emofeat train --store store --out runs/first --split speakers:5
     """
-    from .. import models
+    from .. import reports
 
     with _progress() as progress:
-        run = models.train(
+        run = reports.train(
             store,
             out,
             model=model,
@@ -196,16 +196,20 @@ def _comparison_tables(found: "Comparison") -> Iterator[Any]:
 @app.command()
 def compare(
     runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="The first is the base.")],
+    page: Annotated[
+        Path | None, typer.Option("-o", "--out", metavar="page.html", help="Also write a page.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Set runs side by side, with paired differences from the first.
 
     Example: emofeat compare runs/linear runs/default
     """
-    from .. import models
+    from .. import models, reports
 
     found = models.compare(runs)
-    finish(asdict(found), as_json, *_comparison_tables(found))
+    written = [f"See {reports.comparison_page(found, page)}"] if page else []
+    finish(asdict(found), as_json, *_comparison_tables(found), *written)
 
 
 @app.command()
@@ -232,6 +236,7 @@ def sweep(
     """
     from ..flows import sweeping
     from ..models import compare
+    from ..reports import run_page
 
     if not all(seed.isdecimal() for seed in names(seeds) or []):
         raise InputError(f"--seeds takes whole numbers, such as 0,1,2, not '{seeds}'.")
@@ -251,6 +256,9 @@ def sweep(
             options=_options(settings),
             test_dataset=test_dataset,
         )
+    for run in report.runs:
+        if not (run / "report.html").exists():
+            run_page(run)
     found = compare(report.runs) if report.runs else None
     finish(
         asdict(report) | {"comparison": found and asdict(found)},
@@ -277,6 +285,7 @@ def predict(
         list[str] | None,
         typer.Argument(metavar="MEDIA...", help="Files, folders or manifests; with --store, ids."),
     ] = None,
+    page: Annotated[Path | None, _option("--report", "page.html", "Also write a page.")] = None,
     window: Annotated[
         float | None,
         _option("--window", "SECONDS", "Default: for long clips, as long as the training clips."),
@@ -296,8 +305,11 @@ def predict(
 
     Example: emofeat predict runs/first interview.mp4
     """
+    from .. import reports
     from ..flows import predicting
+    from ..reports.pages import check_page
 
+    page = page and check_page(page)
     found = predicting.predict(
         run,
         media or (),
@@ -317,6 +329,7 @@ def predict(
         if clip.sentiment:
             notes.append(f"{clip.id}: emotion and words together are {clip.sentiment}.")
     notes += [f"{failure['id']} failed: {failure['reason']}" for failure in found.failed]
+    notes += [f"See {reports.prediction_page(found, page)}"] if page else []
     heading = "probabilities" if found.task.classes else "prediction"
     shown = [table("clip", "seconds", heading, rows=rows)] if rows else []
     finish(asdict(found), as_json, *shown, *notes, faults=bool(found.failed))

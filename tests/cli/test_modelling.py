@@ -24,18 +24,24 @@ def emofeat(tmp_path, monkeypatch, capsys):
     return run
 
 
-def test_train_compare_and_predict(emofeat):
+def test_train_compare_and_predict(emofeat, tmp_path):
     code, out, err = emofeat("train --store store --out both --by sex --json")
     found = json.loads(out)
     assert code == 0 and min(found["accuracy"], found["uar"], found["weighted_f1"]) > 0.95
     assert "majority" in err and "No test speaker is seen in training" in err and "sex" in err
     emofeat("train --store store --out one --features face --model knn --set neighbours=3")
-    code, out, err = emofeat("compare one both --json")
+    code, out, err = emofeat("compare one both -o compared.html --json")
     assert json.loads(out)["rows"][1]["difference"]["accuracy"]["value"] > 0.3
     assert "Paired with one" in err
-    code, out, err = emofeat("predict both s0_003 --store store --json")
+    code, out, err = emofeat("predict both s0_003 --store store --report said.html --json")
     assert (code, json.loads(out)["clips"][0]["label"]) == (0, "[red]")
     assert "[red]" in err
+    for page, text in (
+        ("both/report.html", "[red]"),
+        ("compared.html", "knn"),
+        ("said.html", "s0_003"),
+    ):
+        assert text in (tmp_path / page).read_text()
 
 
 def test_valence_and_arousal(emofeat):

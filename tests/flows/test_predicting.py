@@ -4,13 +4,14 @@ import wave
 import numpy as np
 import pytest
 
-from emofeat.data_manifests import Clip, InputError
+from emofeat.data_manifests import Clip, InputError, write_manifest
 from emofeat.flows import extract_here
 from emofeat.flows.predicting import predict
 from emofeat.models import Bundle, train
 from emofeat.pipeline import open_store
 from emofeat.pipeline.files import read_json, write_json
 from emofeat.pipeline.importing import import_features
+from tests import recordings
 
 RATE = 16_000
 PITCH = {"calm": 120, "excited": 260}
@@ -100,3 +101,28 @@ def test_features_that_would_differ_from_trainings_are_refused(home, tmp_path):
 def test_mistakes_are_named(arguments, message, home):
     with pytest.raises(InputError, match=message):
         predict(home / "run", **arguments)
+
+
+def write_video(path, n, frames):
+    sound = recordings.voice(frames / recordings.FPS, [*PITCH.values()][n % 2] + n)
+    return str(recordings.write(path, recordings.talking(frames, 10 * n), sound))
+
+
+@pytest.mark.parametrize("name", ["hmatn", "multi-feature", "gwo-fusion", "trimodal", "alnn-emr"])
+def test_each_published_system_goes_from_its_recipe_to_a_prediction(name, seeded, tmp_path):
+    frames = {"hmatn": 32, "alnn-emr": 1}.get(name, 4)  # the fewest that each can use
+    *paths, new = (write_video(tmp_path / f"{n}.mp4", n, frames) for n in range(4))
+    clips = [
+        Clip(str(n), path, label=label, speaker=str(n), text=f"I feel {label}")
+        for n, (path, label) in enumerate(zip(paths, ["calm", "excited", "calm"], strict=True))
+    ]
+    assert not extract_here(clips, tmp_path / "store", recipe=name, workers=1).failed
+    options = {"epochs": 1} | ({"tuning": False} if name == "alnn-emr" else {})
+    run = train(tmp_path / "store", tmp_path / "run", model=name, options=options)
+    write_manifest([clips[1], Clip("new", new, text="What a wonderful day")], tmp_path / "m.csv")
+    known, fresh = predict(run, [tmp_path / "m.csv"]).clips
+    [expected] = Bundle.load(run).apply([open_store(tmp_path / "store")["1"]])
+    assert known.scores == pytest.approx(expected.scores, abs=2e-3)
+    assert not fresh.missing and sum(fresh.scores.values()) == pytest.approx(1, abs=1e-5)
+    if name == "trimodal":
+        assert fresh.transcript == "What a wonderful day" and fresh.polarity > 0 and fresh.sentiment
