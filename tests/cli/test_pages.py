@@ -62,3 +62,22 @@ def test_nothing_but_a_page_is_overwritten(out, emofeat, store, tmp_path):
     code, value = emofeat("inspect", "--store", store, "-o", out)
     assert code == 2 and value["error"].startswith(out)
     assert mine.read_text() == "<html>my own work</html>" and (tmp_path / "pipe").is_fifo()
+
+
+def test_training_comparing_and_predicting_write_pages(emofeat, store, tmp_path):
+    assert emofeat("train", "--store", store, "--out", "run", "--model", "linear")[0] == 0
+    assert emofeat("compare", "run", "run", "-o", "compared.html")[0] == 0
+    assert emofeat("predict", "run", "s0_001", "--store", store, "--report", "said.html")[0] == 0
+    titles = {
+        "run/report.html": "Run run",
+        "compared.html": "2 runs compared",
+        "said.html": "Predictions for s0_001",
+    }
+    for page, title in titles.items():
+        assert f"<h1>{title}</h1>" in (tmp_path / page).read_text()
+
+
+def test_a_bad_place_for_a_report_is_refused_before_any_work(emofeat, tmp_path):
+    (tmp_path / "talk.mp4").write_bytes(b"a recording")
+    code, value = emofeat("predict", "no-such-run", "--report", "talk.mp4")
+    assert code == 2 and "talk.mp4 exists and is not a page" in value["error"]
