@@ -1,5 +1,6 @@
 """The `emofeat` command."""
 
+import gc
 import io
 import json
 import signal
@@ -35,3 +36,5 @@ def main() -> None:
         if "--json" in sys.argv:
             print(json.dumps({"error": str(error)}))
         sys.exit(2)
+    finally:
+        gc.freeze()  # or the exit would spend half a second collecting what the libraries built

@@ -1,7 +1,9 @@
 """The Prefect flow of an extraction: one task for each work unit."""
 
+import contextvars
 import pickle
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
 from queue import SimpleQueue
@@ -53,6 +55,8 @@ class _Run:
     advance: Callable[[int, int], None]
     watched: bool
     total: UnitReport = field(default_factory=UnitReport)
+    landed: SimpleQueue[tuple[int, Any] | None] = field(default_factory=SimpleQueue)
+    """Each unit's number and future once it is done; None to stop."""
 
 
 # The flow and its parameters travel with every task, so the units are not among them.
@@ -68,8 +72,7 @@ def _drive(run: str, clips: int) -> Any:
     state = _runs[run]
     cluster, failed, done = state.cluster, state.total.failed, 0
     bar: Any = create_progress_artifact(0, description=f"{clips} clips") if state.watched else None
-    units, flying = enumerate(cluster.units), 0
-    landed: SimpleQueue[tuple[int, Any]] = SimpleQueue()
+    units, flying, landed = enumerate(cluster.units), 0, state.landed
     while True:
         for number, unit in islice(units, cluster.width - flying):
             packed = cloudpickle.dumps(unit)  # or Prefect and Dask would each walk every clip
@@ -78,7 +81,9 @@ def _drive(run: str, clips: int) -> Any:
             flying += 1
         if not flying:
             break
-        number, future = landed.get()
+        if (arrival := landed.get()) is None:
+            return Failed(name="Stopped", message=f"Stopped after {done} of {clips} clips.")
+        number, future = arrival
         state.total.add(future.result())
         flying, done = flying - 1, done + len(cluster.units[number].jobs)
         state.advance(number, len(cluster.units[number].jobs))
@@ -95,16 +100,26 @@ def run(
     cluster: clusters.Cluster, plan: Plan, advance: Callable[[int, int], None], watched: bool
 ) -> UnitReport:
     """`watched` says that the server has a UI, in which to show progress and failures."""
-    _runs[cluster.run] = _Run(cluster, advance, watched)
-    try:
-        on_dask = extraction.with_options(task_runner=_Runner(address=cluster.address))
+    state = _runs[cluster.run] = _Run(cluster, advance, watched)
+    on_dask = extraction.with_options(task_runner=_Runner(address=cluster.address))
+
+    def conduct() -> None:
         parameters = cluster.run, str(plan.store.root), list(plan.keys), len(plan.jobs)
         outcome = on_dask(*parameters, return_state=True)
         if outcome.name != CLIPS_FAILED:
             outcome.result()  # raises what ended the flow
-        return _runs[cluster.run].total
+
+    # In the main thread, Ctrl-C and SIGTERM would land anywhere inside Prefect, which may turn
+    # them into other errors. Here they land in a wait, and the flow is then asked to stop.
+    try:
+        with ThreadPoolExecutor(1) as thread:
+            try:
+                thread.submit(contextvars.copy_context().run, conduct).result()
+            finally:
+                state.landed.put(None)
     finally:
         del _runs[cluster.run]
+    return state.total
 
 
 def show_failures(failed: dict[str, str]) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 
+from ..data_manifests.drafts import uncollected
 from ..pipeline.files import unique_name
 from ..pipeline.machine import runtimes
 from ..pipeline.planner import Plan, Unit
@@ -51,7 +52,8 @@ def run_flow(
             for number in range(len(pool.workers)):
                 pool.submit(number, units[number])
 
-        from . import clusters, extraction_flow
+        with uncollected():
+            from . import clusters, extraction_flow
 
         api, run = stack.enter_context(prefect_api()), unique_name()
         if local:

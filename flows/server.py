@@ -2,7 +2,6 @@
 
 import logging
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -90,7 +89,6 @@ def prefect_api(port: int = 0, home: str | None = None) -> Iterator[Api]:
         import httpx
         from prefect import settings
         from prefect.events.worker import EventsWorker
-        from prefect.exceptions import TerminationSignal
 
         updates: dict[Any, Any] = {settings.PREFECT_API_URL: api.url}
         if _own.get():
@@ -108,12 +106,7 @@ def prefect_api(port: int = 0, home: str | None = None) -> Iterator[Api]:
         if not api.watched:
             stack.enter_context(_quiet("prefect"))
         stack.callback(EventsWorker.drain_all, timeout=5)
-        try:
-            yield api
-        except TerminationSignal:
-            # While a flow runs, Prefect takes over SIGTERM. The earlier handler now has its turn.
-            signal.raise_signal(signal.SIGTERM)
-            raise
+        yield api
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """MTCNN (Zhang et al. 2016): facenet-pytorch's three networks, driven without torch."""
 
 import importlib.util
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,14 @@ from ..networks.runtime import Blueprint, load_network
 from ..networks.weights import Weights
 from .boxes import overlaps, sides, squared
 
-THRESHOLDS = (0.6, 0.7, 0.7)
+# facenet-pytorch's first is 0.6, which passes twice the windows and finds no more main faces.
+THRESHOLDS = (0.75, 0.7, 0.7)
 PYRAMID_STEP = 0.709
 CELL, STRIDE = 12, 2
 INPUT_SHAPES = {
-    "pnet": ((1, 40, 50, 3), (1, 33, 71, 3)),
-    "rnet": ((2, 24, 24, 3), (5, 24, 24, 3)),
-    "onet": ((2, 48, 48, 3), (5, 48, 48, 3)),
+    "pnet": [(1, 40, 50, 3), (1, 34, 72, 3)],
+    "rnet": [(16, 24, 24, 3)],
+    "onet": [(1, 48, 48, 3)],
 }
 
 
@@ -43,8 +45,8 @@ def _blueprint(name: str) -> Blueprint:
             return self.network(((pixels.float() - 127.5) / 128).permute(0, 3, 1, 2))
 
     random = np.random.default_rng(0)
-    example, other = (random.integers(0, 256, shape, np.uint8) for shape in INPUT_SHAPES[name])
-    return Blueprint(FromPixels(), example, other)
+    example, *other = (random.integers(0, 256, shape, np.uint8) for shape in INPUT_SHAPES[name])
+    return Blueprint(FromPixels(), example, *other)
 
 
 def _suppress(found: np.ndarray, limit: float) -> np.ndarray:
@@ -55,6 +57,27 @@ def _suppress(found: np.ndarray, limit: float) -> np.ndarray:
 
 def _shifted(boxes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return boxes[:, :4] + offsets * np.tile(sides(boxes), 2)
+
+
+@lru_cache(maxsize=16)
+def _pyramid(width: int, height: int, scale: float) -> tuple[np.ndarray, np.ndarray]:
+    """All levels on one sheet, so that the first network runs once and on one shape.
+
+    Gives each level's x, y, width and height, and for each window the level that it lies in, or -1.
+    """
+    places, x, y, below = [], 0, 0, 0
+    room = width * scale * (PYRAMID_STEP + PYRAMID_STEP**2) + 2 * STRIDE
+    while min(height, width) * scale >= CELL:
+        wide, tall = (STRIDE * round(side * scale / STRIDE) for side in (width, height))
+        x, y = (0, below) if x + wide > room else (x, y)
+        places.append((x, y, wide, tall))
+        x, below, scale = x + wide, max(below, y + tall), scale * PYRAMID_STEP
+    cells = np.array(places) // STRIDE
+    spans = cells[:, :2] + cells[:, 2:] - CELL // STRIDE + 1
+    owners = np.full(spans.max(axis=0)[::-1], -1)
+    for level, (first, last) in enumerate(zip(cells, spans, strict=True)):
+        owners[first[1] : last[1], first[0] : last[0]] = level
+    return np.array(places), owners
 
 
 class Mtcnn:
@@ -69,7 +92,9 @@ class Mtcnn:
         on_cpu = Runtime(threads=runtime.threads)
         self.propose, self.reject, self.decide = (
             load_network(
-                ["mtcnn", name, weights(name).digests()], lambda name=name: _blueprint(name), on_cpu
+                ["mtcnn", INPUT_SHAPES[name], weights(name).digests()],
+                lambda name=name: _blueprint(name),
+                on_cpu,
             ).run
             for name in INPUT_SHAPES
         )
@@ -98,22 +123,30 @@ class Mtcnn:
 
     def _proposals(self, image: np.ndarray, scale: float) -> np.ndarray:
         height, width = image.shape[:2]
-        found = [np.zeros((0, 9), np.float32)]
-        level = image
-        while min(height, width) * scale >= CELL:
-            size = np.array([round(width * scale), round(height * scale)])
+        if min(height, width) * scale < CELL:
+            return np.zeros((0, 4))
+        places, owners = _pyramid(width, height, scale)
+        sheet, level = (
+            np.zeros((*(STRIDE * np.array(owners.shape) + CELL - STRIDE), 3), np.uint8),
+            image,
+        )
+        for x, y, wide, tall in places.tolist():
             method = cv2.INTER_AREA if level is image else cv2.INTER_LINEAR
-            level = cv2.resize(level, size.tolist(), interpolation=method)
-            offsets, scores = self.propose(level[None])
-            rows, columns = np.nonzero(scores[0, 1] >= THRESHOLDS[0])
-            if len(rows):
-                corner = STRIDE * np.column_stack([columns, rows])
-                boxes = np.hstack([corner, corner + CELL]) * np.tile([width, height] / size, 2)
-                hits = [boxes, scores[0, 1, rows, columns], offsets[0, :, rows, columns]]
-                found.append(_suppress(np.column_stack(hits), 0.5))
-            scale *= PYRAMID_STEP
-        merged = _suppress(np.concatenate(found), 0.7)
-        return _shifted(merged, merged[:, 5:])
+            level = sheet[y : y + tall, x : x + wide] = cv2.resize(
+                level, (wide, tall), interpolation=method
+            )
+        offsets, scores = self.propose(sheet[None])
+        rows, columns = np.nonzero((scores[0, 1] >= THRESHOLDS[0]) & (owners >= 0))
+        corners = STRIDE * np.column_stack([columns, rows])
+        hits = [corners, corners + CELL, scores[0, 1, rows, columns], offsets[0, :, rows, columns]]
+        # On the sheet, only boxes of one level overlap.
+        found = _suppress(np.column_stack([*hits, owners[rows, columns]]), 0.5)
+        place = places[found[:, -1].astype(int)]
+        found[:, :4] = (found[:, :4] - np.tile(place[:, :2], 2)) * np.tile(
+            (width, height) / place[:, 2:], 2
+        )
+        found = _suppress(found, 0.7)
+        return _shifted(found, found[:, 5:9])
 
     def _survivors(self, image: np.ndarray, boxes: np.ndarray) -> np.ndarray:
         boxes = squared(boxes)
@@ -132,7 +165,7 @@ class Mtcnn:
             cv2.warpAffine(levels[level], matrix, (24, 24), patch, flags, cv2.BORDER_REPLICATE)
         offsets, scores = self.reject(patches)
         found = np.column_stack([boxes, scores[:, 1], offsets])[scores[:, 1] > THRESHOLDS[1]]
-        found = _suppress(found, 0.7)
+        found = _suppress(found, 0.6)
         return _shifted(found, found[:, 5:])
 
     def _faces(self, frame: Frame, boxes: np.ndarray) -> np.ndarray:

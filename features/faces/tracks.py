@@ -29,7 +29,7 @@ class Faces(Scanner):
     empty = "no face"
 
     detector: Literal["mtcnn", "haar", "faster_rcnn", "frame", "cropped"] = "mtcnn"
-    interval: float = Field(default=0.5, ge=0)
+    interval: float = Field(default=1.0, ge=0)
     """Seconds between full detections."""
     min_size: float = Field(default=0.1, gt=0, le=1)
     """The smallest face, as a share of the picture's shorter side."""

@@ -13,13 +13,16 @@ from pydantic import Field
 from ...pipeline import Options, Row
 from .alignment import View
 
+ENTROPY_SIDE = 224
 Render = Callable[[View], np.ndarray]
 
 
 def entropy(view: View) -> float:
     """Bits in the grey histogram of the face, at a fixed size so that crops of any size agree."""
-    counts = cv2.calcHist([view.image(96, 96, grey=True)], [0], None, [256], [0, 256])
-    shares = counts[counts > 0] / 96**2
+    counts = cv2.calcHist(
+        [view.image(ENTROPY_SIDE, ENTROPY_SIDE, grey=True)], [0], None, [256], [0, 256]
+    )
+    shares = counts[counts > 0] / ENTROPY_SIDE**2
     return float(-(shares * np.log2(shares)).sum())
 
 

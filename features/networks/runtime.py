@@ -19,6 +19,7 @@ from ...pipeline import Runtime
 from ...pipeline.files import cache_folder, committed, read_json, write_json
 from ...pipeline.specs import digest_of
 
+EXPORT_FORMAT = 1
 Precision = Literal["float32", "bfloat16"]
 Run = Callable[[np.ndarray], list[np.ndarray]]
 
@@ -32,7 +33,7 @@ class Blueprint:
     other: np.ndarray | None = None
     """An input of another shape. The axes in which it differs from `example` may vary.
 
-    Without it the network takes a batch of any size, and on a CPU runs its rows one by one.
+    Without it the network takes a batch of any size, which a CPU runs in parts like `example`.
     """
     notes: dict[str, Any] = field(default_factory=dict)
     """JSON that users of the network need, and that only the heavy libraries know."""
@@ -53,7 +54,7 @@ def load_network(
     """`identity` is JSON that differs whenever `build` would give another network."""
     if runtime.device != "cpu":
         return _in_torch(build(), runtime, precision)
-    name = digest_of([identity, metadata.version("openvino")])
+    name = digest_of([identity, EXPORT_FORMAT, metadata.version("openvino")])
     record = cache_folder() / "networks" / f"{name}.json"
     if not record.exists():
         record.parent.mkdir(parents=True, exist_ok=True)
@@ -65,7 +66,9 @@ def load_network(
         logging.getLogger("emofeat").warning("A network runs in torch: %s", exported["fault"])
         return _in_torch(build(), runtime, precision)
     run = _compile(str(record.with_suffix(".xml")), runtime.threads, precision)
-    return Network(run if exported["any_shape"] else _row_by_row(run), exported["notes"])
+    return Network(
+        _in_batches(run, exported["batch"]) if exported["batch"] else run, exported["notes"]
+    )
 
 
 def _in_torch(blueprint: Blueprint, runtime: Runtime, precision: Precision) -> Network:
@@ -111,10 +114,19 @@ def _compile(model: Any, threads: int, precision: Precision) -> Run:
     )
 
 
-def _row_by_row(run: Run) -> Run:
-    def each(batch: np.ndarray) -> list[np.ndarray]:
-        outputs = [run(row[None]) for row in batch]
-        return [np.concatenate(parts) for parts in zip(*outputs, strict=True)]
+def _in_batches(run: Run, size: int) -> Run:
+    """A fixed shape spares OpenVINO from planning anew for each batch."""
+
+    def each(rows: np.ndarray) -> list[np.ndarray]:
+        if len(rows) == size:
+            return run(rows)
+        filled = (
+            rows
+            if len(rows) % size == 0
+            else rows[np.arange(len(rows) + -len(rows) % size) % len(rows)]
+        )
+        outputs = [run(filled[at : at + size]) for at in range(0, len(rows), size)]
+        return [np.concatenate(parts)[: len(rows)] for parts in zip(*outputs, strict=True)]
 
     return each
 
@@ -151,5 +163,5 @@ def _export(blueprint: Blueprint, record: Path) -> None:
             openvino.serialize(model, *named)
             named[0].replace(graph)
             named[1].replace(data)
-    any_shape = blueprint.other is not None
-    write_json(record, {"fault": fault, "any_shape": any_shape, "notes": blueprint.notes})
+    batch = len(example) if blueprint.other is None else None
+    write_json(record, {"fault": fault, "batch": batch, "notes": blueprint.notes})

@@ -28,7 +28,7 @@ def test_full_detection_runs_only_at_intervals(tmp_path, monkeypatch):
     calls, detect = [], mtcnn.Mtcnn.detect
     monkeypatch.setattr(mtcnn.Mtcnn, "detect", lambda *given: calls.append(1) or detect(*given))
     assert track(tmp_path, talking(150)).valid.all()
-    assert 11 <= len(calls) <= 14
+    assert 5 <= len(calls) <= 7
 
 
 def test_the_main_face_is_large_and_persistent(tmp_path):
