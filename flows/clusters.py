@@ -14,6 +14,7 @@ from typing import Any, cast
 
 import dask.config
 from distributed import Client, LocalCluster, get_worker
+from distributed.comm import inproc
 
 from ..data_manifests import InputError
 from ..pipeline.graph import Graph
@@ -72,11 +73,13 @@ def local(run: str, pool: Pool, units: list[Unit]) -> Iterator[Cluster]:
     # One more thread than processes, so that the next task is ready when a process comes free.
     width = len(pool.workers) + 1
     _pools[run] = pool
+    # Dask would find a name for this machine by asking for the route to a public address.
+    inproc.global_manager._ip = inproc.global_manager._ip or "127.0.0.1"
     settings: dict[str, Any] = {
-        "host": "127.0.0.1",
-        "protocol": "tcp://",
+        # Over TCP, anybody else on this machine could have the scheduler run their code.
+        "protocol": "inproc://",
         "dashboard_address": "127.0.0.1:0",
-        "worker_dashboard_address": None,
+        "worker_dashboard_address": "127.0.0.1:0",
         "scheduler_kwargs": {"dashboard": False},
         "silence_logs": logging.CRITICAL,
         "memory_limit": None,

@@ -1,7 +1,12 @@
 """The flow to deploy: each of its runs extracts what is new or changed."""
 
+import os
+import signal
+import threading
+import time
 from typing import Any
 
+import psutil
 from prefect import flow
 from prefect.artifacts import create_table_artifact
 from prefect.states import Completed, Failed
@@ -9,6 +14,14 @@ from prefect.states import Completed, Failed
 from ..data_manifests import NoClipsError
 from .extracting import extract
 from .extraction_flow import CLIPS_FAILED, show_failures
+from .serving import RUNNER_PID
+
+
+def _end_with(runner: int) -> None:
+    """Prefect leaves a run going when the process that served it is killed."""
+    while psutil.pid_exists(runner):
+        time.sleep(1)
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 @flow(name="emofeat-update", persist_result=False)
@@ -24,6 +37,8 @@ def update_store(
     settle: float = 60,
 ) -> Any:
     """Extract new and changed recordings. Files written to in the last `settle` seconds wait."""
+    if runner := os.environ.get(RUNNER_PID):
+        threading.Thread(target=_end_with, args=[int(runner)], daemon=True).start()
     how: dict[str, Any] = {"features": features, "recipe": recipe, "dataset": dataset}
     try:
         report = extract(

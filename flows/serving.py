@@ -19,6 +19,7 @@ from ..pipeline.specs import digest_of
 from .server import prefect_api
 
 PORT = 4200
+RUNNER_PID = "EMOFEAT_RUNNER_PID"
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,7 @@ def serve(
             concurrency_limit=limit,
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
+        os.environ[RUNNER_PID] = str(os.getpid())
         runner = Runner(name, limit=1)
         runner.add_deployment(deployment)
         ready(Serving(f"{update_store.name}/{name}", api.url, api.url.removesuffix("/api")))

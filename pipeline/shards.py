@@ -71,6 +71,9 @@ class Result:
         self.length += len(rows)
         self.any_valid |= bool(rows.valid.any())
 
+    def nbytes(self) -> int:
+        return self.length * self.dtype.itemsize * math.prod(self.shape)
+
     def discard(self, reason: str | None = None) -> None:
         """Let go of the rows. With a reason, this is now an empty result."""
         self._values.close()

@@ -5,7 +5,7 @@ import platform
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 from typing import Any
 
@@ -19,6 +19,8 @@ from .rows import Rows
 from .specs import Runtime, digest_of
 from .store import Store
 
+# A unit of bulky results, such as crops of every frame, is committed in parts of this size.
+HELD_BYTES = 256 << 20
 RECORDED = ("emofeat", "av", "numpy", "opencv-contrib-python-headless", "openvino", "torch", "timm")
 
 _operators: dict[tuple[str, str, Runtime], Callable[..., Any]] = {}
@@ -83,31 +85,10 @@ def _changed(job: Job) -> bool:
         return True
 
 
-def run_unit(
-    unit: Unit, runtime: Runtime, at: Callable[[int], None] = lambda place: None
-) -> UnitReport:
-    """Compute a unit's jobs and commit one shard for each feature. A bad clip fails alone.
-
-    `at` is told the place of the job in hand as each starts, and every half second of progress.
-    """
-    passes: list[Pass] = []
-    place = 0
-    watch = Stopwatch(lambda: at(place))
-    loading = time.perf_counter()
-    graph, operators = load_operators(unit, runtime)
-    began, watch.since = time.time(), time.perf_counter()
-    watch.seconds["load"] = watch.since - loading
-    engine = Engine(graph, operators, lambda *asked: _replay(unit.store, *asked), runtime, watch)
-    for place, job in enumerate(unit.jobs):
-        at(place)
-        passes.append(engine.start(job))
-    engine.finish()
-
-    watch.turn("store")
+def _commit(store: Store, graph: Graph, passes: list[Pass], runtime: Runtime) -> None:
     for clip in passes:
         if _changed(clip.job):
             clip.failure = "its file changed during the run; run again once it is complete"
-    store = Store(unit.store).require()
     provenance = {"device": runtime.device, "machine": platform.machine(), **_versions()}
     for key, node in graph.items():
         results = {
@@ -120,7 +101,35 @@ def run_unit(
     for clip in passes:
         for result in clip.results.values():
             result.discard()
-    watch.turn("other")
-    failed = {clip.job.clip.id: clip.failure for clip in passes if clip.failure}
-    passing = [clip.job.clip.id for clip in passes if clip.passing]
-    return UnitReport(failed, dict(watch.seconds), passing, began)
+
+
+def run_unit(
+    unit: Unit, runtime: Runtime, at: Callable[[int], None] = lambda place: None
+) -> UnitReport:
+    """Compute a unit's jobs and commit a shard for each feature. A bad clip fails alone.
+
+    `at` is told the place of the job in hand as each starts, and every half second of progress.
+    """
+    place, report = 0, UnitReport()
+    watch = Stopwatch(lambda: at(min(place, len(unit.jobs) - 1)))
+    loading = time.perf_counter()
+    graph, operators = load_operators(unit, runtime)
+    report.began, watch.since = time.time(), time.perf_counter()
+    watch.seconds["load"] = watch.since - loading
+    while place < len(unit.jobs):
+        engine = Engine(graph, operators, partial(_replay, unit.store), runtime, watch)
+        passes: list[Pass] = []
+        held = 0
+        while place < len(unit.jobs) and held < HELD_BYTES:
+            at(place)
+            passes.append(engine.start(unit.jobs[place]))
+            held += sum(result.nbytes() for result in passes[-1].results.values())
+            place += 1
+        engine.finish()
+        watch.turn("store")
+        _commit(Store(unit.store).require(), graph, passes, runtime)
+        watch.turn("other")
+        report.failed |= {clip.job.clip.id: clip.failure for clip in passes if clip.failure}
+        report.passing += [clip.job.clip.id for clip in passes if clip.passing]
+    report.stages = dict(watch.seconds)
+    return report

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain, groupby
 from typing import Any, ClassVar
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from ...data_manifests import Clip
 from ...pipeline import ClipError, Empty, Row, Rows, Runtime, Scanner
+from ...pipeline.digests import signature
 from .container import Media, check_duration, is_pictures, open_media, outside
 from .sound import PIECE, Sound, resample
 
@@ -125,6 +126,19 @@ class _Track:
         return sound
 
 
+@lru_cache(maxsize=1)
+def _whole(path: str, _state: str) -> Sound:
+    """A recording that cannot be entered midway is decoded once for all its segments."""
+    with open_media(path) as media:
+        return _Track(_decode(media, 0), math.inf).sound(0)
+
+
+def _from_whole(sound: Sound, start: float) -> Iterator[tuple[float, int, np.ndarray]]:
+    begin = min(max(0, int((start - sound.start) * sound.rate)), len(sound) - 1)
+    for first in range(begin, len(sound), PIECE):
+        yield sound.start + first / sound.rate, sound.rate, sound.read(first, first + PIECE)
+
+
 class Audio(Scanner):
     kind: ClassVar[str] = "audio"
     dtype = None
@@ -139,9 +153,12 @@ class Audio(Scanner):
             with open_media(path) as media:
                 if media.audio is None:
                     return
-                seek = 0 if media.container.format.name in UNSEEKABLE else seek
+                if media.container.format.name in UNSEEKABLE and (start or clip.end):
+                    seek, frames = 0, _from_whole(_whole(path, signature(path)[0]), start)
+                else:
+                    frames = _decode(media, seek)
                 try:
-                    track = _Track(_decode(media, seek), clip.end or math.inf)
+                    track = _Track(frames, clip.end or math.inf)
                 except (Empty, av.error.PermissionError):  # FFmpeg's word for a seek past the end
                     if seek > 0:
                         continue

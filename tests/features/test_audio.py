@@ -10,13 +10,13 @@ import torchaudio
 
 from emofeat.data_manifests import Clip
 from emofeat.features.audio import spectra
-from emofeat.features.media.audio import Audio
-from tests.extraction import assert_same, compute
+from emofeat.features.media import audio
+from tests.extraction import assert_same, compute, failure
 from tests.recordings import RATE, talking, voice, write
 
 
 def decoded(path, **segment):
-    return next(Audio().scan(Clip("a", str(path), **segment))).value
+    return next(audio.Audio().scan(Clip("a", str(path), **segment))).value
 
 
 def rms(path):
@@ -183,3 +183,11 @@ def test_full_scale_does_not_wrap_in_opensmile(tmp_path):
         for peak in (1.0, 32767 / 32768)
     ]
     np.testing.assert_allclose(*(rows["egemaps"].values for rows in found), rtol=0.02, atol=0.02)
+
+
+def test_segments_of_an_mp3_share_one_decoding(tmp_path, monkeypatch):
+    path, passes, decode = write(tmp_path / "a.mp3", sound=voice(4)), [], audio._decode
+    monkeypatch.setattr(audio, "_decode", lambda *given: passes.append(1) or decode(*given))
+    assert [len(decoded(path, start=n, end=n + 1)) for n in range(3)] == [RATE] * 3
+    assert passes == [1]
+    assert "starts at 9 s" in failure(Clip("a", str(path), start=9), ["mfcc"])

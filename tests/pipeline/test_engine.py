@@ -128,3 +128,16 @@ def test_units_hold_every_job_once_and_shrink(tmp_path):
     assert sorted(job.clip.id for unit in units for job in unit.jobs) == sorted(c.id for c in clips)
     sizes = [len(unit.jobs) for unit in units]
     assert sizes == sorted(sizes, reverse=True) and sizes[0] == UNIT_CLIPS and sizes[-2] < 50
+
+
+def test_bulky_results_are_committed_in_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr("emofeat.pipeline.units.HELD_BYTES", 16)
+    run(tmp_path, {str(n): f"{n} 1" for n in range(5)}, [Numbers()])
+    assert len(list(tmp_path.rglob("*.h5"))) == 3
+    assert [clip["numbers"].values[0, 0] for clip in open_store(tmp_path / "store").values()] == [
+        0,
+        1,
+        2,
+        3,
+        4,
+    ]
