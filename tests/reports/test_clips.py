@@ -1,9 +1,7 @@
-import base64
 import subprocess
 import sys
 from dataclasses import replace
 
-import cv2
 import numpy as np
 import pytest
 
@@ -13,6 +11,7 @@ from emofeat.pipeline import open_store
 from emofeat.pipeline.digests import DigestMemo
 from emofeat.reports import inspect, replay
 from emofeat.reports.clips import ClipContent
+from emofeat.reports.plots import photograph
 from emofeat.reports.survey import Reader
 from tests import extraction, recordings
 from tests.reports.conftest import HOSTILE
@@ -23,16 +22,11 @@ def content(store, id):
     return ClipContent(Reader(dataset), dataset[id], DigestMemo(store / "digests.json"))
 
 
-def pixels(picture):
-    data = base64.b64decode(picture.address.partition(",")[2])
-    return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
-
-
 def assert_crops_are_the_stored(choice, rows):
     stored = dict(zip(rows.start.tolist(), rows.values, strict=True))
     assert len(choice.crops) == min(len(rows), replay.MOST_CROPS)
     for crop in choice.crops:
-        assert np.abs(pixels(crop) - stored[crop.time].astype(float)).mean() < 6  # JPEG's loss
+        assert crop.address == photograph(stored[crop.time])
 
 
 def test_crops_boxes_and_entropy_are_those_of_extraction(filmed):
