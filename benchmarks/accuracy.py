@@ -17,16 +17,16 @@ from emofeat.models.metrics import interval, resampled
 
 ENCODERS = ["wav2vec2_stats", "whisper_stats"]
 BOTH = [*ENCODERS, "action_units"]
+SMALL = ["egemaps", "action_units"]
 # The model, its features, its options, and the number of seeds.
 ROWS: list[tuple[str, list[str], dict[str, Any], int]] = [
     ("default", BOTH, {}, 3),
     ("default", ENCODERS, {}, 3),
     ("default", ["logmel", "mfcc", "prosody", "wav2vec2"], {}, 1),
-    ("default", ["egemaps"], {}, 1),
+    ("default", SMALL, {}, 1),
     ("default", ["action_units"], {}, 1),
-    *((name, BOTH, {}, 1) for name in ("majority", "linear", "svm", "knn", "tree", "forest")),
-    ("concat", BOTH, {}, 1),
-    ("late", BOTH, {}, 1),
+    *((name, BOTH, {}, 1) for name in ("majority", "linear", "svm", "knn")),
+    *((name, SMALL, {}, 1) for name in ("tree", "forest", "concat", "late")),
     ("hmatn", ["wav2vec2", "mfcc", "action_units"], {"epochs": 12}, 1),
     (
         "multi-feature",
@@ -36,7 +36,7 @@ ROWS: list[tuple[str, list[str], dict[str, Any], int]] = [
     ),
     ("gwo-fusion", BOTH, {}, 1),
     ("trimodal", ["wav2vec2", "action_units"], {"epochs": 12}, 1),
-    ("alnn-emr", ["egemaps", "action_units"], {"epochs": 12}, 1),
+    ("alnn-emr", SMALL, {"epochs": 12}, 1),
 ]
 
 

@@ -90,9 +90,21 @@ class LinearProbe(Classical[LinearOptions]):
     learned = ("coefficients", "intercepts")
 
     def solve(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+        c = self.options.c or 15 / x.shape[1]
+        if x.shape[1] <= len(x):
+            return self._regress(x, y, weights, c)
+        # The solution lies in the span of the clips, where it is the same and far quicker to find.
+        sizes, axes = np.linalg.eigh((x @ x.T).astype(float))
+        kept = sizes >= sizes[-1] * 1e-7
+        lengths, axes = np.sqrt(sizes[kept].clip(1e-12)), axes[:, kept]
+        coefficients, intercepts = self._regress(axes * lengths, y, weights, c)
+        return [x.T @ (axes / lengths @ coefficients).astype(x.dtype), intercepts]
+
+    def _regress(
+        self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, c: float
+    ) -> list[np.ndarray]:
         from sklearn.linear_model import LogisticRegression, Ridge
 
-        c = self.options.c or 15 / x.shape[1]
         if not self.task.classes:
             fitted = Ridge(alpha=1 / c).fit(x, y, weights)
             return [fitted.coef_.reshape(self.width, -1).T, np.reshape(fitted.intercept_, -1)]

@@ -64,3 +64,13 @@ def test_logistic_folds_match_refitting():
     for n in range(4):
         expected = LogisticRegression(C=0.5, fit_intercept=False).fit(X[fold != n], Y[fold != n])
         np.testing.assert_allclose(found[n], expected.coef_.T, atol=0.01)
+
+
+def test_a_linear_probe_of_more_values_than_clips_is_the_same_model():
+    x, new = np.random.default_rng(0).normal(size=(2, 30, 100)).astype(np.float32)
+    y, choice = np.arange(30) % 3, choose("linear")
+    inputs = [Input("x", (100,), True, False, "made_up", None)]
+    model = choice.kind(inputs, Task("label", ("a", "b", "c"), True), choice.options)
+    coefficients, intercepts = model.solve(x, np.eye(3)[y], np.ones(30))
+    expected = LogisticRegression(C=0.15).fit(x, y).decision_function(new)
+    np.testing.assert_allclose(new @ coefficients + intercepts, expected, atol=0.02)
