@@ -19,6 +19,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"max_content_width": 100},
 )
 for commands in (extraction, datasets, modelling, pages, scheduling):
     app.add_typer(commands.app)

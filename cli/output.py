@@ -23,7 +23,10 @@ Device = Annotated[str, typer.Option("--device", metavar="auto|cpu|cuda", help="
 
 def console(stderr: bool = False) -> Console:
     """A console that takes no text for markup, since ids and labels are the user's."""
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=False)
+    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not made.is_terminal:
+        made.width = 1000  # a row of a table stays one line in a log or a pipe
+    return made
 
 
 def table(*headers: str, rows: Any, title: str | None = None) -> Table:
@@ -32,7 +35,9 @@ def table(*headers: str, rows: Any, title: str | None = None) -> Table:
     made = Table(title=title and Text(title), title_justify="left", box=None, pad_edge=False)
     for place, header in enumerate(headers):
         numeric = all(isinstance(row[place], int | float) for row in rows)
-        made.add_column(Text(header), justify="right" if numeric else "left", overflow="fold")
+        made.add_column(
+            Text(header), justify="right" if numeric else "left", overflow="fold", no_wrap=not place
+        )
     for row in rows:
         made.add_row(*(Text(str(cell)) for cell in row))
     return made

@@ -23,6 +23,7 @@ from ..pipeline.planner import Plan, Unit
 from ..pipeline.pool import Pool
 from ..pipeline.units import UnitReport
 from .preflight import check_workers
+from .server import quiet
 
 QUIET = {
     "distributed.worker.profile.enabled": False,
@@ -86,6 +87,7 @@ def local(run: str, pool: Pool, units: list[Unit]) -> Iterator[Cluster]:
     }
     with (
         dask.config.set(QUIET),
+        quiet("distributed"),
         LocalCluster(processes=False, n_workers=1, threads_per_worker=width, **settings) as cluster,
     ):
         try:

@@ -104,13 +104,13 @@ def prefect_api(port: int = 0, home: str | None = None) -> Iterator[Api]:
                 "PREFECT_API_URL to run without one."
             ) from error
         if not api.watched:
-            stack.enter_context(_quiet("prefect"))
+            stack.enter_context(quiet("prefect"))
         stack.callback(EventsWorker.drain_all, timeout=5)
         yield api
 
 
 @contextmanager
-def _quiet(package: str) -> Iterator[None]:
+def quiet(package: str) -> Iterator[None]:
     """The run's own report says all that these logs would."""
     names = [name for name in logging.root.manager.loggerDict if name.split(".")[0] == package]
     levels = {name: logging.getLogger(name).level for name in names}

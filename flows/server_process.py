@@ -18,7 +18,13 @@ from ..pipeline.files import cache_folder, committed
 
 def main(descriptor: str, kept: str | None = None) -> None:
     home = Path(kept or tempfile.mkdtemp(prefix="emofeat-prefect-"))
-    end_with_parent(lambda: None if kept else shutil.rmtree(home, ignore_errors=True))
+
+    def tidy() -> None:
+        os.close(2)  # a server that is still starting would complain of its vanished home
+        if not kept:
+            shutil.rmtree(home, ignore_errors=True)
+
+    end_with_parent(tidy)
     listener = socket.socket(fileno=int(descriptor))
     home.mkdir(parents=True, exist_ok=True)
     # Building the database takes longer than all the rest, so an empty one is kept to copy.
