@@ -16,6 +16,8 @@ LOOK_AHEAD_BYTES = 160 << 20
 RETRY_SECONDS = 0.12
 # In face widths: how far the same person may be from where they were last seen.
 NEAR, WIDTHS_PER_SECOND = 1.5, 3.0
+# The same for the logarithm of their size.
+GROWTH, GROWTH_PER_SECOND = 0.3, 0.15
 # However short a shot, it is looked at this often before its main face is chosen.
 FEWEST_LOOKS = 3
 MOST_OTHERS = 16
@@ -93,8 +95,12 @@ class ShotTracker:
         return faces[faces[:, 4] >= self.detector.sure]
 
     def _trust(self, face: np.ndarray) -> float:
-        """From near 0 for a face that is only just sure, to 1."""
-        return 0.05 + ((face[4] - self.detector.sure) / (1 - self.detector.sure)) ** 2
+        """From near 0 for a face that is only just sure, to 1. A profile counts half."""
+        trust = 0.05 + ((face[4] - self.detector.sure) / (1 - self.detector.sure)) ** 2
+        if len(face) > 5:
+            eyes_apart = np.linalg.norm(face[7:9] - face[5:7]) / sides(face)[0]
+            trust *= np.interp(eyes_apart, [0.15, 0.35], [0.5, 1])
+        return trust
 
     def _survey(self, interval: float) -> list[Person]:
         """Everyone seen at these intervals, scored by size, centrality and persistence."""
@@ -200,9 +206,11 @@ class ShotTracker:
             return False
         if distance < NEAR / 2:
             return True
-        reach = NEAR + WIDTHS_PER_SECOND * abs(now - trail.seen)
+        away = abs(now - trail.seen)
+        growth = abs(math.log(sides(face).mean() / sides(trail.face).mean()))
         return bool(
             face[4] >= self.detector.sure
-            and distance < reach
+            and distance < NEAR + WIDTHS_PER_SECOND * away
+            and growth < GROWTH + GROWTH_PER_SECOND * away
             and (distance < NEAR or self._on_side(face))
         )

@@ -84,3 +84,10 @@ def test_the_whole_frame_keeps_its_shape_and_cropped_input_fills_the_square(tmp_
         (crop,) = compute(path, recipe)["crops"].values
         assert crop.shape == (32, 32, 1)
         assert np.flatnonzero(np.abs(crop.mean(axis=(1, 2)) - 200) < 3).tolist() == list(lit)
+
+
+def test_a_newcomer_of_another_size_does_not_inherit_the_track(tmp_path):
+    size = (480, 240)
+    first, newcomer = picture((200, 120, 0.3), size=size), picture((330, 120, 0.17), size=size)
+    faces = track(tmp_path, [first] * 105 + [newcomer] * 20 + [first] * 5)
+    assert faces.valid.tolist() == [True] * 105 + [False] * 20 + [True] * 5
