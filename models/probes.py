@@ -78,9 +78,7 @@ class Probes(nn.Module):
             root = mass.sqrt()
             found = ridge(x[:, layer] * root, centred * root, fold, folds, penalty)
             held = (x[:, layer] @ found)[fold, torch.arange(len(x), device=x.device)]
-            agreement = nn.functional.cosine_similarity(
-                *((p * root).flatten() for p in (held, centred)), 0
-            )
+            agreement = torch.cosine_similarity((held * root).ravel(), (centred * root).ravel(), 0)
             return agreement.clamp(min=0).item() ** 2, found, held
 
         tried = [solved(layer, 1.0) for layer in range(x.shape[1])]

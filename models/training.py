@@ -208,7 +208,7 @@ class Experiment:
         }
         seconds = examples.spans[examples.places].diff(dim=1).cpu().numpy()
         lengths = np.quantile(seconds, [0.5, 0.95, 1]).tolist()
-        named = dict(zip(("median", "long", "longest"), lengths, strict=True))
+        named: dict[str, float] = dict(zip(("median", "long", "longest"), lengths, strict=True))
         return Bundle(self.choice.name, model, features, named)
 
     def run(self, out: str | Path, device: str = "auto", progress: Progress | None = None) -> Run:
