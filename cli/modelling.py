@@ -236,7 +236,6 @@ def sweep(
     """
     from ..flows import sweeping
     from ..models import compare
-    from ..reports import run_page
 
     if not all(seed.isdecimal() for seed in names(seeds) or []):
         raise InputError(f"--seeds takes whole numbers, such as 0,1,2, not '{seeds}'.")
@@ -256,9 +255,6 @@ def sweep(
             options=_options(settings),
             test_dataset=test_dataset,
         )
-    for run in report.runs:
-        if not (run / "report.html").exists():
-            run_page(run)
     found = compare(report.runs) if report.runs else None
     finish(
         asdict(report) | {"comparison": found and asdict(found)},

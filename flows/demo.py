@@ -22,7 +22,7 @@ class Demo:
 
 
 def run_demo(folder: str | Path, device: str = "auto", progress: Progress | None = None) -> Demo:
-    """Make the sample in this folder, extract the default recipe, and train on it."""
+    """Make the sample in this folder, extract the default recipe, train, and write pages."""
     from ..features.sample import SPEAKER_PITCHES, make_sample
 
     folder = Path(folder).absolute()
@@ -32,12 +32,23 @@ def run_demo(folder: str | Path, device: str = "auto", progress: Progress | None
     folder.mkdir(parents=True, exist_ok=True)
     notice.write_text(NOTICE + "\n", encoding="utf-8")
     manifest, store = folder / "clips.csv", folder / "store"
-    write_manifest(make_sample(folder / "clips"), manifest)
+    clips = make_sample(folder / "clips")
+    write_manifest(clips, manifest)
     report = extract(manifest, store, device=device, progress=progress)
 
-    from ..models import train
+    from ..reports import inspect, train
+    from ..reports.runs import NAME
 
     split = f"speakers:{len(SPEAKER_PITCHES)}"
     run = train(store, folder / "run", dataset=report.dataset, split=split, device=device)
-    paths = {"manifest": manifest, "features": store, "metrics and predictions": run.path}
+    whole = inspect(store, folder / "dataset.html", dataset=report.dataset)
+    one = inspect(store, folder / "clip.html", [clips[0].id], dataset=report.dataset)
+    paths = {
+        "manifest": manifest,
+        "features": store,
+        "metrics and predictions": run.path,
+        "the dataset's page": whole.page,
+        "a clip's page": one.page,
+        "the run's page": run.path / NAME,
+    }
     return Demo(report, run.metrics, {what: str(path) for what, path in paths.items()})

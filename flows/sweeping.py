@@ -12,6 +12,7 @@ from ..data_manifests import InputError
 from ..models.bundle import find_device
 from ..models.runs import check_place
 from ..models.training import Experiment, Progress
+from ..reports.runs import NAME, run_page
 
 LONGEST_NAME = 200
 
@@ -46,7 +47,7 @@ def _train_all(
         # Run folders, not Prefect, record what is finished.
         @task(name="train", task_run_name="{out.name}", cache_policy=NO_CACHE, persist_result=False)
         def train_one(out: Path) -> None:
-            waiting[out].run(out, device)
+            run_page(waiting[out].run(out, device))
 
         @flow(name="emofeat-sweep", persist_result=False)
         def train_each() -> None:
@@ -94,6 +95,9 @@ def sweep(
     if not planned:
         raise InputError("A sweep needs at least one model, one set of features and one seed.")
     waiting = {folder: plan for folder, plan in planned.items() if not plan.finished(folder)}
+    for folder in planned.keys() - waiting.keys():
+        if not (folder / NAME).exists():
+            run_page(folder)
     failures = _train_all(waiting, device, progress) if waiting else {}
     return SweepReport(
         [folder for folder in planned if folder not in failures],

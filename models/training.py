@@ -17,6 +17,7 @@ import torch
 from ..data_manifests import InputError, suggest
 from ..pipeline import StoredDataset, open_store
 from ..pipeline.files import write_json
+from ..pipeline.leases import lease
 from .bundle import Bundle, Trace, check_same, find_device, traces
 from .catalogue import choose
 from .examples import Examples, read_examples
@@ -212,6 +213,12 @@ class Experiment:
         return Bundle(self.choice.name, model, features, named)
 
     def run(self, out: str | Path, device: str = "auto", progress: Progress | None = None) -> Run:
+        features = [dataset.feature(i.name) for dataset in self.datasets for i in self.inputs]
+        # Until the run pins them, `store gc` must leave these values alone.
+        with lease(self.datasets[0].store, {feature.key for feature in features}):
+            return self._run(out, device, progress)
+
+    def _run(self, out: str | Path, device: str, progress: Progress | None) -> Run:
         began, out, place = perf_counter(), Path(out).expanduser(), find_device(device)
         check_place(out)
         tell, folds = progress or (lambda *_: None), self.split.folds

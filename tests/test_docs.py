@@ -1,0 +1,89 @@
+"""The manual's examples, run in the folder that the demo makes. Blocks marked `notest` are not."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from typer.main import get_command
+
+from emofeat.cli.app import app
+from tests.flows.processes import BIN, emofeat
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("docs") / "demo"
+    printed = emofeat("demo", folder)
+    shutil.copy(folder / "clips/voice1_happy_1.mp4", folder / "interview.mp4")
+    (folder / "openface").mkdir()
+    for voice, actor in enumerate(("01", "02", "03", "10"), 1):
+        (folder / f"RAVDESS/Actor_{actor}").mkdir(parents=True)
+        for label, code in (("happy", "03"), ("sad", "04")):
+            name = f"01-01-{code}-01-01-01-{actor}"
+            clip = folder / f"clips/voice{voice}_{label}_1.mp4"
+            shutil.copy(clip, folder / f"RAVDESS/Actor_{actor}/{name}.mp4")
+            table = "frame, timestamp, confidence, success, AU12_r\n1, 0.0, 0.98, 1, 0.5\n"
+            (folder / f"openface/{name}.csv").write_text(table)
+    return folder, printed
+
+
+def test_the_demo_extracts_and_learns(demo):
+    _, printed = demo
+    assert printed["synthetic"] is True
+    assert (printed["extract"]["computed"], printed["extract"]["failed"]) == (24, [])
+    assert not any(feature["empty"] for feature in printed["extract"]["features"].values())
+    assert printed["metrics"]["accuracy"] > 0.6  # of three classes
+    assert all(Path(path).exists() for path in printed["paths"].values())
+
+
+def test_the_demo_leaves_other_files_alone(tmp_path):
+    (tmp_path / "clips.csv").write_text("mine")
+    assert "other files" in emofeat("demo", tmp_path, code=2)["error"]
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
+)
+def test_examples_run(demo, tmp_path, page):
+    folder = shutil.copytree(demo[0], tmp_path / "demo")
+    env = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    for language, code in blocks(page):
+        command = ["bash", "-e"] if language == "sh" else [sys.executable]
+        done = subprocess.run(
+            [*command, "-c", code], cwd=folder, env=env, capture_output=True, text=True
+        )
+        assert done.returncode == 0, f"{code}\n{done.stderr}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in {re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings}
+
+
+def test_every_command_has_an_example_and_json():
+    groups = [get_command(app)]
+    while groups:
+        for name, command in groups.pop().commands.items():
+            if hasattr(command, "commands"):
+                groups.append(command)
+            else:
+                assert re.search(rf"emofeat (store )?{name}", f"{command.help} {command.epilog}"), (
+                    name
+                )
+                assert any("--json" in parameter.opts for parameter in command.params), name
