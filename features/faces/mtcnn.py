@@ -46,7 +46,7 @@ def _blueprint(name: str) -> Blueprint:
 
     random = np.random.default_rng(0)
     example, *other = (random.integers(0, 256, shape, np.uint8) for shape in INPUT_SHAPES[name])
-    return Blueprint(FromPixels(), example, *other)
+    return Blueprint(FromPixels(), example, other[0] if other else None)
 
 
 def _suppress(found: np.ndarray, limit: float) -> np.ndarray:

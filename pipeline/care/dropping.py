@@ -87,7 +87,7 @@ def drop(
     with claim(opened) if yes else nullcontext() as check, writing(opened.root):
         if yes and (leases := running(opened)):
             raise InputError(
-                f"An extraction or other command is running on {opened.root} ({leases[0].name}), and "
+                f"Another command is running on {opened.root} ({leases[0].name}), and "
                 "could keep what is dropped. Let it finish, or stop it, and run again."
             )
         holding = holders(opened)

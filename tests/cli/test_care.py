@@ -1,27 +1,16 @@
 import json
-import sys
 
 import pytest
 
-from emofeat.cli import main
 from emofeat.pipeline import open_store
 from tests.pipeline.cared_for import SPECS, Looks, damage, people, run
 
 
 @pytest.fixture
-def emofeat(tmp_path, monkeypatch, capsys):
-    """Run a `store` command on a small store. Gives its exit code, stdout and stderr."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COLUMNS", "120")
+def emofeat(command, tmp_path):
+    """Runs a `store` command on a small store."""
     run(tmp_path / "store", people(tmp_path, ["[red]ann", "bob"]))
-
-    def command(line, store="store"):
-        monkeypatch.setattr(sys, "argv", ["emofeat", "store", *line.split(), "--store", store])
-        with pytest.raises(SystemExit) as exit:
-            main()
-        return exit.value.code, *capsys.readouterr()
-
-    return command
+    return lambda line, store="store": command("store", *line.split(), "--store", store)
 
 
 def test_ls(emofeat, tmp_path):

@@ -1,9 +1,7 @@
 import json
-import sys
 
 import pytest
 
-from emofeat.cli import main
 from emofeat.data_manifests import Clip, read_manifest
 from emofeat.pipeline import open_store
 from tests.data_manifests.layouts import lay_out
@@ -11,17 +9,8 @@ from tests.stores import make_store
 
 
 @pytest.fixture
-def emofeat(tmp_path, monkeypatch, capsys):
-    """Run a command in an empty folder. Gives its exit code, stdout and stderr."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["emofeat", *line.split()])
-        with pytest.raises(SystemExit) as exit:
-            main()
-        return exit.value.code, *capsys.readouterr()
-
-    return run
+def emofeat(command):
+    return lambda line: command(*line.split())
 
 
 def test_manifest_then_check(emofeat, tmp_path):

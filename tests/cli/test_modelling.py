@@ -1,27 +1,17 @@
 import json
-import sys
 from dataclasses import replace
 
 import pytest
 
-from emofeat.cli import main
 from tests.models.made_up import clips_of, two_bit_store
 
 
 @pytest.fixture
-def emofeat(tmp_path, monkeypatch, capsys):
-    """Run a command beside a store. Gives its exit code, stdout and stderr."""
-    monkeypatch.chdir(tmp_path)
+def emofeat(command, tmp_path):
+    """Runs a command beside a store."""
     clips = [replace(c, label="[red]") if c.label == "sad" else c for c in clips_of()]
     two_bit_store(tmp_path / "store", clips)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["emofeat", *line.split()])
-        with pytest.raises(SystemExit) as exit:
-            main()
-        return exit.value.code, *capsys.readouterr()
-
-    return run
+    return lambda line: command(*line.split())
 
 
 def test_train_compare_and_predict(emofeat, tmp_path):

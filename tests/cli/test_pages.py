@@ -1,10 +1,8 @@
 import json
 import os
-import sys
 
 import pytest
 
-from emofeat.cli import main
 from tests.models.made_up import clips_of, two_bit_store
 
 
@@ -14,16 +12,12 @@ def store(tmp_path_factory):
 
 
 @pytest.fixture
-def emofeat(monkeypatch, capsys, tmp_path):
-    """Runs a command with --json in an empty folder, and gives its exit code and value."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
+def emofeat(command):
+    """Runs a command with --json, and gives its exit code and value."""
 
     def run(*words):
-        monkeypatch.setattr(sys, "argv", ["emofeat", *map(str, words), "--json"])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, json.loads(capsys.readouterr().out)
+        code, out, _ = command(*words, "--json")
+        return code, json.loads(out)
 
     return run
 
