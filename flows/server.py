@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -105,7 +106,10 @@ def prefect_api(port: int = 0, home: str | None = None) -> Iterator[Api]:
             ) from error
         if not api.watched:
             stack.enter_context(quiet("prefect"))
-        stack.callback(EventsWorker.drain_all, timeout=5)
+        # In a thread, because beside a running event loop, as in a notebook, it would not wait.
+        drain = threading.Thread(target=EventsWorker.drain_all, kwargs={"timeout": 5})
+        stack.callback(drain.join)
+        stack.callback(drain.start)
         yield api
 
 
