@@ -55,9 +55,12 @@ def copies(sources: list[Path], folder: Path, count: int) -> list[Path]:
 def looped(source: Path, path: Path, seconds: float) -> Path:
     """One recording of this length, by repeating the packets of a short one."""
     with av.open(source) as given, av.open(path, "w") as made:
-        streams = {s.index: made.add_stream_from_template(s) for s in given.streams}
+        taken = given.streams.video[0], given.streams.audio[0]
+        streams = {s.index: made.add_stream_from_template(s) for s in taken}
         period = given.duration / av.time_base + 0.02
-        packets = [(p, p.pts, p.dts, p.stream.index, p.time_base) for p in given.demux() if p.size]
+        packets = [
+            (p, p.pts, p.dts, p.stream.index, p.time_base) for p in given.demux(*taken) if p.size
+        ]
         for repeat in range(round(seconds / period)):
             for packet, pts, dts, index, tick in packets:
                 moved, shift = av.Packet(bytes(packet)), round(repeat * period / tick)

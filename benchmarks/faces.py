@@ -6,7 +6,6 @@ tracked box with the reference's nearest face.
 """
 
 import tempfile
-import time
 from pathlib import Path
 
 import av
@@ -38,11 +37,9 @@ def main() -> None:
     for corpus in options.corpora:
         paths = recordings(options.data, corpus)
         with tempfile.TemporaryDirectory() as store:
-            report = extract_here(paths, store, features=["faces"], workers=1, device="cpu")
+            extract_here(paths, store, features=["faces"], workers=1, device="cpu")
             tracks = [open_store(store)[path.stem]["faces"] for path in paths]
-        began = time.perf_counter()
         expected = [reference(path) for path in paths]
-        plain = time.perf_counter() - began
         frames, main, nearest = 0, [], []
         for track, faces in zip(tracks, expected, strict=True):
             for place, boxes in enumerate(faces):
@@ -59,10 +56,9 @@ def main() -> None:
                 f"{np.mean(np.array(main) > 0.5):.1%}",
                 float(np.mean(main)),
                 float(np.mean(nearest)),
-                plain / (report.stages["faces"] + report.stages["video"]),
             )
         )
-    show(("corpus", "frames", "a face", "that face", "IoU, main", "IoU, any", "times faster"), rows)
+    show(("corpus", "frames", "a face", "that face", "IoU, main", "IoU, any"), rows)
 
 
 if __name__ == "__main__":

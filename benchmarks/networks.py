@@ -41,7 +41,7 @@ def sides(spec: Any, runtime: Runtime) -> tuple[Callable[[], object], Callable[[
     random = np.random.default_rng(0)
     if hasattr(spec, "images"):
         blueprint, ours = spec.blueprint(), spec.load(runtime)
-        rows = blueprint.example.repeat(2 if spec.leading_axes() else IMAGES, axis=0)
+        rows = blueprint.example[:1].repeat(2 if spec.leading_axes() else IMAGES, axis=0)
         module = blueprint.module.to(runtime.device)
         return lambda: module(torch.from_numpy(rows).to(runtime.device))[0].cpu(), lambda: ours(
             rows
