@@ -22,6 +22,8 @@ def _end_with(runner: int) -> None:
     while psutil.pid_exists(runner):
         time.sleep(1)
     os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(5)  # to report the end, unless the server went too: Prefect would retry for minutes
+    os._exit(1)
 
 
 @flow(name="emofeat-update", persist_result=False)
