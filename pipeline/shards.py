@@ -45,7 +45,6 @@ class Result:
     def __init__(self, *blocks: Rows) -> None:
         self.reason: str | None = None
         self.length = 0
-        self.any_valid = False
         self.dtype = np.dtype(np.float32)
         self.shape: tuple[int, ...] = ()
         self._times: list[tuple[np.ndarray, ...]] = []
@@ -69,7 +68,6 @@ class Result:
             self._values.write(np.ascontiguousarray(values).data)
         self._times.append((rows.start, rows.end, rows.valid))
         self.length += len(rows)
-        self.any_valid |= bool(rows.valid.any())
 
     def nbytes(self) -> int:
         return self.length * self.dtype.itemsize * math.prod(self.shape)
