@@ -1,0 +1,67 @@
+"""Stores and runs that a release wrote open whole. `write.py` made each archive."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from emofeat.flows import extract_here
+from emofeat.flows.predicting import predict
+from emofeat.models import compare, open_run
+from emofeat.pipeline import open_store
+from emofeat.pipeline.care import verify
+from emofeat.reports.runs import run_page
+from tests.released.write import MODELS, RECIPE
+
+ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+
+
+@pytest.fixture(scope="module", params=ARCHIVES, ids=lambda path: path.name)
+def released(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("released")
+    with tarfile.open(request.param) as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def expected(released):
+    return json.loads((released / "expected.json").read_text())
+
+
+def assert_whole(store, expected):
+    dataset = open_store(store)
+    assert list(dataset) == list(expected["values"])
+    for id, features in expected["values"].items():
+        assert set(dataset[id]) == set(features)
+        for name, (shape, total) in features.items():
+            values = dataset[id][name].values
+            assert list(values.shape) == shape
+            assert values.astype(float).sum() == pytest.approx(total)
+
+
+def test_the_store_opens_whole(released, expected):
+    assert_whole(released / "store", expected)
+    assert verify(released / "store", repair=False).faults == []
+
+
+def test_its_recipe_extracts_nothing_anew(released, expected):
+    report = extract_here(released / "clips.csv", released / "store", recipe={"features": RECIPE})
+    assert (report.computed, report.cached) == (0, 11)
+    assert_whole(released / "store", expected)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_each_run_opens_and_predicts_as_it_did(released, expected, model):
+    run = open_run(released / "runs" / model)
+    assert compare([run]).rows[0]["accuracy"] == run.metrics["accuracy"]
+    assert len(run.predictions.ids) == 11 and len(run.fits) == 3
+    for clip in predict(run, store=released / "store").clips:
+        assert clip.scores == pytest.approx(expected["predictions"][model][clip.id], abs=1e-4)
+
+
+def test_a_run_predicts_from_media_and_has_a_page(released, expected):
+    (clip,) = predict(released / "runs/default", [released / "clips/voice1_sad_1.mp4"]).clips
+    assert clip.scores == pytest.approx(expected["predictions"]["default"][clip.id], abs=0.02)
+    assert "voice1" in run_page(released / "runs/default").read_text()
