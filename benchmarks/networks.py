@@ -49,7 +49,7 @@ def sides(spec: Any, runtime: Runtime) -> tuple[Callable[[], object], Callable[[
     if spec.kind == "bert":
         blueprint, ours = spec.blueprint(), spec.load(runtime)
         tokens = torch.tensor(
-            [transformers.AutoTokenizer.from_pretrained(spec.locate().folder).encode(TEXT)]
+            [transformers.AutoTokenizer.from_pretrained(spec.files().folder).encode(TEXT)]
         )
         return lambda: blueprint.module(tokens), lambda: list(ours([TEXT]))
     (encoder,) = spec.inputs()
@@ -58,9 +58,9 @@ def sides(spec: Any, runtime: Runtime) -> tuple[Callable[[], object], Callable[[
     if bands:  # on the true length, which is far less than the library's own 30 seconds
         from emofeat.features.speech.modules import WhisperEncoder
 
-        model = WhisperEncoder(encoder.locate(), encoder.config()["depth"])
+        model = WhisperEncoder(encoder.files(), encoder.config()["depth"])
     else:
-        model = transformers_model(transformers.AutoModel, encoder.locate(), ("masked_spec_embed",))
+        model = transformers_model(transformers.AutoModel, encoder.files(), ("masked_spec_embed",))
     return lambda: model(torch.from_numpy(given)), lambda: run(given)
 
 

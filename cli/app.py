@@ -3,9 +3,10 @@
 import gc
 import io
 import json
+import os
 import signal
 import sys
-from typing import cast
+from typing import Annotated, cast
 
 import typer
 
@@ -26,10 +27,28 @@ for commands in (extraction, datasets, modelling, pages, scheduling):
 app.add_typer(care.app, name="store")
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"emofeat {version('emofeat')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
     # An id in any script must be printable in any locale.
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as tidily as on Ctrl-C
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # see models/threads.py
     try:
         app()
     except (InputError, OSError) as error:

@@ -24,7 +24,8 @@ Features = Annotated[
 Recipe = Annotated[
     str | None,
     typer.Option(
-        metavar="NAME_OR_FILE", help="A built-in recipe or a YAML file. [default: default]"
+        metavar="NAME_OR_FILE",
+        help="A built-in recipe or a YAML file. [default: the dataset's features, else default]",
     ),
 ]
 Dataset = Annotated[

@@ -58,13 +58,15 @@ def _options(settings: list[str] | None) -> dict[str, Any]:
 
 @contextmanager
 def _progress() -> Iterator[Callable[[str, int, int], None]]:
+    """On a terminal a bar; in a log, a line for each step."""
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
     terminal = console(stderr=True)
+    if not terminal.is_terminal:
+        yield lambda doing, done, total: terminal.print(f"{done}/{total} done; {doing}")
+        return
     parts = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
-    with Progress(
-        *parts, console=terminal, transient=True, disable=not terminal.is_terminal
-    ) as bar:
+    with Progress(*parts, console=terminal, transient=True) as bar:
         task = bar.add_task("starting", total=None)
         yield lambda doing, done, total: bar.update(
             task, description=doing, completed=done, total=total

@@ -42,6 +42,8 @@ _TORCHVISION = "BSD-3-Clause"
 BUILT_IN = {
     "faces": Entry(".faces.tracks:Faces", "16", "each frame", "facenet-pytorch's MTCNN", "MIT"),
     "crops": Entry(".images.crops:Crops", "224x224x3", "16 a clip"),
+    "face_grid": Entry(".networks.backbones:FaceGrid", "4x4x512", "16 a clip",
+                       "timm:resnet50.a1_in1k", "Apache-2.0"),
     "resnet18": _image("timm:resnet18.a1_in1k", 512),
     "resnet50": _image("timm:resnet50.a1_in1k", 2048),
     "resnet101": _image("timm:resnet101.a1_in1k", 2048),

@@ -17,7 +17,6 @@ from distributed import Client, LocalCluster, get_worker
 from distributed.comm import inproc
 
 from ..data_manifests import InputError
-from ..pipeline.graph import Graph
 from ..pipeline.machine import runtimes
 from ..pipeline.planner import Plan, Unit
 from ..pipeline.pool import Pool
@@ -57,7 +56,7 @@ def work(run: str, device: str, number: int, unit: Unit) -> UnitReport:
     """On a Dask worker: run a unit in one of the processes that this worker keeps for the run."""
     with _lock:
         if run not in _pools:
-            specs = (node.spec for node in Graph(unit.specs.values()).values())
+            specs = (node.spec for key, node in unit.graph.items() if key not in unit.idle)
             _pools[run] = Pool(runtimes(device, None, specs, get_worker().state.nthreads))
         pool = _pools[run]
     return pool.submit(number, unit).result()

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from ..pipeline import Store
 from ..pipeline.files import unique_name, write_json
-from ..pipeline.graph import Graph
 from ..pipeline.leases import lease
 from ..pipeline.machine import check_device
 from ..pipeline.planner import Plan
@@ -36,9 +35,10 @@ def extract(
 ) -> ExtractReport:
     """Compute what the store lacks, as a Prefect flow on Dask. A clip that fails is reported.
 
-    `sources` are manifests, folders and media files, or `Clip`s. `scheduler` is the address of a
-    Dask cluster to use in place of a local one. Files that changed in the last `settle` seconds
-    are left for the next run.
+    `sources` are manifests, folders and media files, or `Clip`s. Without `features` or a
+    `recipe`, an existing dataset keeps its own features and a new one gets the default recipe.
+    `scheduler` is the address of a Dask cluster to use in place of a local one. Files that
+    changed in the last `settle` seconds are left for the next run.
     """
 
     def compute(plan: Plan) -> UnitReport:
@@ -79,11 +79,10 @@ def _run(
     settle: float = 0,
 ) -> ExtractReport:
     check_device(device)
-    graph, earlier = Graph(request.specs.values()), request.earlier()  # fetches the weights
-    store = request.store
+    store, earlier = request.store, request.earlier()
     with writing(store.root):
         store.create()
-    with lease(store, graph):
+    with lease(store, request.graph):
         plan = request.plan(earlier, settle)
         request.memo.save()
         done = UnitReport()

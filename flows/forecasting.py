@@ -62,7 +62,7 @@ def forecast(
     request = Request.of(sources, store, features, recipe, dataset)
     earlier = request.earlier()
     plan = request.plan(earlier)
-    found = runtimes(device, workers, (node.spec for node in plan.graph.values()))
+    found = runtimes(device, workers, plan.specs_to_load())
     seconds, sizes = _trial(plan, device)
     jobs = {job.clip.id: job for job in plan.jobs}
     clips = {clip.id: clip for clip, _ in plan.clips}
@@ -70,9 +70,7 @@ def forecast(
     forecasts = {}
     for name, key in plan.keys.items():
         before = earlier.features.get(name) if earlier is not None else None
-        changes = (
-            ", ".join(_changes(before.identity, plan.graph[key].spec.identity())) if before else ""
-        )
+        changes = ", ".join(_changes(before.identity, plan.graph[key].identity)) if before else ""
         cause = f"changed {changes}" if changes else None if before else "new feature"
         lacking = [job for job in jobs.values() if key in job.keep]
         why = Counter(_cause(job, name, cause, earlier) for job in lacking)
@@ -97,12 +95,12 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
     if old["kind"] != kind:
         yield f"{old['kind']} to {kind}"
         return
-    for name, value in new["fields"].items():
-        before = old["fields"].get(name)
+    for name in old["fields"] | new["fields"]:
+        before, value = old["fields"].get(name), new["fields"].get(name)
         if (
             isinstance(value, dict)
             and isinstance(before, dict)
-            and before["method"] == value["method"]
+            and before.get("method") == value.get("method")
         ):
             differing = (key for key in value if before.get(key) != value[key])
             yield from (

@@ -13,7 +13,7 @@ from .server import prefect_api, starting_server
 
 
 def _local_pool(plan: Plan, workers: int | None, device: str) -> tuple[Pool, list[Unit]]:
-    found = runtimes(device, workers, (node.spec for node in plan.graph.values()))
+    found = runtimes(device, workers, plan.specs_to_load())
     units = list(plan.units(len(found)))
     return Pool(found[: len(units)]), units
 

@@ -15,7 +15,8 @@ from ..features.media.container import probe
 from ..models.bundle import Bundle, Prediction, predicted
 from ..models.labels import Task
 from ..models.runs import Run
-from ..pipeline import ClipError, feature_key, open_store
+from ..pipeline import ClipError, open_store
+from ..pipeline.identity import identity_of, same_meaning
 from .extracting import extract, extract_here
 
 WINDOW_SECONDS = (2.0, 10.0)  # the range within which a window follows the training clips' median
@@ -47,10 +48,11 @@ def _recipe(bundle: Bundle, without: Sequence[str]) -> dict[str, Any]:
         )
     recipe = {"features": {name: feature.recipe for name, feature in wanted.items()}}
     for name, spec in load_recipe(recipe).items():
-        if name in wanted and feature_key(spec) != wanted[name].key:
+        if not same_meaning(wanted[name].identity, identity_of(spec)):
             raise InputError(
                 f"Feature '{name}' would not be the one that this model was trained on: its "
-                "weights or its code have changed since. Restore them, or extract and train again."
+                "weights or its meaning have changed since. Restore them, or extract and train "
+                "again."
             )
     return recipe
 

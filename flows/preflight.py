@@ -9,7 +9,9 @@ import httpx
 from distributed import Client
 
 from ..data_manifests import InputError
-from ..pipeline import Spec, Store, feature_key
+from ..pipeline import Store
+from ..pipeline.graph import Node
+from ..pipeline.identity import identity_of
 from ..pipeline.machine import gpu_count
 from ..pipeline.planner import Plan
 
@@ -43,8 +45,8 @@ def check_workers(client: Client, plan: Plan, device: str, api: str) -> int:
     )
     files = {os.path.dirname(path): path for job in plan.jobs for path in job.signatures}  # noqa: PTH120
     media = list(files.values())[:: 1 + len(files) // FOLDERS_TRIED]
-    specs = {plan.keys[name]: spec for name, spec in plan.specs.items()}
-    refuse(run(_fault, media, str(plan.store.root), specs, device, api, on_error="return"))
+    nodes = [plan.graph[key] for key in plan.keys.values()]
+    refuse(run(_fault, media, str(plan.store.root), nodes, device, api, on_error="return"))
     return sum(worker["nthreads"] for worker in workers.values())
 
 
@@ -54,7 +56,7 @@ async def _fault(*arguments: Any) -> str | None:
 
 
 def _first_fault(
-    media: list[str], store: str, specs: dict[str, Spec], device: str, api: str
+    media: list[str], store: str, nodes: list[Node], device: str, api: str
 ) -> str | None:
     if missing := [path for path in media if not os.access(path, os.R_OK)]:
         return f"cannot read the media, such as {missing[0]}. Mount it at the same path."
@@ -64,7 +66,7 @@ def _first_fault(
         return f"cannot write to the store {store}: {error}"
     try:
         gpu_count(device)
-        if differing := [spec.kind for key, spec in specs.items() if feature_key(spec) != key]:
+        if differing := [n.spec.kind for n in nodes if identity_of(n.spec) != n.identity]:
             return f"has other weights for {differing[0]} than this machine."
     except InputError as error:
         return f"cannot load the features: {error}"

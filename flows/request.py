@@ -10,6 +10,7 @@ from ..data_manifests.media_files import absolute
 from ..features import load_recipe
 from ..pipeline import Spec, Store, StoredDataset
 from ..pipeline.digests import DigestMemo
+from ..pipeline.graph import Graph
 from ..pipeline.planner import Plan, make_plan
 from ..pipeline.publishing import earlier_dataset, refuse_namesake
 
@@ -27,6 +28,7 @@ class Request:
 
     def __post_init__(self) -> None:
         self.name = self.source.name if self.dataset is None else self.dataset
+        self.graph = Graph(self.specs.values())
         self.memo = DigestMemo(self.store.root / "digests.json")
 
     @classmethod
@@ -39,8 +41,9 @@ class Request:
         dataset: str | None,
     ) -> "Request":
         names = features.split(",") if isinstance(features, str) else features
-        specs, opened = load_recipe(recipe, names), Store(store)
-        source = _source(sources)
+        specs = None if recipe is None and names is None else load_recipe(recipe, names)
+        opened, source = Store(store), _source(sources)
+        specs = specs or load_recipe(_own_recipe(earlier_dataset(opened, source, dataset)))
         if any(clip.frame_labels for clip in source.clips):
             specs = specs | load_recipe(features=["frame_labels"])
         return cls(source, specs, opened, dataset)
@@ -49,7 +52,7 @@ class Request:
         return earlier_dataset(self.store, self.source, self.dataset)
 
     def plan(self, earlier: StoredDataset | None, settle: float = 0) -> Plan:
-        plan = make_plan(self.source.clips, self.specs, self.store, self.memo, settle)
+        plan = make_plan(self.source.clips, self.specs, self.graph, self.store, self.memo, settle)
         if earlier is not None:
             if self.dataset is None:
                 refuse_namesake(plan, self.source, earlier)
@@ -60,6 +63,13 @@ class Request:
                         "extracted one another name in a recipe."
                     )
         return plan
+
+
+def _own_recipe(dataset: StoredDataset | None) -> Recipe:
+    """The features that a dataset has, with their settings. A new one gets the default recipe."""
+    features = {} if dataset is None else dataset.features
+    entries = {name: f.recipe for name, f in features.items() if f.kind != "imported"}
+    return {"features": entries} if entries else None
 
 
 def _source(sources: Sources) -> Source:

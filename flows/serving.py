@@ -14,8 +14,8 @@ from ..data_manifests import InputError, NoClipsError, read_sources
 from ..features import built_in_recipes, load_recipe
 from ..pipeline import Store
 from ..pipeline.graph import Graph
+from ..pipeline.identity import digest_of
 from ..pipeline.machine import check_device
-from ..pipeline.specs import digest_of
 from .server import prefect_api
 
 PORT = 4200

@@ -17,6 +17,7 @@ from .blocks import dense, masked_softmax
 from .examples import Examples
 from .loop import Options, Output, class_weights, rebalancing
 from .model import Model, Own
+from .threads import cores
 
 KERNEL_EXAMPLES = 10_000  # a kernel matrix grows with the square
 
@@ -247,7 +248,7 @@ class RandomForest(DecisionTree):
 
         assert isinstance(self.options, ForestOptions)
         kind: Any = RandomForestClassifier if self.task.classes else RandomForestRegressor
-        shared |= {"max_features": "sqrt", "n_jobs": torch.get_num_threads()}
+        shared |= {"max_features": "sqrt", "n_jobs": cores()}
         return kind(self.options.trees, **shared).fit(x, y, weights).estimators_
 
 

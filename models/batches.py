@@ -1,5 +1,6 @@
 """Padded batches, and what is done to a clip's stored rows on their way into one."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -79,13 +80,16 @@ class Reading:
     """Append each run's part in the clip's standard deviation; their mean is that deviation."""
     grid: bool = True
     """Keep a spatial grid, rather than average it."""
+    flat: bool = False
+    """Lay a grid's cells end to end, as one vector."""
 
     def shape(self, stored: tuple[int, ...]) -> tuple[int, ...]:
-        *outer, last = stored
+        *outer, last = [math.prod(stored)] if self.flat else stored
         return (*(outer if self.grid or len(outer) < 2 else ()), last * (1 + self.spread))
 
     def apply(self, values: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         count = len(values)
+        values = values.reshape(count, -1) if self.flat else values
         kept = min(count, self.rows or count)
         pooled = not self.grid and values.ndim > 3
         if kept == count and not self.spread and not pooled:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,9 @@ from safetensors.torch import load_file, save
 from ..data_manifests import InputError
 from ..pipeline import Feature, StoredClip
 from ..pipeline.files import read_json, write_json
+from ..pipeline.identity import same_meaning
 from .batches import Series
+from .bundled_weights import with_own_weights
 from .catalogue import choose
 from .examples import Examples, read_examples
 from .inputs import Input, length
@@ -22,6 +24,7 @@ from .loop import outputs
 from .model import Model
 from .runs import Run, open_run, read_task, reading
 from .sentiment_rule import overall_sentiment
+from .threads import without_spinning
 
 CLIPS_AT_ONCE = 256
 
@@ -153,8 +156,11 @@ class Bundle:
             model = choice.kind(inputs, read_task(entries["task"]), choice.options)
             model.restore(load_file(folder / "model.safetensors"))
             features = {name: Feature.from_json(e) for name, e in entries["features"].items()}
+            for name, feature in features.items():
+                features[name] = replace(feature, recipe=with_own_weights(feature.recipe, folder))
             return cls(choice.name, model.to(place), features, entries["clip_seconds"])
 
+    @without_spinning()
     def apply(self, clips: Sequence[StoredClip], without: Sequence[str] = ()) -> list[Prediction]:
         """Predict from stored features, treating those named in `without` as missing."""
         for dataset in {id(clip.dataset): clip.dataset for clip in clips}.values():
@@ -208,7 +214,8 @@ def _lacking(clip: StoredClip, names: Sequence[str]) -> StoredClip:
 def check_same(name: str, trained: Feature, found: Feature) -> None:
     """Imported tables have a key each, so for them equal columns have to do."""
     imported = trained.kind == found.kind == "imported"
-    if (trained.columns != found.columns) if imported else (trained.key != found.key):
+    fixed = trained.identity and same_meaning(trained.identity, found.identity)
+    if not (trained.columns == found.columns if imported else trained.key == found.key or fixed):
         raise InputError(
             f"Feature '{name}' differs from the one that the model is trained on: "
             f"{'its columns are others' if imported else 'other settings or weights made it'}. "

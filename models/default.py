@@ -4,6 +4,7 @@ The attention is trained on what the probes say of speakers that they have not s
 how far to trust each feature on new people, and its probabilities come out calibrated.
 """
 
+import math
 from collections import Counter
 from typing import Any
 
@@ -21,11 +22,14 @@ from .loop import Network, Options, Output, class_weights, descend
 from .model import Model
 from .probes import Probes
 from .splits import deal
+from .threads import in_parallel
 from .timeline import align, even_steps
 
 PROBE_EXAMPLES = 20_000
 CHUNK = 256
 SALIENCE_SCALE = 0.2  # a stretch is far noisier than its clip, so attention has to move gently
+WEAK_SHARE = 0.2  # of the most trusted feature's weight
+RESERVE = 10.0  # lowers a logit of trust so far that any other feature outweighs it
 
 
 class DefaultOptions(Options):
@@ -62,6 +66,17 @@ class Fusion(Network):
         weights = torch.cat([self.salience.flatten(), self.emphasis.flatten(), self.trust])
         return weights.square().sum() / self.examples
 
+    @torch.no_grad()
+    def reserve_weak_features(self) -> None:
+        """A feature that earned little weight adds more noise than evidence beside the others.
+
+        From now on it counts only for clips that lack those others, whose own effect is unchanged.
+        """
+        shares = self.trust.softmax(0)
+        weak = shares < WEAK_SHARE * shares.max()
+        self.trust -= RESERVE * weak
+        self.gain += shares[~weak].sum().log()
+
     def attend(self, batch: Batch) -> tuple[Tensor, list[Series]]:
         """Scores, and the weight of each stretch of each feature; a clip's weights add to 1."""
         evidence = [batch[item.name] for item in self.inputs]
@@ -92,7 +107,7 @@ class Default(Model[DefaultOptions]):
 
     @classmethod
     def reading(cls, item: Input, options: DefaultOptions) -> Reading:
-        return Reading(rows=options.stretches, spread=not item.single, grid=False)
+        return Reading(rows=options.stretches, spread=not (item.single or item.cells), grid=False)
 
     def build(self) -> None:
         self.probes_of = {name: Probes(shape, self.width) for name, shape in self.shapes.items()}
@@ -134,13 +149,18 @@ class Default(Model[DefaultOptions]):
         order = np.argsort(fold, kind="stable")  # so that the folds' evidence joins up in order
         train, fold = train.take(order), fold[order]
         with self.stage("probes"):
-            evidence = train.derive({n: self._evidence(n, train, fold) for n in self.shapes})
+            # The widest features go first, so that all cores finish together.
+            names = sorted(self.shapes, key=lambda name: -math.prod(self.shapes[name]))
+            found = in_parallel(lambda name: self._evidence(name, train, fold), names)
+            evidence = train.derive(dict(zip(names, found, strict=True)))
         if self.task.classes:
             shares = self.prior * class_weights(self.task, self.options, train.target)
             self.fusion.offset.copy_(shares.clamp(min=1e-6).log())
         self.fusion.examples = len(train)
         with self.stage("descent"):
-            return descend(self.fusion, self.task, self.options, evidence, None)
+            record = descend(self.fusion, self.task, self.options, evidence, None)
+        self.fusion.reserve_weak_features()
+        return record
 
     def weights(self) -> dict[str, Any]:
         shares = dict(zip(self.shapes, self.fusion.trust.softmax(0).tolist(), strict=True))

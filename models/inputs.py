@@ -9,6 +9,7 @@ from ..pipeline import Rows, StoredClip, StoredDataset
 from .labels import FRAME_LABELS
 
 NOT_BY_DEFAULT = ("faces", "crops", "spectrogram_image", "transcript", FRAME_LABELS)
+COARSE_CELLS = 16
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,13 @@ class Input:
     kind: str
     modality: str | None
     role: str = ""
+    cells: bool = False
+    """A coarse grid in which each cell is one part of the face, so its cells are never averaged."""
 
     @property
     def width(self) -> int:
-        """Values in a row once any spatial grid is averaged."""
-        return self.shape[-1] if len(self.shape) > 2 else math.prod(self.shape)
+        """Values in a row once any other spatial grid is averaged."""
+        return self.shape[-1] if len(self.shape) > 2 and not self.cells else math.prod(self.shape)
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,9 @@ def _describe(name: str, clips: Sequence[StoredClip]) -> Input | str:
     shape = example.values.shape[1:] or (1,)
     single = all(length(clip, name) <= 1 for clip in clips)
     image = example.values.dtype == "uint8" and len(shape) == 3
-    return Input(name, shape, single, image, feature.kind, feature.modality)
+    is_grid = len(shape) == 3 and not image
+    cells = is_grid and (math.prod(shape[:2]) <= COARSE_CELLS or bool(feature.recipe.get("grid")))
+    return Input(name, shape, single, image, feature.kind, feature.modality, cells=cells)
 
 
 def find_inputs(

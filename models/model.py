@@ -74,7 +74,7 @@ class Model(Network, Generic[Own]):
         super().__init__()
         self.inputs, self.task, self.options = list(inputs), task, options
         self.width = len(task.names)
-        self.readings = {item: self.reading(item, options) for item in inputs}
+        self.readings = self.readings_of(inputs, options)
         self.shapes = {item.name: how.shape(item.shape) for item, how in self.readings.items()}
         self.scalers = nn.ModuleList(map(Scaler, self.shapes.values()))
         self.register_buffer("temperature", torch.ones(()))
@@ -91,6 +91,12 @@ class Model(Network, Generic[Own]):
     def reading(cls, item: Input, options: Own) -> Reading:
         """Unless a model says otherwise: the mean and deviation over time."""
         return Reading(rows=1, spread=not item.single, grid=False)
+
+    @classmethod
+    def readings_of(cls, inputs: Sequence[Input], options: Own) -> dict[Input, Reading]:
+        """A coarse grid is read as one vector, so that each of its cells has its own weights."""
+        readings = {item: cls.reading(item, options) for item in inputs}
+        return {item: replace(how, flat=item.cells) for item, how in readings.items()}
 
     def build(self) -> None:
         """Make the layers."""

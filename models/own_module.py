@@ -1,8 +1,8 @@
 """A user's `nn.Module`, named by its import path."""
 
-import hashlib
 import inspect
 import sys
+from collections.abc import Sequence
 from importlib import import_module, util
 from pathlib import Path
 from typing import Any, ClassVar
@@ -28,11 +28,10 @@ class OwnModule(Model[OwnOptions]):
 
     Settings = OwnOptions
     module_class: ClassVar[type[nn.Module]]
-    source_digest: ClassVar[str]
 
     @classmethod
-    def reading(cls, item: Input, options: OwnOptions) -> Reading:
-        return Reading(rows=options.max_rows)
+    def readings_of(cls, inputs: Sequence[Input], options: OwnOptions) -> dict[Input, Reading]:
+        return dict.fromkeys(inputs, Reading(rows=options.max_rows))
 
     def build(self) -> None:
         try:
@@ -78,6 +77,4 @@ def wrap(path: str, folder: Path) -> tuple[str, type[OwnModule]]:
     found = getattr(module, title, None)
     if not (isinstance(found, type) and issubclass(found, nn.Module)):
         raise InputError(f"{home} has no torch.nn.Module class named '{title}'.")
-    source = Path(module.__file__).read_bytes() if module.__file__ else b""
-    facts = {"module_class": found, "source_digest": hashlib.sha256(source).hexdigest()}
-    return f"{home}:{title}", type(title, (OwnModule,), facts)
+    return f"{home}:{title}", type(title, (OwnModule,), {"module_class": found})

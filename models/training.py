@@ -19,6 +19,7 @@ from ..pipeline import StoredDataset, open_store
 from ..pipeline.files import write_json
 from ..pipeline.leases import lease
 from .bundle import Bundle, Trace, check_same, find_device, traces
+from .bundled_weights import copy_weights
 from .catalogue import choose
 from .examples import Examples, read_examples
 from .inputs import Input, cast, find_inputs, length
@@ -26,7 +27,9 @@ from .labels import column, columns, read_labels
 from .metrics import HeldOut, evaluate
 from .model import Model
 from .runs import Run, check_place, open_run, replacing, write_predictions
+from .source_code import source_digest
 from .splits import Fold, hold_out, make_split
+from .threads import without_spinning
 
 Progress = Callable[[str, int, int], None]
 """Told what is about to be done, how many fits are finished, and how many there are."""
@@ -129,7 +132,8 @@ class Experiment:
         return [replace(item, role=given[item.name]) for item in inputs]
 
     def _fingerprint(self) -> str:
-        code = [version("emofeat"), getattr(self.choice.kind, "source_digest", None)]
+        defining = getattr(self.choice.kind, "module_class", self.choice.kind)
+        code = source_digest([__name__, defining.__module__])
         keys = [d.feature(item.name).key for d in self.datasets for item in self.inputs]
         digest = hashlib.sha256(json.dumps([self.config, code, keys]).encode())
         for clip in self.clips:
@@ -215,7 +219,10 @@ class Experiment:
     def run(self, out: str | Path, device: str = "auto", progress: Progress | None = None) -> Run:
         features = [dataset.feature(i.name) for dataset in self.datasets for i in self.inputs]
         # Until the run pins them, `store gc` must leave these values alone.
-        with lease(self.datasets[0].store, {feature.key for feature in features}):
+        with (
+            lease(self.datasets[0].store, {feature.key for feature in features}),
+            without_spinning(),
+        ):
             return self._run(out, device, progress)
 
     def _run(self, out: str | Path, device: str, progress: Progress | None) -> Run:
@@ -226,7 +233,7 @@ class Experiment:
         tell("reading features", 0, count)
         examples = read_examples(
             self.clips,
-            {item: self.choice.kind.reading(item, options) for item in self.inputs},
+            self.choice.kind.readings_of(self.inputs, options),
             place,
             window=options.window if self.task.per_frame else None,
             groups=self.split.groups,
@@ -270,7 +277,9 @@ class Experiment:
             write_json(folder / "fits.json", fits)
             write_json(folder / "snapshot.json", [dataset.snapshot() for dataset in self.datasets])
             write_predictions(folder, self.task, held)
-            self._bundle(model, whole).save(folder / "bundle")
+            bundle = self._bundle(model, whole)
+            bundle.save(folder / "bundle")
+            config["notes"] += copy_weights(bundle.features, folder / "bundle")
             with suppress(OSError):  # a store may be read-only
                 config["pins"] = [str(dataset.pin(out)) for dataset in self.datasets]
             config["seconds"] = perf_counter() - began

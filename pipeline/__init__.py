@@ -4,7 +4,7 @@ from . import telemetry
 from .datasets import NotStoredError, StoredClip, StoredDataset, open_store
 from .rows import Row, Rows
 from .shards import DamagedError
-from .specs import ClipError, Empty, Mapper, Options, Runtime, Scanner, Spec, feature_key
+from .specs import ClipError, Empty, Mapper, Options, Runtime, Scanner, Spec
 from .store import Feature, Store
 
 __all__ = [
@@ -23,7 +23,6 @@ __all__ = [
     "Store",
     "StoredClip",
     "StoredDataset",
-    "feature_key",
     "open_store",
 ]
 

@@ -58,13 +58,13 @@ class DigestMemo:
         return {}
 
     def digests(self, paths: Iterable[str], settle: float = 0) -> dict[str, str | OSError]:
-        """Each path's digest, or the error that reading it gave.
+        """Each path's digest, or the error that reading it gave, in the order given.
 
         Files that changed in the last `settle` seconds are left out.
         """
         found: dict[str, str | OSError] = {}
         unread: dict[str, bool] = {}
-        for path in dict.fromkeys(paths):
+        for path in (given := dict.fromkeys(paths)):
             try:
                 self.signatures[path], changed = signature(path)
             except OSError as error:
@@ -81,7 +81,7 @@ class DigestMemo:
                 if unread[path] and isinstance(result, str):
                     self.known[path] = [self.signatures[path], result]
                     self.grown = True
-        return found
+        return {path: found[path] for path in given if path in found}
 
     def save(self) -> None:
         if self.grown:

@@ -17,6 +17,7 @@ import numpy as np
 from greenlet import getcurrent, greenlet
 
 from .graph import Graph, Node
+from .keys import declared_fields
 from .planner import Job
 from .rows import Row, Rows
 from .shards import Result
@@ -272,7 +273,8 @@ class Engine:
         if key in self.batchers:
             self.batchers[key].feed(step, *inputs)
         else:
-            step.scan(lambda: self.operators[key](step.clip.job.clip, *map(iter, inputs)))
+            clip = declared_fields(step.node.reads, step.clip.job.clip)
+            step.scan(lambda: self.operators[key](clip, *map(iter, inputs)))
         for channel in inputs:
             channel.rows.clear()
 

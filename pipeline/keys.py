@@ -1,8 +1,9 @@
 """Clip keys: what a feature read of a clip, and nothing else about it."""
 
 import hashlib
-from collections.abc import Callable, Iterable
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Collection, Iterable
+from types import SimpleNamespace
+from typing import Literal, NamedTuple, NoReturn, cast
 
 from ..data_manifests import Clip
 
@@ -38,3 +39,29 @@ def clip_key(reads: Iterable[Part], clip: Clip, digests: Digests) -> str:
         value = _PARTS[name](clip, digests) or ""
         text += f"{name}:{len(value)}:{value}"
     return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:32]
+
+
+# The fields of a clip that each part's share of the key stands for.
+_FIELDS: dict[Part, tuple[str, ...]] = {
+    "video": ("path", "start", "end", "fps"),
+    "audio": ("path", "audio_path", "start", "end"),
+    "face": ("face",),
+    "text": ("text",),
+    "frame_labels": ("frame_labels",),
+    "id": ("id",),
+}
+
+
+class _DeclaredFields(SimpleNamespace):
+    def __getattr__(self, name: str) -> NoReturn:
+        parts = [part for part, fields in _FIELDS.items() if name in fields]
+        advice = f"add '{parts[0]}' to its `reads`" if parts else "no feature may depend on it"
+        raise AttributeError(f"this feature cannot see clip.{name}: {advice}")
+
+
+def declared_fields(reads: Collection[Part], clip: Clip) -> Clip:
+    """A clip as an operator sees it: only the fields that are in its key."""
+    fields = {name: getattr(clip, name) for part in reads for name in _FIELDS[part]}
+    if "audio" in reads and "video" not in reads:
+        fields["path"] = clip.audio_path or clip.path
+    return cast(Clip, _DeclaredFields(**fields))

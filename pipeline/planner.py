@@ -35,8 +35,10 @@ class Job:
 @dataclass
 class Unit:
     store: str
-    specs: dict[str, Spec]
-    """The features asked for that some job here lacks, by key."""
+    graph: Graph
+    """Of the features that some job here lacks."""
+    idle: frozenset[str]
+    """The nodes that no clip of the run has rows for, which need not be loaded."""
     jobs: list[Job]
 
 
@@ -55,14 +57,17 @@ class Plan:
     """Clips that need the very work of another clip, with that clip's id."""
     waiting: list[str] = field(default_factory=list)
     """Clips whose files were written to so lately that they are left for the next run."""
+    idle: frozenset[str] = frozenset()
+    """The nodes that no job has rows for, such as face networks on sound alone."""
 
     def unit(self, jobs: list[Job]) -> Unit:
         wanted = {key for job in jobs for key in job.keep}
-        specs: dict[str, Spec] = {}
-        for name, key in self.keys.items():
-            if key in wanted:
-                specs[key] = self.specs[name]
-        return Unit(str(self.store.root), specs, jobs)
+        graph = self.graph.subgraph(self.specs[n] for n, key in self.keys.items() if key in wanted)
+        return Unit(str(self.store.root), graph, self.idle, jobs)
+
+    def specs_to_load(self) -> list[Spec]:
+        computed = {key for job in self.jobs for key in job.compute}
+        return [self.graph[key].spec for key in computed - self.idle]
 
     def units(self, workers: int) -> Iterator[Unit]:
         """Units that shrink towards the end, so that all workers finish together."""
@@ -94,12 +99,12 @@ def _files(clip: Clip) -> list[str]:
 def make_plan(
     clips: Sequence[Clip],
     specs: Mapping[str, Spec],
+    graph: Graph,
     store: Store,
     memo: DigestMemo,
     settle: float = 0,
 ) -> Plan:
     """Find what the store lacks. Nothing upstream of a stored feature is planned."""
-    graph = Graph()
     plan = Plan(store, specs, graph, {name: graph.add(spec) for name, spec in specs.items()})
     targets = tuple(dict.fromkeys(plan.keys.values()))
     storable = [node for node in graph.values() if node.spec.dtype]
@@ -148,4 +153,8 @@ def make_plan(
         if clip.end is not None:
             weight = min(weight, abs(clip.end - (clip.start or 0)) * SEGMENT_BYTES_PER_SECOND)
         plan.jobs.append(Job(clip, digests, signatures, compute, replay, keep, weight))
+    for key, node in graph.items():
+        lacking = [job.clip for job in plan.jobs if key in job.compute]
+        if lacking and not node.spec.prepare(lacking):
+            plan.idle |= {key}
     return plan

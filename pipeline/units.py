@@ -3,20 +3,21 @@
 import math
 import platform
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib import metadata
-from typing import Any
+from typing import Any, NoReturn
 
 from ..data_manifests import InputError
 from .digests import signature
 from .engine import Engine, Pass, Stopwatch
 from .graph import Graph, Node
+from .identity import digest_of, identity_of
 from .keys import clip_key
 from .planner import Job, Unit
-from .rows import Rows
-from .specs import Runtime, digest_of
+from .rows import Row, Rows
+from .specs import ClipError, Runtime
 from .store import Store
 
 # A unit of bulky results, such as crops of every frame, is committed in parts of this size.
@@ -51,24 +52,30 @@ def _versions() -> dict[str, str]:
     return {"python": platform.python_version(), **versions}
 
 
-def load_operators(unit: Unit, runtime: Runtime) -> tuple[Graph, dict[str, Callable[..., Any]]]:
-    """The unit's graph, and the operators that it needs, each loaded once in a process."""
-    graph = Graph()
-    for key, spec in unit.specs.items():
-        if graph.add(spec) != key:
-            raise InputError(
-                f"The weights or code of {spec.kind} on {platform.node()} are not those that this "
-                "run was planned with. Give every machine the same, and run again."
-            )
+def load_operators(unit: Unit, runtime: Runtime) -> dict[str, Callable[..., Any]]:
+    """The operators that a unit needs, each loaded once in a process."""
     needed = {key for job in unit.jobs for key in job.compute}
-    operators = {}
-    for key in filter(needed.__contains__, graph):
-        spec = graph[key].spec
-        known = (key, digest_of(spec.recipe()), runtime)
+    operators: dict[str, Callable[..., Any]] = dict.fromkeys(needed & unit.idle, _idle)
+    for key in needed - unit.idle:
+        node = unit.graph[key]
+        known = (key, digest_of(node.spec.recipe()), runtime)
         if known not in _operators:
-            _operators[known] = spec.load(runtime)
+            _operators[known] = node.spec.load(runtime)
+            if identity_of(node.spec) != node.identity:
+                del _operators[known]
+                raise InputError(
+                    f"The weights or code of {node.spec.kind} on {platform.node()} are not those "
+                    "that this run was planned with. Give every machine the same, and run again."
+                )
         operators[key] = _operators[known]
-    return graph, operators
+    return operators
+
+
+def _idle(_clip: object, *inputs: Iterator[Row]) -> NoReturn:
+    """In place of an operator whose inputs were expected to be empty. Passes on their reason."""
+    for rows in inputs:
+        next(rows, None)
+    raise ClipError("its header could not be read when the run was planned; run again")
 
 
 def _replay(root: str, node: Node, job: Job) -> Rows:
@@ -113,7 +120,7 @@ def run_unit(
     place, report = 0, UnitReport()
     watch = Stopwatch(lambda: at(min(place, len(unit.jobs) - 1)))
     loading = time.perf_counter()
-    graph, operators = load_operators(unit, runtime)
+    graph, operators = unit.graph, load_operators(unit, runtime)
     report.began, watch.since = time.time(), time.perf_counter()
     watch.seconds["load"] = watch.since - loading
     while place < len(unit.jobs):

@@ -6,6 +6,18 @@ import pytest
 import emofeat.pipeline  # noqa: F401 - switches telemetry off before any test imports a library
 
 
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="count a skipped test as failed")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"--no-skips: {report.longrepr}"
+    return report
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of real recordings."""

@@ -9,6 +9,7 @@ from emofeat.data_manifests import Clip
 from emofeat.flows.extracting import _run
 from emofeat.flows.request import Request
 from emofeat.pipeline import Runtime, open_store
+from emofeat.pipeline.identity import identity_of, key_of
 from emofeat.pipeline.units import run_unit
 
 
@@ -34,6 +35,10 @@ def failure(clip, features=("faces", "mfcc")):
         (failed,) = run([clip], store, list(features)).failed
         assert not list(Path(store).rglob("*.h5"))
         return failed.reason
+
+
+def feature_key(spec):
+    return key_of(identity_of(spec))
 
 
 def cosines(one, other):

@@ -12,6 +12,7 @@ from ...pipeline import Row
 from ..images.crops import Images
 from ..images.steps import apply_steps
 from ..media.audio import Audio
+from ..media.container import has_audio
 from ..media.sound import Sound
 from .spectra import Framing, mel_bank
 
@@ -32,6 +33,9 @@ class SpectrogramImage(Images):
 
     def inputs(self) -> tuple[Audio]:
         return (Audio(),)
+
+    def has_input(self, clip: Clip) -> bool:
+        return has_audio(clip)
 
     def scan(self, clip: Clip, /, *inputs: Iterator[Row]) -> Iterator[Row]:
         sound = next(inputs[0]).value.at(RATE)

@@ -1,6 +1,6 @@
 """`faces`: where the person followed is in every frame."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import ClassVar, Literal
 
@@ -9,6 +9,7 @@ from pydantic import Field
 
 from ...data_manifests import Clip, InputError
 from ...pipeline import Row, Runtime, Scanner
+from ..media.container import has_video
 from ..media.video import Video
 from ..networks.libraries import torchvision_weights
 from . import mtcnn
@@ -27,6 +28,7 @@ class Faces(Scanner):
     reads = ("face",)
     keep = True
     empty = "no face"
+    unhashed = ("weights",)
 
     detector: Literal["mtcnn", "haar", "faster_rcnn", "frame", "cropped"] = "mtcnn"
     interval: float = Field(default=1.0, ge=0)
@@ -52,6 +54,9 @@ class Faces(Scanner):
         if self.detector == "mtcnn":
             return [found for name in mtcnn.INPUT_SHAPES for found in mtcnn.weights(name).digests()]
         return haar_weights().digests() if self.detector == "haar" else []
+
+    def prepare(self, clips: Sequence[Clip]) -> bool:
+        return any(map(has_video, clips))
 
     def memory(self) -> int:
         return 1500 if self.detector == "faster_rcnn" else 300

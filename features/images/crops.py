@@ -10,6 +10,7 @@ from pydantic import Field
 from ...data_manifests import Clip
 from ...pipeline import Row, Scanner
 from ..faces.tracks import Faces
+from ..media.container import has_video
 from ..media.video import Video
 from .alignment import View, views
 from .selection import Entropy, Selection
@@ -24,6 +25,10 @@ class Images(Scanner):
     size: int = Field(default=224, ge=8, le=2048)
     steps: tuple[Step, ...] = ()
 
+    def has_input(self, clip: Clip) -> bool:
+        """False if this clip certainly gives no image."""
+        return True
+
 
 class Crops(Images):
     kind: ClassVar[str] = "crops"
@@ -37,6 +42,9 @@ class Crops(Images):
 
     def inputs(self) -> tuple[Faces, Video]:
         return self.faces, Video()
+
+    def has_input(self, clip: Clip) -> bool:
+        return has_video(clip)
 
     def views(self, faces: Iterator[Row], frames: Iterator[Row]) -> Iterator[View]:
         whole = self.faces.detector in ("frame", "cropped")

@@ -10,7 +10,7 @@ from av.container import InputContainer
 from av.stream import Disposition
 
 from ...data_manifests import Clip, frame_files
-from ...data_manifests.media_files import IMAGE_SUFFIXES, LFS_POINTER
+from ...data_manifests.media_files import IMAGE_SUFFIXES, LFS_POINTER, parts
 from ...pipeline import ClipError
 from .integrity import breaks_off
 
@@ -22,6 +22,8 @@ FORMATS = (
     "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dv,eac3,flac,flv,gif,ivf,matroska,mov,mp3,mpeg,mpegts,"
     "mxf,nistsphere,nut,ogg,rm,w64,wav,wv,yuv4mpegpipe"
 )
+# Their headers need not be read to know that there is no video.
+SOUND_ONLY = (".flac", ".mp3", ".wav")
 PLAYLISTS = (b"#EXTM3U", b"ffconcat", b"<?xml", b"<MPD", b"[playlist]")
 
 
@@ -152,3 +154,19 @@ def probe(path: str, fps: float | None = None) -> Probe:
         size = (media.video.width, media.video.height) if media.video else ()
         seconds = None if duration is None else duration / av.time_base
         return Probe(seconds, media.video is not None, media.audio is not None, *size)
+
+
+def has_video(clip: Clip) -> bool:
+    """A file that cannot be read has none, and its clip fails when it is decoded."""
+    try:
+        return parts(clip.path)[2] not in SOUND_ONLY and probe(clip.path, clip.fps).has_video
+    except ClipError:
+        return False
+
+
+def has_audio(clip: Clip) -> bool:
+    path = clip.audio_path or clip.path
+    try:
+        return not is_pictures(path) and probe(path).has_audio
+    except ClipError:
+        return False

@@ -16,10 +16,10 @@ import numpy as np
 from filelock import FileLock
 
 from ...pipeline import Runtime
-from ...pipeline.files import cache_folder, committed, read_json, write_json
-from ...pipeline.specs import digest_of
+from ...pipeline.files import cache_folder, committed, read_json, unique_name, write_json
+from ...pipeline.identity import digest_of
 
-EXPORT_FORMAT = 1
+EXPORT_FORMAT = 2
 Precision = Literal["float32", "bfloat16"]
 Run = Callable[[np.ndarray], list[np.ndarray]]
 
@@ -56,15 +56,10 @@ def load_network(
         return _in_torch(build(), runtime, precision)
     name = digest_of([identity, EXPORT_FORMAT, metadata.version("openvino")])
     record = cache_folder() / "networks" / f"{name}.json"
-    if not record.exists():
-        record.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(record.with_suffix(".lock")):
-            if not record.exists():
-                _export(build(), record)
-    exported = read_json(record)
-    if exported["fault"]:
-        logging.getLogger("emofeat").warning("A network runs in torch: %s", exported["fault"])
+    if not record.exists() and (fault := _export_once(build, record)):
+        logging.getLogger("emofeat").warning("A network runs in torch: %s", fault)
         return _in_torch(build(), runtime, precision)
+    exported = read_json(record)
     run = _compile(str(record.with_suffix(".xml")), runtime.threads, precision)
     return Network(
         _in_batches(run, exported["batch"]) if exported["batch"] else run, exported["notes"]
@@ -131,7 +126,29 @@ def _in_batches(run: Run, size: int) -> Run:
     return each
 
 
-def _export(blueprint: Blueprint, record: Path) -> None:
+def _export_once(build: Callable[[], Blueprint], record: Path) -> str | None:
+    """Export unless another worker just has. Gives the cause of a failure.
+
+    A failure may pass, as lack of memory does, so it counts only for the workers that waited.
+    """
+    failure = record.with_suffix(".failed")
+    record.parent.mkdir(parents=True, exist_ok=True)
+
+    def last_failure() -> dict[str, str] | None:
+        return read_json(failure) if failure.exists() else None
+
+    before = last_failure()
+    with FileLock(record.with_suffix(".lock")):
+        if record.exists():
+            return None
+        if (latest := last_failure()) and latest != before:
+            return latest["cause"]
+        if cause := _export(build(), record):
+            write_json(failure, {"attempt": unique_name(), "cause": cause})
+        return cause
+
+
+def _export(blueprint: Blueprint, record: Path) -> str | None:
     """Convert, check against torch, and save. The record is written last, and marks it whole."""
     import openvino
     import torch
@@ -143,7 +160,6 @@ def _export(blueprint: Blueprint, record: Path) -> None:
         for size, other in zip(example.shape, check.shape, strict=True)
     ]
     expected = _in_torch(blueprint, Runtime(), "float32").run(check)
-    fault = None
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             tensor = torch.from_numpy(example)
@@ -153,15 +169,15 @@ def _export(blueprint: Blueprint, record: Path) -> None:
             if not np.linalg.norm(found - wanted) <= 1e-3 * np.linalg.norm(wanted):
                 raise ValueError("its export gives other values")
     except Exception as error:  # a network of the user's choosing may use anything
-        fault = " ".join(str(error).split())[:200]
-    else:
-        with (
-            committed(record.with_suffix(".xml")) as graph,
-            committed(record.with_suffix(".bin")) as data,
-        ):
-            named = graph.with_suffix(".xml"), data.with_suffix(".bin")
-            openvino.serialize(model, *named)
-            named[0].replace(graph)
-            named[1].replace(data)
+        return " ".join(str(error).split())[:200] or type(error).__name__
+    with (
+        committed(record.with_suffix(".xml")) as graph,
+        committed(record.with_suffix(".bin")) as data,
+    ):
+        named = graph.with_suffix(".xml"), data.with_suffix(".bin")
+        openvino.serialize(model, *named)
+        named[0].replace(graph)
+        named[1].replace(data)
     batch = len(example) if blueprint.other is None else None
-    write_json(record, {"fault": fault, "batch": batch, "notes": blueprint.notes})
+    write_json(record, {"batch": batch, "notes": blueprint.notes})
+    return None

@@ -1,5 +1,6 @@
 """Torch modules that take raw pixels to one chosen output of a network."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,8 +29,15 @@ class Tap(nn.Module):
         self.mean = nn.Buffer(255 * torch.tensor(mean, dtype=torch.float32))
         self.deviation = nn.Buffer(255 * torch.tensor(deviation, dtype=torch.float32))
         self.taken: list[Tensor] = []
+        self.grid: int | None = None
 
-    def stop_after(self, layer: str) -> "Tap":
+    def accept_size(self, side: int) -> None:
+        """timm's transformers have to be told. Convolutions take any size as they are."""
+        if resize := getattr(self.network, "set_input_size", None):
+            resize(img_size=(side, side))
+
+    def stop_after(self, layer: str, grid: int | None = None) -> "Tap":
+        self.grid = grid
         layers = {name: module for name, module in self.network.named_modules() if name}
         if layer not in layers:
             choices = ["pooled", "logits", *layers]
@@ -65,4 +73,16 @@ class Tap(nn.Module):
         # Inputs are square, so a grid that ends in two equal axes has its channels first.
         if output.ndim == 4 and output.shape[2] == output.shape[3]:
             output = output.permute(0, 2, 3, 1)
-        return (output,)
+        return (output if self.grid is None else _averaged(output, self.grid),)
+
+
+def _averaged(layer: Tensor, cells: int) -> Tensor:
+    """(batch, cells, cells, channels), from a grid or from a transformer's tokens."""
+    if layer.ndim == 3:  # the patches come last, after a few tokens for the whole image
+        side = math.isqrt(int(layer.shape[1]))
+        layer = layer[:, -side * side :].unflatten(1, (side, side))
+    if layer.ndim != 4 or int(layer.shape[1]) < cells:
+        shape = " x ".join(str(int(size)) for size in layer.shape[1:])
+        raise InputError(f"grid: this layer gives {shape}, which has no {cells} x {cells} cells.")
+    pooled = nn.functional.adaptive_avg_pool2d(layer.permute(0, 3, 1, 2), cells)
+    return pooled.permute(0, 2, 3, 1)

@@ -1,24 +1,17 @@
-"""Finding weights: the file given, then `EMOFEAT_WEIGHTS_DIR`, then their publisher."""
+"""Checkpoint files on this machine: finding, digesting and loading them."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from ...data_manifests import InputError
 from ...pipeline.digests import DigestMemo
 from ...pipeline.files import cache_folder, committed
 
 SUFFIXES = (".pt", ".pth", ".safetensors", "")
-# In order of preference. Files of one pattern are the parts of one checkpoint.
-CHECKPOINTS = (
-    "model.safetensors",
-    "model-*.safetensors",
-    "pytorch_model.bin",
-    "pytorch_model-*.bin",
-)
 # The default models also go by these names in the weights folder. No other model does, or a
 # file would silently stand in for a model that it is not.
 SHORT_NAMES = {
@@ -45,6 +38,12 @@ class Weights:
     @property
     def folder(self) -> Path:
         return (self.records or self.checkpoint)[0].parent
+
+    def fetch(self) -> Self:
+        return self
+
+    def megabytes(self) -> int:
+        return sum(path.stat().st_size for path in self.checkpoint) // 2**20
 
     def digests(self) -> list[str]:
         memo = _memo(cache_folder())
@@ -97,11 +96,12 @@ def _memo(folder: Path) -> DigestMemo:
     return DigestMemo(folder / "digests.json")
 
 
-def _file_name(model: str) -> str:
+def file_name(model: str) -> str:
     return SHORT_NAMES.get(model) or model.rpartition(":")[2].rpartition("/")[2]
 
 
-def _on_hand(model: str, given: str | None) -> Path | None:
+def on_hand(model: str, given: str | None) -> Path | None:
+    """The path given, else the model's file or folder in `EMOFEAT_WEIGHTS_DIR`."""
     if given:
         if not (path := Path(given).expanduser()).exists():
             raise InputError(f"The weights of {model} are not at {path}. Correct `weights`.")
@@ -109,12 +109,12 @@ def _on_hand(model: str, given: str | None) -> Path | None:
     if folder := os.environ.get("EMOFEAT_WEIGHTS_DIR"):
         if not Path(folder).expanduser().is_dir():
             raise InputError(f"EMOFEAT_WEIGHTS_DIR names {folder}, which is not a folder.")
-        paths = (Path(folder).expanduser() / f"{_file_name(model)}{end}" for end in SUFFIXES)
+        paths = (Path(folder).expanduser() / f"{file_name(model)}{end}" for end in SUFFIXES)
         return next((path for path in paths if path.exists()), None)
     return None
 
 
-def _unavailable(model: str, source: str, saved: str, cause: object) -> InputError:
+def unavailable(model: str, source: str, saved: str, cause: object) -> InputError:
     first_line = str(cause).strip().partition("\n")[0]
     return InputError(
         f"The weights of {model} are not here, and could not be fetched ({first_line}). Get them "
@@ -123,76 +123,11 @@ def _unavailable(model: str, source: str, saved: str, cause: object) -> InputErr
     )
 
 
-def _records(folder: Path, records: Sequence[str]) -> tuple[Path, ...] | None:
-    """Each record's file. A record may list alternatives with `|`, and be optional with `?`."""
-    found = []
-    for record in records:
-        paths = (folder / name for name in record.rstrip("?").split("|"))
-        if path := next(filter(Path.is_file, paths), None):
-            found.append(path)
-        elif not record.endswith("?"):
-            return None
-    return tuple(found)
-
-
-def _in_folder(folder: Path, records: Sequence[str]) -> Weights | None:
-    checkpoint = next((files for name in CHECKPOINTS if (files := sorted(folder.glob(name)))), [])
-    parts = checkpoint[0].stem.rpartition("-of-")[2] if checkpoint else ""
-    whole = checkpoint and (not parts.isdigit() or int(parts) == len(checkpoint))
-    found = _records(folder, records)
-    return Weights(tuple(checkpoint), found) if whole and found is not None else None
-
-
-def from_hub(model: str, repository: str, given: str | None, records: Sequence[str]) -> Weights:
-    """Weights from the Hugging Face Hub. What is already in its cache is used with no request."""
-    local = _on_hand(model, given)
-    if local is None and Path(repository).is_absolute():
-        local = Path(repository)
-    if local is not None and not local.is_file():
-        if weights := _in_folder(local, records):
-            return weights
-        needed = ", ".join(["model.safetensors", *(r for r in records if not r.endswith("?"))])
-        raise InputError(f"{local} should hold the files of {model}: {needed}.")
-    if local is not None and not records:
-        return Weights((local,))
-
-    def complete(folder: Path | None) -> Weights | None:
-        if folder is None or local is None:
-            return folder and _in_folder(folder, records)
-        found = _records(folder, records)
-        return None if found is None else Weights((local,), found)
-
-    if weights := complete(_cached_snapshot(repository)):
-        return weights
-    from huggingface_hub import snapshot_download
-
-    small = ["*.json", "vocab.txt", "merges.txt", "*.model"] if records else []
-    try:
-        for pattern in CHECKPOINTS if local is None else ["config.json"]:
-            folder = snapshot_download(repository, allow_patterns=[pattern, *small])
-            if weights := complete(Path(folder)):
-                return weights
-        cause: object = "it lacks a checkpoint or one of " + ", ".join(records)
-    except Exception as error:  # the Hub's client raises its own errors and its HTTP library's
-        cause = error
-    saved = f"the folder {_file_name(model)}" if records else f"{_file_name(model)}.safetensors"
-    raise _unavailable(model, f"https://huggingface.co/{repository}", saved, cause)
-
-
-def _cached_snapshot(repository: str) -> Path | None:
-    from huggingface_hub.constants import HF_HUB_CACHE
-
-    # Asking the Hub's client costs a fifth of a second of imports, on every run.
-    folder = Path(HF_HUB_CACHE) / f"models--{repository.replace('/', '--')}"
-    main = folder / "refs" / "main"
-    return folder / "snapshots" / main.read_text().strip() if main.is_file() else None
-
-
 def from_url(
     model: str, given: str | None, url: Callable[[], str], genuine: Callable[[str, bytes], bool]
 ) -> Weights:
     """Weights that are one file on a web server, checked when downloaded."""
-    if local := _on_hand(model, given):
+    if local := on_hand(model, given):
         if not local.is_file():
             raise InputError(f"The weights of {model} are one file, and {local} is a folder.")
         return Weights((local,))
@@ -211,7 +146,7 @@ def from_url(
             if not genuine(source, data):
                 raise OSError("the download does not have the published checksum")
         except Exception as error:
-            raise _unavailable(model, source, f"{_file_name(model)}.pt", error) from error
+            raise unavailable(model, source, f"{file_name(model)}.pt", error) from error
         with committed(path) as temporary:
             temporary.write_bytes(data)
     return Weights((path,))

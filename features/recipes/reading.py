@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from ...data_manifests import InputError, suggest
 from ...pipeline import Spec
 from ...pipeline.datasets import check_name
+from ...pipeline.specs import spec_class_in
 from ..catalogue import find
 from .mistakes import describe
 
@@ -122,24 +123,32 @@ class _Builder:
         if isinstance(default, spec_class):
             preset = {name: getattr(default, name) for name in default.model_fields_set}
         for name, value in options.items():
+            if name == "weights" and name in spec_class.unhashed and isinstance(value, str | Path):
+                value = str(self.folder / Path(value).expanduser())
             options[name] = self.setting(
                 name, value, preset.get(name) or _default(spec_class, name)
             )
         for name, field in spec_class.model_fields.items():
-            if isinstance(field.annotation, type) and issubclass(field.annotation, Spec):
-                upstream = self.upstream(
-                    options.get(name), _default(spec_class, name), f"{where}.{name}"
-                )
-                if upstream and not isinstance(upstream, field.annotation):
-                    raise InputError(f"{where}.{name}: {upstream.kind} cannot be used here.")
-                options |= {name: upstream} if upstream else {}
+            if not (allowed := spec_class_in(field.annotation)):
+                continue
+            given, default, place = options.get(name), _default(spec_class, name), f"{where}.{name}"
+            if isinstance(given, list | tuple):
+                options[name] = [self.upstream(item, None, allowed, place) for item in given]
+            elif given is not None or isinstance(default, Spec):
+                options[name] = self.upstream(given, default, allowed, place)
         try:
             return spec_class(**{**preset, **{str(name): value for name, value in options.items()}})
         except ValidationError as error:
             raise InputError(describe(error, spec_class, where)) from None
 
-    def upstream(self, given: Any, default: Spec | None, where: str) -> Spec | None:
-        if isinstance(given, Spec) or (given is None and default is None):
+    def upstream(self, given: Any, default: Any, allowed: type[Spec], where: str) -> Spec:
+        spec = self._input(given, default if isinstance(default, Spec) else None, where)
+        if not isinstance(spec, allowed):
+            raise InputError(f"{where}: {spec.kind} cannot be used here.")
+        return spec
+
+    def _input(self, given: Any, default: Spec | None, where: str) -> Spec:
+        if isinstance(given, Spec):
             return given
         if isinstance(given, str):
             return self.named(given, where)
@@ -153,8 +162,6 @@ class _Builder:
         return self.build(given, default.kind, where, default)
 
     def setting(self, name: str, value: Any, default: Any) -> Any:
-        if name == "weights" and isinstance(value, str | Path):
-            return str(self.folder / Path(value).expanduser())
         if name == "steps":
             return [
                 self.setting("select", step, None)

@@ -1,20 +1,23 @@
 """One forward pass of a speech encoder, which all features of that encoder share."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ...data_manifests import InputError
+from ...data_manifests import Clip, InputError
 from ...pipeline import Empty, Row, Rows, Runtime
 from ...pipeline.files import read_json
 from ..audio.spectra import Framing, mel_bank
 from ..media.audio import SoundFeature, per_sound
+from ..media.container import has_audio
 from ..media.sound import Sound
+from ..networks.hub import HubWeights, from_hub
+from ..networks.pretrained import Pretrained
 from ..networks.runtime import Blueprint, Network, Precision, load_network
-from ..networks.weights import Weights, from_hub
+from ..networks.weights import Weights
 
 RATE = 16_000
 FAMILIES = ("wav2vec2", "hubert", "wavlm", "whisper")
@@ -61,15 +64,14 @@ class Encoded:
     sound: Sound
 
 
-class SpeechEncoder(SoundFeature):
+class SpeechEncoder(Pretrained, SoundFeature):
     """Rows of `Encoded`. Sound is never padded, so nothing is batched across clips."""
 
     kind: ClassVar[str] = "speech_encoder"
     dtype = None
-    unhashed = ("weights", "depth")
+    unhashed = (*Pretrained.unhashed, "depth")
 
     model: str
-    weights: str | None = None
     precision: Precision = "float32"
     trim: bool = False
     depth: int | None = None
@@ -78,11 +80,14 @@ class SpeechEncoder(SoundFeature):
     def merged(self, other: Self) -> Self:
         return max(self, other, key=lambda spec: math.inf if spec.depth is None else spec.depth)
 
-    def locate(self) -> Weights:
-        return from_hub(self.model, self.model, self.weights, ["config.json"])
+    def locate(self) -> Weights | HubWeights:
+        return from_hub(self.model, self.model, self.weights, self.revision, ["config.json"])
+
+    def has_input(self, clip: Clip) -> bool:
+        return has_audio(clip)
 
     def config(self) -> dict[str, Any]:
-        config = read_json(self.locate().records[0])
+        config = read_json(self.files().records[0])
         if config.get("model_type") not in FAMILIES:
             raise InputError(
                 f"{self.model} is not a speech encoder of these: {', '.join(FAMILIES)}."
@@ -93,12 +98,11 @@ class SpeechEncoder(SoundFeature):
         bands = config["num_mel_bins"] if config["model_type"] == "whisper" else None
         return config | {"bands": bands, "depth": layers if self.depth is None else self.depth}
 
-    def weight_digests(self) -> list[str]:
-        self.config()
-        return self.locate().digests()
+    def prepare(self, clips: Sequence[Clip]) -> bool:
+        return super().prepare(clips) and bool(self.config())
 
     def memory(self) -> int:
-        return 500 + sum(path.stat().st_size for path in self.locate().checkpoint) // 2**20
+        return 500 + self.locate().megabytes()
 
     def network(self, runtime: Runtime) -> Network:
         config = self.config()
@@ -109,7 +113,7 @@ class SpeechEncoder(SoundFeature):
             family = WhisperEncoder if config["bands"] else WaveEncoder
             noise = np.random.default_rng(0).normal(0, 0.1, 9000).astype(np.float32)
             examples = (_prepared(part, config["bands"]) for part in (noise[:6400], noise))
-            return Blueprint(family(self.locate(), config["depth"]), next(examples), next(examples))
+            return Blueprint(family(self.files(), config["depth"]), next(examples), next(examples))
 
         identity = [self.kind, self.version, self.weight_digests(), config["depth"]]
         return load_network(identity, blueprint, runtime, self.precision)

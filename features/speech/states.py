@@ -15,10 +15,12 @@ from .encoder import Encoded, SpeechEncoder, speech_span
 
 class EncoderFeature(Scanner):
     dtype = "float16"
+    unhashed = ("weights", "revision")  # the encoder's digests stand for them
 
     model: str = "facebook/wav2vec2-base-960h"
     """Any Wav2Vec2, HuBERT, WavLM or Whisper model on the Hugging Face Hub."""
     weights: str | None = None
+    revision: str | None = None
     precision: Precision = "float32"
     trim: bool = False
     """Cut leading and trailing silence before the encoder hears it."""

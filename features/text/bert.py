@@ -5,29 +5,32 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ...data_manifests import Clip
 from ...pipeline import Mapper, Runtime
+from ..media.container import has_audio
+from ..networks.hub import HubWeights, from_hub
 from ..networks.libraries import transformers_model
+from ..networks.pretrained import Pretrained
 from ..networks.runtime import Blueprint, load_network
-from ..networks.weights import Weights, from_hub
+from ..networks.weights import Weights
 from .transcript import Transcript
 
 MOST_TOKENS = 512
 
 
-class Bert(Mapper):
+class Bert(Pretrained, Mapper):
     kind: ClassVar[str] = "bert"
     dtype = "float16"
 
     transcript: Transcript = Transcript()
     model: str = "google-bert/bert-base-uncased"
-    weights: str | None = None
 
-    def locate(self) -> Weights:
+    def locate(self) -> Weights | HubWeights:
         records = ("config.json", "tokenizer.json|vocab.txt|vocab.json", "tokenizer_config.json?")
-        return from_hub(self.model, self.model, self.weights, records)
+        return from_hub(self.model, self.model, self.weights, self.revision, records)
 
-    def weight_digests(self) -> list[str]:
-        return self.locate().digests()
+    def has_input(self, clip: Clip) -> bool:
+        return bool(clip.text) or has_audio(clip)
 
     def memory(self) -> int:
         return 600
@@ -36,7 +39,7 @@ class Bert(Mapper):
         import torch
         import transformers
 
-        weights = self.locate()
+        weights = self.files()
 
         class LastState(torch.nn.Module):
             def __init__(self) -> None:

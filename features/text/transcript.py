@@ -1,6 +1,6 @@
 """`transcript`: the manifest's text, else what a local Whisper hears."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any, ClassVar
 
@@ -10,18 +10,21 @@ from ...data_manifests import Clip, InputError
 from ...pipeline import Empty, Row, Runtime, Scanner
 from ...pipeline.files import read_json
 from ..media.audio import Audio
-from ..media.container import probe
+from ..media.container import has_audio, is_pictures, probe
 from ..media.sound import Sound
+from ..networks.hub import HubWeights, from_hub
 from ..networks.libraries import transformers_model
-from ..networks.weights import Weights, from_hub
+from ..networks.pretrained import Pretrained
+from ..networks.weights import Weights
 from ..speech.encoder import RATE, SpeechEncoder, speech_span, whisper_input
 
 WINDOW = 30 * RATE
 # Given silence or noise, Whisper writes a plausible phrase, but also says that it heard no speech.
 NO_SPEECH = 0.6
+UNKNOWN_SECONDS = 1.0  # how long a text lasts beside pictures that have no sound
 
 
-class Transcript(Scanner):
+class Transcript(Pretrained, Scanner):
     """One row of text, or for long sound one for each stretch of up to 30 seconds."""
 
     kind: ClassVar[str] = "transcript"
@@ -33,25 +36,26 @@ class Transcript(Scanner):
     model: str = "openai/whisper-base"
     language: str | None = None
     """A code such as `en`; by default Whisper decides for each row."""
-    weights: str | None = None
 
     def inputs(self) -> tuple[Audio]:
         return (Audio(),)
 
-    def locate(self) -> Weights:
+    def locate(self) -> Weights | HubWeights:
         records = ("config.json", "generation_config.json", "tokenizer.json|vocab.json")
-        return from_hub(self.model, self.model, self.weights, records)
+        return from_hub(self.model, self.model, self.weights, self.revision, records)
 
-    def weight_digests(self) -> list[str]:
-        weights = self.locate()
-        if self.language and f"<|{self.language}|>" not in read_json(weights.records[1]).get(
-            "lang_to_id", ()
-        ):
-            raise InputError(f"transcript.language: {self.model} has no code '{self.language}'.")
-        return weights.digests()
+    def has_input(self, clip: Clip) -> bool:
+        return not (clip.text or "").strip() and has_audio(clip)
+
+    def prepare(self, clips: Sequence[Clip]) -> bool:
+        if super().prepare(clips) and self.language:
+            codes = read_json(self.files().records[1]).get("lang_to_id", ())
+            if f"<|{self.language}|>" not in codes:
+                raise InputError(f"transcript.language: {self.model} has no '{self.language}'.")
+        return True  # clips with text have rows, and need no weights
 
     def memory(self) -> int:
-        return 900 + sum(path.stat().st_size for path in self.locate().checkpoint) // 2**19
+        return 900 + 2 * self.locate().megabytes()
 
     def load(self, runtime: Runtime) -> Callable[[Clip, Iterator[Row]], Iterator[Row]]:
         # Loaded at the first clip without text, since many corpora have none.
@@ -73,7 +77,9 @@ def _span(clip: Clip, audio: Iterator[Row]) -> tuple[float, float]:
     try:
         row = next(audio)
     except Empty:
-        return clip.start or 0, clip.end or probe(clip.path, clip.fps).duration or 0
+        start = clip.start or 0
+        length = None if is_pictures(clip.path) else probe(clip.path).duration
+        return start, clip.end or length or start + UNKNOWN_SECONDS
     return row.start, row.end
 
 
@@ -96,13 +102,14 @@ class _Whisper:
         import transformers
 
         torch.set_num_threads(runtime.threads)
-        weights = spec.locate()
+        weights = spec.files()
         kind = transformers.WhisperForConditionalGeneration
         self.model: Any = transformers_model(kind, weights).to(runtime.device)
         self.model.model.encoder.layers = torch.nn.ModuleList()  # the exported encoder does this
         self.model.generation_config = transformers.GenerationConfig.from_pretrained(weights.folder)
         self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(weights.folder)
-        self.encode = SpeechEncoder(model=spec.model, weights=spec.weights).network(runtime).run
+        encoder = SpeechEncoder(model=spec.model, weights=spec.weights, revision=spec.revision)
+        self.encode = encoder.network(runtime).run
         multilingual = getattr(self.model.generation_config, "is_multilingual", False)
         self.options = {"language": spec.language, "task": "transcribe"} if multilingual else {}
 

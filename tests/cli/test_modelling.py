@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from importlib.metadata import version
 
 import pytest
 
@@ -19,6 +20,7 @@ def test_train_compare_and_predict(emofeat, tmp_path):
     found = json.loads(out)
     assert code == 0 and min(found["accuracy"], found["uar"], found["weighted_f1"]) > 0.95
     assert "majority" in err and "No test speaker is seen in training" in err and "sex" in err
+    assert "4/6 done; fold5\n" in err  # progress, though this is no terminal
     emofeat("train --store store --out one --features face --model knn --set neighbours=3")
     code, out, err = emofeat("compare one both -o compared.html --json")
     assert json.loads(out)["rows"][1]["difference"]["accuracy"]["value"] > 0.3
@@ -32,6 +34,10 @@ def test_train_compare_and_predict(emofeat, tmp_path):
         ("said.html", "s0_003"),
     ):
         assert text in (tmp_path / page).read_text()
+
+
+def test_version(command):
+    assert command("--version")[:2] == (0, f"emofeat {version('emofeat')}\n")
 
 
 def test_valence_and_arousal(emofeat):

@@ -13,7 +13,7 @@ from emofeat.data_manifests import Clip
 from emofeat.features import built_in_recipes, load_recipe
 from emofeat.features.catalogue import BUILT_IN
 from emofeat.pipeline import Runtime, open_store
-from emofeat.pipeline.specs import digest_of
+from emofeat.pipeline.identity import digest_of, identity_of
 from tests.extraction import assert_same, run
 from tests.recordings import picture, talking, voice, write
 
@@ -93,7 +93,7 @@ def test_nothing_is_computed_twice_wherever_the_files_are(stores, clips, seeded,
 def test_a_stored_recipe_builds_the_same_feature(stores, seeded):
     recipes = {name: feature.recipe for name, feature in stores[0].features.items()}
     for name, spec in load_recipe({"features": json.loads(json.dumps(recipes))}).items():
-        assert spec.identity() == stores[0].features[name].identity
+        assert identity_of(spec) == stores[0].features[name].identity
 
 
 def test_values_move_only_with_a_new_version(stores):

@@ -18,9 +18,9 @@ from emofeat.features.faces.boxes import overlaps
 from emofeat.features.faces.tracks import Faces
 from emofeat.features.media.frame import Frame, Geometry
 from emofeat.features.networks import runtime, weights
-from emofeat.pipeline import Runtime, feature_key
+from emofeat.pipeline import Runtime
 from tests.checkpoints import BUILDERS, settled
-from tests.extraction import compute, cosines, run
+from tests.extraction import compute, cosines, feature_key, run
 from tests.recordings import talking
 
 IMAGENET = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
@@ -96,6 +96,57 @@ def test_hugging_face_models(clip, name, output):
     )
     made = kind.from_pretrained(name)(pixel_values=scaled(crops, *IMAGENET))
     assert_equal(found, made.pooler_output if output == "pooled" else made.logits)
+
+
+def test_face_grid_is_the_second_stage_of_resnet50_on_small_crops(clip):
+    found = compute(clip, {"face_grid": None, "crops": {"size": 112}})
+    network = timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
+    pixels = scaled(found["crops"].values, *IMAGENET)
+    layer = create_feature_extractor(network, ["layer2"])(pixels)["layer2"]
+    expected = torch.nn.functional.adaptive_avg_pool2d(layer, 4).permute(0, 2, 3, 1)
+    assert expected.shape == (16, 4, 4, 512)
+    assert_equal(found["face_grid"].values, expected)
+
+
+def test_a_transformers_tokens_are_averaged_to_a_grid(clip, tmp_path):
+    torch.manual_seed(0)
+    network = timm.create_model("test_vit", num_classes=0).eval()
+    torch.save(network.state_dict(), tmp_path / "vit.pt")
+    options = {"kind": "image_network", "model": "timm:test_vit", "output": "blocks.1", "grid": 2}
+    options |= {"weights": str(tmp_path / "vit.pt"), "input_size": 64}
+    found, crops = both(clip, options, {"size": 64, "select": {"count": 2}})
+    network.set_input_size((64, 64))
+    pixels = scaled(crops, network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
+    (layer,) = network.forward_intermediates(pixels, [1], intermediates_only=True)
+    assert_equal(found, torch.nn.functional.avg_pool2d(layer, 2).permute(0, 2, 3, 1))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"), [({"output": "pooled"}, "a layer's name"), ({"grid": 15}, "14 x 14")]
+)
+def test_a_grid_that_cannot_be_made_is_refused(clip, tmp_path, options, cause):
+    with pytest.raises(InputError, match=cause):
+        run([clip], tmp_path, {"face_grid": options})
+
+
+def test_an_export_that_failed_is_tried_again(tmp_path, monkeypatch, caplog):
+    import openvino
+
+    def load():
+        linear = torch.nn.Sequential(torch.nn.Linear(2, 2))
+        linear.register_forward_hook(lambda module, given, made: (made,))
+        example = np.ones((1, 2), np.float32)
+        runtime.load_network("linear", lambda: runtime.Blueprint(linear, example), Runtime())
+        return list(tmp_path.rglob("*.xml"))
+
+    def out_of_memory(*arguments, **options):
+        raise MemoryError
+
+    monkeypatch.setenv("EMOFEAT_CACHE_DIR", str(tmp_path))
+    with monkeypatch.context() as patch:
+        patch.setattr(openvino, "convert_model", out_of_memory)
+        assert not load() and "runs in torch: MemoryError" in caplog.text
+    assert load()
 
 
 def test_a_timm_model_by_its_repository(clip):

@@ -80,8 +80,11 @@ def test_features_of_one_encoder_share_a_pass_that_is_no_deeper_than_asked():
     assert depths(["wav2vec2"]) == [4]
     assert depths({"wav2vec2": None, "wav2vec2_stats": {"layers": [1, 6]}}) == [6]
     assert depths(["wav2vec2", "wav2vec2_stats"]) == [None]
+
+
+def test_a_layer_that_the_encoder_lacks_is_refused(clip, tmp_path):
     with pytest.raises(InputError, match="0 to 12"):
-        depths({"wav2vec2": {"layer": 13}})
+        run([clip], tmp_path, {"wav2vec2": {"layer": 13}})
 
 
 def test_long_sound_is_windowed_on_one_grid(tmp_path, monkeypatch):

@@ -56,6 +56,14 @@ def test_twice_from_python_with_progress(tmp_path):
         assert (seen[0], seen[-1]) == ((0, count), (count, count))
 
 
+def test_with_no_features_named_a_dataset_keeps_its_own(tmp_path):
+    folder = sounds(tmp_path / "corpus", 1)
+    extract_here(folder, tmp_path / "s", recipe={"features": {"mfcc": {"coefficients": 13}}})
+    report = extract_here(sounds(folder, 1, first=1), tmp_path / "s")
+    assert (list(report.features), report.computed, report.cached) == (["mfcc"], 1, 1)
+    assert open_store(tmp_path / "s")["s1"]["mfcc"].values.shape[1] == 13
+
+
 def test_nothing_could_be_done(tmp_path):
     folder = sounds(tmp_path / "corpus", 1)
     assert (

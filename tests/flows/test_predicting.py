@@ -3,15 +3,20 @@ import wave
 
 import numpy as np
 import pytest
+import timm
+import torch
+import transformers
 
 from emofeat.data_manifests import Clip, InputError, write_manifest
-from emofeat.flows import extract_here
+from emofeat.features.audio.spectrogram import Spectrogram
+from emofeat.features.media.audio import Audio
+from emofeat.flows import extract_here, predicting
 from emofeat.flows.predicting import predict
 from emofeat.models import Bundle, train
 from emofeat.pipeline import open_store
 from emofeat.pipeline.files import read_json, write_json
 from emofeat.pipeline.importing import import_features
-from tests import recordings
+from tests import extraction, recordings
 
 RATE = 16_000
 PITCH = {"calm": 120, "excited": 260}
@@ -77,10 +82,59 @@ def test_an_imported_feature_is_named_with_the_ways_round_it(home, tmp_path):
     assert len(predict(run, store=store).clips) == 20
 
 
+def test_a_fault_fix_leaves_a_model_usable_and_a_change_of_meaning_does_not(
+    home, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(predicting, "extract_here", _extract_in_this_process)
+    before = predict(home / "run", [home / "3.wav"]).clips
+    for kind in (Audio, Spectrogram):
+        monkeypatch.setattr(kind, "version", kind.version + 1)
+    assert predict(home / "run", [home / "3.wav"]).clips == before
+    recipe = Bundle.load(home / "run").recipe
+    _extract_in_this_process([home / "3.wav"], tmp_path / "store", recipe)
+    assert predict(home / "run", store=tmp_path / "store").clips[0].label == "excited"
+    monkeypatch.setattr(Spectrogram, "meaning", 2)
+    with pytest.raises(InputError, match="'voice' would not be the one"):
+        predict(home / "run", [home / "3.wav"])
+
+
+def _extract_in_this_process(clips, store, recipe, **running):
+    return extraction.run(clips, store, recipe["features"])
+
+
+@pytest.mark.parametrize("kind", ["file", "folder"])
+def test_a_copied_bundle_has_the_weights_that_were_given_by_path(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr(predicting, "extract_here", _extract_in_this_process)
+    (own := tmp_path / "own").mkdir()
+    torch.manual_seed(0)
+    if kind == "file":
+        torch.save(timm.create_model("test_resnet").state_dict(), own / "net.pt")
+        entry = {"kind": "image_network", "model": "timm:test_resnet", "weights": own / "net.pt"}
+        entry["images"] = {"kind": "spectrogram_image"}
+    else:
+        sizes = {"hidden_size": 16, "num_attention_heads": 2, "conv_dim": [8] * 7}
+        config = transformers.Wav2Vec2Config(num_hidden_layers=1, intermediate_size=8, **sizes)
+        transformers.Wav2Vec2Model(config).save_pretrained(own)
+        entry = {"kind": "wav2vec2", "layer": 1, "weights": own}
+    paths = [write_voice(tmp_path / f"{n}.wav", ([*PITCH][n % 2], 0.5), seed=n) for n in range(4)]
+    clips = [
+        Clip(str(n), str(path), label=[*PITCH][n % 2], speaker=str(n // 2))
+        for n, path in enumerate(paths)
+    ]
+    extraction.run(clips, tmp_path / "store", {"own": entry})
+    run = train(tmp_path / "store", tmp_path / "run", model="linear")
+    [expected] = predict(run, ["0"], store=tmp_path / "store").clips
+    bundle = shutil.copytree(run.path / "bundle", tmp_path / "elsewhere")
+    shutil.rmtree(own), shutil.rmtree(run.path)
+    assert predict(bundle, [paths[0]]).clips[0].scores == pytest.approx(expected.scores, abs=1e-4)
+    notes = train(tmp_path / "store", tmp_path / "late", model="linear").config["notes"]
+    assert "gone or changed" in notes[-1]
+
+
 def test_features_that_would_differ_from_trainings_are_refused(home, tmp_path):
     path = shutil.copytree(home / "run", tmp_path / "run") / "bundle/bundle.json"
     entries = read_json(path)
-    entries["features"]["voice"]["key"] = "logmel-" + "0" * 32
+    entries["features"]["voice"]["identity"]["weights"] = ["0" * 64]
     write_json(path, entries)
     with pytest.raises(InputError, match="'voice' would not be the one"):
         predict(tmp_path / "run", [home / "0.wav"])

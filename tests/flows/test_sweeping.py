@@ -1,4 +1,6 @@
 from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
 
 import pytest
 
@@ -43,6 +45,34 @@ def test_a_run_is_not_finished_once_anything_that_it_depends_on_changes(store, t
         {"features": ["face"]},
     ):
         assert not Experiment(store, model="majority", **change).finished(run.path)
+
+
+def test_a_run_is_redone_once_its_models_code_or_what_that_imports_changes(
+    store, tmp_path, monkeypatch
+):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "my_sizes.py").write_text("WIDTH = 3\n")
+    (tmp_path / "mine.py").write_text("from my_sizes import WIDTH\n" + OWN)
+    own = {"model": f"{tmp_path}/mine.py:Net", "options": {"epochs": 1}}
+    for name in ("mine.py", "my_sizes.py"):
+        run = train(store, tmp_path / "run", **own)
+        assert Experiment(store, **own).finished(run.path)
+        with (tmp_path / name).open("a") as file:
+            file.write("CHANGED = True\n")
+        assert not Experiment(store, **own).finished(run.path)
+
+
+@pytest.mark.parametrize(
+    ("module", "matters"), [("baselines", True), ("loop", True), ("hmatn", False)]
+)
+def test_a_run_is_redone_once_a_built_in_models_code_changes(
+    store, tmp_path, monkeypatch, module, matters
+):
+    run = train(store, tmp_path / "run", model="linear")
+    changed = import_module(f"emofeat.models.{module}")
+    (copy := tmp_path / "changed.py").write_text(Path(changed.__file__).read_text() + "FIXED = 1\n")
+    monkeypatch.setattr(changed, "__file__", str(copy))
+    assert (Experiment(store, model="linear").finished(run.path) is None) == matters
 
 
 def test_a_mistake_stops_the_sweep_before_any_run(store, tmp_path):

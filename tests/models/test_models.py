@@ -76,6 +76,49 @@ def test_learns_a_task_that_needs_both_modalities(model, gappy, tmp_path):
     assert nothing.scores is None
 
 
+@pytest.mark.parametrize("model", LEARNERS)
+def test_a_coarse_grid_keeps_its_layout(model, tmp_path):
+    """Only the cell in which a pattern lies tells the class."""
+    random, clips, rows = np.random.default_rng(0), clips_of(), {}
+    for clip in clips:
+        values = random.normal(size=(3, 4, 4, 2))
+        values[:, CLASSES.index(clip.label)] += 3
+        rows[clip.id] = timed(values.astype(np.float16), 1)
+    make_store(tmp_path / "store", clips, {"face": rows}, MODALITIES)
+    run = quick(tmp_path / "store", tmp_path / "run", model, features=["face"])
+    assert run.metrics["accuracy"] >= 0.8
+
+
+def test_weak_features_speak_only_where_the_strong_one_is_missing(tmp_path):
+    random, clips = np.random.default_rng(0), clips_of(8, 40)
+    features = {name: {} for name in ("strong", "weak", "noise")}
+    for clip in clips:
+        heard = 2 * np.eye(4)[CLASSES.index(clip.label)] + random.normal(size=(1, 4))
+        blurred = heard + 2 * random.normal(size=(1, 4))
+        for name, values in zip(
+            features, (heard, blurred, random.normal(size=(1, 30))), strict=True
+        ):
+            features[name][clip.id] = timed(values.astype("f4"), 1)
+    dataset = make_store(tmp_path / "store", clips, features)
+    run = quick(tmp_path / "store", tmp_path / "run", "default", features=list(features))
+    assert run.fits[0]["weights"]["features"]["strong"] > 0.999
+    said = Bundle.load(run).apply(list(dataset.values()), without=["strong"])
+    assert np.mean([p.label == clip.label for p, clip in zip(said, clips, strict=True)]) > 0.4
+
+
+def test_training_lets_no_thread_spin_and_restores_the_callers(store, tmp_path, monkeypatch):
+    def threads(policy):
+        monkeypatch.setenv("OMP_WAIT_POLICY", policy)
+        seen = set()
+        how = {"progress": lambda *_: seen.add(torch.get_num_threads())}
+        quick(store, tmp_path / "run", "majority", **how)
+        return seen
+
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    torch.set_num_threads(2)
+    assert (threads(""), threads("passive"), torch.get_num_threads()) == ({1}, {2}, 2)
+
+
 def test_one_modality_is_not_enough_for_that_task(store, tmp_path):
     assert quick(store, tmp_path / "run", "default", features=["face"]).metrics["accuracy"] < 0.7
 

@@ -67,7 +67,7 @@ def run(root, clips, specs=SPECS, name="talks", unit=2, whole=True, before_publi
     earlier = earlier_dataset(store, source, name)
     with lease(store, Graph(specs.values())):
         memo = DigestMemo(root / "digests.json")
-        plan = make_plan(source.clips, specs, store, memo)
+        plan = make_plan(source.clips, specs, Graph(specs.values()), store, memo)
         memo.save()
         for first in range(0, len(plan.jobs), unit):
             for key, node in plan.graph.items():

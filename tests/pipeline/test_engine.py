@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from emofeat.data_manifests import Clip
 from emofeat.pipeline import Row, Runtime, Scanner, Spec, Store, open_store
 from emofeat.pipeline.digests import DigestMemo
+from emofeat.pipeline.graph import Graph
 from emofeat.pipeline.planner import UNIT_CLIPS, make_plan
 from emofeat.pipeline.units import run_unit
 from tests import made_up_features
@@ -123,7 +124,9 @@ def test_units_hold_every_job_once_and_shrink(tmp_path):
     for n in range(1500):
         (tmp_path / str(n)).write_text(f"{n:05}")
     clips = [Clip(str(n), str(tmp_path / str(n))) for n in range(1500)]
-    plan = make_plan(clips, {"n": Numbers()}, Store(tmp_path / "s"), DigestMemo(tmp_path / "m"))
+    plan = make_plan(
+        clips, {"n": Numbers()}, Graph(), Store(tmp_path / "s"), DigestMemo(tmp_path / "m")
+    )
     units = list(plan.units(2))
     assert sorted(job.clip.id for unit in units for job in unit.jobs) == sorted(c.id for c in clips)
     sizes = [len(unit.jobs) for unit in units]

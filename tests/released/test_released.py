@@ -46,8 +46,9 @@ def test_the_store_opens_whole(released, expected):
     assert verify(released / "store", repair=False).faults == []
 
 
-def test_its_recipe_extracts_nothing_anew(released, expected):
-    report = extract_here(released / "clips.csv", released / "store", recipe={"features": RECIPE})
+@pytest.mark.parametrize("recipe", [{"features": RECIPE}, None], ids=["given", "its own"])
+def test_its_recipe_extracts_nothing_anew(released, expected, recipe):
+    report = extract_here(released / "clips.csv", released / "store", recipe=recipe)
     assert (report.computed, report.cached) == (0, 11)
     assert_whole(released / "store", expected)
 

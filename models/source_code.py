@@ -1,0 +1,57 @@
+"""A digest of the code behind a model, so that a sweep redoes its runs once that has changed."""
+
+import ast
+import hashlib
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from importlib import util
+from pathlib import Path
+
+LIBRARY_FOLDERS = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+
+
+def source_digest(modules: Iterable[str]) -> str:
+    """Of these modules, and of all that they import from their own packages or the user's files.
+
+    Installed libraries are left out, and so is the part of emofeat that does not train.
+    """
+    waiting = list(modules)
+    own = tuple(f"{_package(name)}." for name in waiting)
+    sources: dict[str, bytes] = {}
+    while waiting:
+        name = waiting.pop()
+        if name in sources or not (file := _file(name)):
+            continue
+        is_library = name.startswith("emofeat.") or file.startswith(LIBRARY_FOLDERS)
+        if f"{name}.".startswith(own) or not is_library:
+            sources[name] = Path(file).read_bytes()
+            package = name if Path(file).stem == "__init__" else name.rpartition(".")[0]
+            waiting += _imported(sources[name], package)
+    digests = sorted(hashlib.sha256(source).digest() for source in sources.values())
+    return hashlib.sha256(b"".join(digests)).hexdigest()
+
+
+def _package(module: str) -> str:
+    parts = module.split(".")
+    return ".".join(parts[:2]) if parts[0] == "emofeat" else parts[0]
+
+
+def _file(module: str) -> str | None:
+    """Found without importing anything: a module whose package is not yet loaded has no file."""
+    file = getattr(sys.modules.get(module), "__file__", None)
+    parent = module.rpartition(".")[0]
+    if file is None and (not parent or hasattr(sys.modules.get(parent), "__path__")):
+        with suppress(ValueError):
+            file = getattr(util.find_spec(module), "origin", None)
+    return file if file and file.endswith(".py") else None
+
+
+def _imported(source: bytes, package: str) -> Iterator[str]:
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+            module = util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (module, *(f"{module}.{alias.name}" for alias in node.names))

@@ -1,0 +1,49 @@
+"""How training uses the processor's cores without slowing to a crawl on a busy machine.
+
+OpenMP's threads spin while they wait for each other. Beside other load they mostly wait, and
+training then costs ten times the processor time of a single thread.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+import scipy.linalg  # noqa: F401 - loads SciPy's own BLAS, so that it is limited too
+import torch
+from joblib import cpu_count
+from threadpoolctl import threadpool_limits
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+
+
+@contextmanager
+def _torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def cores() -> int:
+    """`OMP_NUM_THREADS` if it is set, else the cores that this process may use."""
+    given = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, int(given)) if given.isdecimal() else cpu_count()
+
+
+@contextmanager
+def without_spinning() -> Iterator[None]:
+    """An operation gets several threads only if they sleep while they wait, as in the CLI."""
+    sleeping = os.environ.get("OMP_WAIT_POLICY", "").upper() == "PASSIVE"
+    threads = min(cores(), torch.get_num_threads()) if sleeping else 1
+    with _torch_threads(threads), threadpool_limits(1, "blas"):
+        yield
+
+
+def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Independent work, one item on each core. It must draw no random numbers."""
+    with _torch_threads(1), ThreadPoolExecutor(cores()) as pool:
+        return list(pool.map(work, items))

@@ -1,0 +1,54 @@
+"""A feature's identity: all that its values depend on, as JSON. Its key is the digest of that."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .specs import Spec, as_json
+
+Identity = dict[str, Any]
+
+
+def identity_of(spec: Spec, of_nested: Callable[[Spec], Identity] | None = None) -> Identity:
+    """`of_nested` gives the identity of each input, and of any other spec in a field."""
+    of_nested, inputs = of_nested or identity_of, spec.inputs()
+
+    def is_hashed(name: str, value: Any) -> bool:
+        unset = name in spec.hashed_if_set and value is None
+        return not (name in spec.unhashed or unset or any(value is given for given in inputs))
+
+    return {
+        "kind": spec.kind,
+        "version": spec.version,
+        **({"meaning": spec.meaning} if spec.meaning > 1 else {}),
+        "fields": {n: as_json(value, of_nested) for n, value in spec if is_hashed(n, value)},
+        "weights": spec.weight_digests(),
+        "inputs": list(map(of_nested, inputs)),
+    }
+
+
+def digest_of(value: Any) -> str:
+    """128 bits of the SHA-256 of a value's canonical JSON."""
+    canonical = json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
+    return hashlib.sha256(canonical.encode()).hexdigest()[:32]
+
+
+def key_of(identity: Mapping[str, Any]) -> str:
+    return f"{identity['kind']}-{digest_of(identity)}"
+
+
+def same_meaning(one: Identity, other: Identity) -> bool:
+    """Whether two features differ only by fault fixes, so that a model can use either."""
+    return _without_versions(one) == _without_versions(other)
+
+
+def _without_versions(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_without_versions, value))
+    if not isinstance(value, dict):
+        return value
+    if {"kind", "version", "weights", "inputs"} <= value.keys():
+        # Stores of format 1 list the digests of freshly downloaded weights in any order.
+        value = value | {"version": None, "weights": sorted(value["weights"])}
+    return {name: _without_versions(item) for name, item in value.items()}
