@@ -1,7 +1,9 @@
 """Starting all that a run needs, side by side, and stopping it again."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from importlib import import_module
 
 from ..data_manifests.drafts import uncollected
 from ..pipeline.files import unique_name
@@ -52,8 +54,10 @@ def run_flow(
             for number in range(len(pool.workers)):
                 pool.submit(number, units[number])
 
-        with uncollected():
-            from . import clusters, extraction_flow
+        # In the main thread, Python would swallow a Ctrl-C that lands in its import machinery.
+        with uncollected(), ThreadPoolExecutor(1) as thread:
+            thread.submit(import_module, ".extraction_flow", __package__).result()
+        from . import clusters, extraction_flow
 
         api, run = stack.enter_context(prefect_api()), unique_name()
         if local:

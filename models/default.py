@@ -28,7 +28,7 @@ from .timeline import align, even_steps
 PROBE_EXAMPLES = 20_000
 CHUNK = 256
 SALIENCE_SCALE = 0.2  # a stretch is far noisier than its clip, so attention has to move gently
-WEAK_SHARE = 0.2  # of the most trusted feature's weight
+WEAK_SHARE = 0.2  # of the strongest feature's influence on the scores
 RESERVE = 10.0  # lowers a logit of trust so far that any other feature outweighs it
 
 
@@ -67,13 +67,16 @@ class Fusion(Network):
         return weights.square().sum() / self.examples
 
     @torch.no_grad()
-    def reserve_weak_features(self) -> None:
-        """A feature that earned little weight adds more noise than evidence beside the others.
+    def reserve_weak_features(self, evidence: Batch) -> None:
+        """A feature that barely moves the scores adds more noise than evidence to the others.
 
         From now on it counts only for clips that lack those others, whose own effect is unchanged.
         """
         shares = self.trust.softmax(0)
-        weak = shares < WEAK_SHARE * shares.max()
+        said = (evidence[item.name] for item in self.inputs)
+        sizes = torch.stack([series.mean()[series.present].square().mean() for series in said])
+        influence = shares * sizes.nan_to_num().sqrt()
+        weak = influence < WEAK_SHARE * influence.max()
         self.trust -= RESERVE * weak
         self.gain += shares[~weak].sum().log()
 
@@ -159,7 +162,7 @@ class Default(Model[DefaultOptions]):
         self.fusion.examples = len(train)
         with self.stage("descent"):
             record = descend(self.fusion, self.task, self.options, evidence, None)
-        self.fusion.reserve_weak_features()
+        self.fusion.reserve_weak_features(evidence.batch(evidence.places))
         return record
 
     def weights(self) -> dict[str, Any]:

@@ -134,7 +134,7 @@ def replacing(path: Path, config: dict[str, Any]) -> Iterator[Path]:
         (path / "report.html").unlink(missing_ok=True)
         for file in [file for file in staging.rglob("*") if file.is_file()]:
             place = path / file.relative_to(staging)
-            place.parent.mkdir(exist_ok=True)
+            place.parent.mkdir(parents=True, exist_ok=True)
             file.replace(place)
         write_json(path / MARKER, {"emofeat_run": FORMAT, **config}, indent=2)
         for pin in map(Path, earlier.get("pins", [])):

@@ -1,6 +1,7 @@
 """Running the installed command, and watching the processes that it starts."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -61,6 +62,8 @@ def gone(processes):
 
 @contextmanager
 def started(program, *arguments, **how):
+    # A shell starts background jobs with SIGINT ignored, and children inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen([BIN / program, *map(str, arguments)], text=True, **how) as process:
         try:
             yield process

@@ -18,7 +18,7 @@ from tests.models.made_up import clips_of, frame_store, two_bit_store
 from tests.models.test_models import SMALL, assert_ignores_padding, quick
 
 RECIPES = {
-    "i3d_grid": (0, 1, (3, 3, 16), np.float16),
+    "i3d_grid": (0, 1, (5, 5, 16), np.float16),
     "hmatn_spectrogram": (1, 100, (16,), np.float32),
     "hmatn_mfcc": (1, 100, (5,), np.float32),
     "resnet50": (0, 4, (16,), np.float16),
@@ -27,7 +27,7 @@ RECIPES = {
     "audio_stats": (1, 0, (5,), np.float32),
     "face_alexnet": (0, 0, (5, 5, 24), np.float16),
     "speech_alexnet": (1, 0, (5, 5, 24), np.float16),
-    "vgg16_grid": (0, 4, (3, 3, 32), np.float16),
+    "vgg16_grid": (0, 4, (5, 5, 32), np.float16),
     "grey_faces": (0, 4, (12, 12, 1), np.uint8),
     "logmel128": (1, 31, (14,), np.float32),
     "bert": (1, 0, (16,), np.float16),
@@ -45,7 +45,7 @@ def recipes(tmp_path_factory):
 @pytest.mark.parametrize(
     ("model", "options", "reads"),
     [
-        ("hmatn", {"patch": 33, "epochs": 3}, "i3d_grid hmatn_mfcc hmatn_spectrogram"),
+        ("hmatn", {"patch": 33, "epochs": 8}, "i3d_grid hmatn_mfcc hmatn_spectrogram"),
         ("multi-feature", {}, "resnet50 wav2vec2_conv mfcc audio_stats"),
         ("gwo-fusion", {}, "face_alexnet speech_alexnet"),
         ("trimodal", {}, "vgg16_grid logmel128 bert sentiment"),
