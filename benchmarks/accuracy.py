@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from emofeat.models import Experiment, Run
-from emofeat.models.metrics import interval, resampled
+from emofeat.models.results.metrics import interval, resampled
 
 ENCODERS = ["wav2vec2_stats", "whisper_stats"]
 BOTH = [*ENCODERS, "action_units"]

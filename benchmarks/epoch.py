@@ -24,14 +24,14 @@ from torch.utils.data import DataLoader, Dataset
 
 from emofeat.data_manifests import Clip
 from emofeat.models import train
-from emofeat.models.batches import Reading
-from emofeat.models.examples import read_examples
-from emofeat.models.inputs import find_inputs
-from emofeat.models.labels import read_labels
+from emofeat.models.data.batches import Reading
+from emofeat.models.data.examples import read_examples
+from emofeat.models.data.inputs import find_inputs
+from emofeat.models.data.tasks import read_labels
 from emofeat.pipeline import Feature, Rows, Store, StoredDataset, open_store
-from emofeat.pipeline.datasets import clip_table, write_dataset
-from emofeat.pipeline.keys import Digests, clip_key
-from emofeat.pipeline.shards import Result
+from emofeat.pipeline.graph.keys import Digests, clip_key
+from emofeat.pipeline.store.datasets import clip_table, write_dataset
+from emofeat.pipeline.store.shards import Result
 
 BATCH = 32
 # Rows a second (negative: rows a clip), the shape of a row, its type.

@@ -16,8 +16,8 @@ from copies import copies
 from epoch import epochs
 from sides import show
 
-from emofeat.features.sample import SECONDS, make_sample
 from emofeat.flows import extract_here
+from emofeat.flows.demo_sample import SECONDS, make_sample
 from emofeat.pipeline import open_store
 
 

@@ -86,7 +86,7 @@ def survive(folder: Path, kills: int, seed: int, clips: int = 6, seconds: float 
             with suppress(psutil.NoSuchProcess):
                 parent = psutil.Process(process.pid)
                 children = parent.children()
-                workers = [c for c in children if "emofeat.pipeline.worker" in c.cmdline()]
+                workers = [c for c in children if "emofeat.pipeline.running.worker" in c.cmdline()]
                 for victim in ([*workers, parent], [parent], workers[:1] or [parent])[kill % 3]:
                     victim.kill()
     subprocess.run(command, check=True, **quiet)

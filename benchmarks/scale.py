@@ -26,11 +26,11 @@ import numpy as np
 
 from emofeat.data_manifests import Clip, write_manifest
 from emofeat.flows import extract
-from emofeat.flows.request import Request
+from emofeat.flows.extraction.request import Request
 from emofeat.pipeline import Rows, care, open_store
 from emofeat.pipeline.digests import SETTLED_SECONDS
-from emofeat.pipeline.keys import clip_key
-from emofeat.pipeline.shards import Result
+from emofeat.pipeline.graph.keys import clip_key
+from emofeat.pipeline.store.shards import Result
 
 READS = 5000
 REPEATS = 3

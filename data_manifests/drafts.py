@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from .cells import spellings
 from .clip import Clip
 from .errors import InputError
 from .media_files import MEDIA_SUFFIXES, parts
+from .tables.cells import spellings
 
 Draft = tuple[dict[str, Any], str]
 """A clip's fields, of which `id` may be absent, and where they were found."""

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from .cells import MISSING, numbers
 from .drafts import uncollected
 from .errors import InputError, some
 from .manifests import COLUMNS as MANIFEST_COLUMNS
 from .media_files import parts, walk
-from .tables import NUMBER, Table, read_table
+from .tables.cells import MISSING, numbers
+from .tables.reading import NUMBER, Table, read_table
 
 TIME_COLUMNS = ("start", "timestamp", "time")
 BOOKKEEPING = frozenset({"id", *TIME_COLUMNS, "end", "frame", "face_id", "success", "valid"})

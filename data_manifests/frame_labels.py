@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .cells import numbers, spellings
 from .errors import InputError
 from .media_files import frame_files
-from .tables import MAX_ROWS, Table, is_header, read_table, read_text
+from .tables.cells import numbers, spellings
+from .tables.reading import MAX_ROWS, Table, is_header, read_table, read_text
 
 if TYPE_CHECKING:
     import numpy as np

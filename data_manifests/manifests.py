@@ -13,12 +13,12 @@ from itertools import compress, count
 from pathlib import Path
 from typing import Any
 
-from .cells import numbers
 from .clip import Clip
 from .drafts import Draft, finish, uncollected
 from .errors import InputError
 from .media_files import absolute
-from .tables import read_table, write_csv
+from .tables.cells import numbers
+from .tables.reading import read_table, write_csv
 
 MAX_CLIPS = 1_000_000
 COLUMNS = [field.name for field in fields(Clip) if field.name != "extra"]

@@ -12,7 +12,7 @@ from .errors import InputError, NoClipsError, some
 from .folders import folder_drafts
 from .manifests import manifest_drafts
 from .media_files import absolute, parts
-from .tables import TABLE_SUFFIXES
+from .tables.reading import TABLE_SUFFIXES
 
 # A Path has made one slash of the two.
 URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+:/")

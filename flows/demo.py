@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from ..data_manifests import InputError, write_manifest
-from .extracting import Progress, extract
-from .summary import ExtractReport
+from .extraction.report import ExtractReport
+from .extraction.run import Progress, extract
 
 NOTICE = (
     "This sample is synthetic: one public-domain portrait set in motion, with voices made of "
@@ -23,7 +23,7 @@ class Demo:
 
 def run_demo(folder: str | Path, device: str = "auto", progress: Progress | None = None) -> Demo:
     """Make the sample in this folder, extract the default recipe, train, and write pages."""
-    from ..features.sample import SPEAKER_PITCHES, make_sample
+    from .demo_sample import SPEAKER_PITCHES, make_sample
 
     folder = Path(folder).absolute()
     notice = folder / "SYNTHETIC.txt"

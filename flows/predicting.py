@@ -13,11 +13,11 @@ from ..data_manifests import Clip, InputError, read_sources, suggest
 from ..features import load_recipe
 from ..features.media.container import probe
 from ..models.bundle import Bundle, Prediction, predicted
-from ..models.labels import Task
-from ..models.runs import Run
+from ..models.data.tasks import Task
+from ..models.results.runs import Run
 from ..pipeline import ClipError, open_store
-from ..pipeline.identity import identity_of, same_meaning
-from .extracting import extract, extract_here
+from ..pipeline.graph.identity import identity_of, same_meaning
+from .extraction.run import extract, extract_here
 
 WINDOW_SECONDS = (2.0, 10.0)  # the range within which a window follows the training clips' median
 SHORTEST_WINDOW = 0.5

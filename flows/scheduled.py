@@ -12,8 +12,8 @@ from prefect.artifacts import create_table_artifact
 from prefect.states import Completed, Failed
 
 from ..data_manifests import NoClipsError
-from .extracting import extract
-from .extraction_flow import CLIPS_FAILED, show_failures
+from .extraction.flow import CLIPS_FAILED, show_failures
+from .extraction.run import extract
 from .serving import RUNNER_PID
 
 

@@ -13,10 +13,10 @@ import platformdirs
 from ..data_manifests import InputError, NoClipsError, read_sources
 from ..features import built_in_recipes, load_recipe
 from ..pipeline import Store
-from ..pipeline.graph import Graph
-from ..pipeline.identity import digest_of
-from ..pipeline.machine import check_device
-from .server import prefect_api
+from ..pipeline.graph.identity import digest_of
+from ..pipeline.graph.nodes import Graph
+from ..pipeline.running.devices import check_device
+from .orchestration.prefect_server import prefect_api
 
 PORT = 4200
 RUNNER_PID = "EMOFEAT_RUNNER_PID"

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..data_manifests import InputError
 from ..models.bundle import find_device
-from ..models.runs import check_place
+from ..models.results.runs import check_place
 from ..models.training import Experiment, Progress
 from ..reports.runs import NAME, run_page
 
@@ -38,7 +38,7 @@ def _train_all(
     waiting: Mapping[Path, Experiment], device: str, progress: Progress | None
 ) -> dict[Path, str]:
     """One task for each run, in turn, since a run uses every core. Gives the failures."""
-    from .server import prefect_api
+    from .orchestration.prefect_server import prefect_api
 
     with prefect_api():
         from prefect import flow, task

@@ -7,11 +7,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .batches import Batch, Series
     from .bundle import Bundle, Prediction
-    from .comparison import Comparison, compare
-    from .dataset import ClipDataset, collate
-    from .runs import Run, open_run
+    from .data.batches import Batch, Series
+    from .data.dataset import ClipDataset, collate
+    from .results.comparison import Comparison, compare
+    from .results.runs import Run, open_run
     from .training import Experiment, train
 
 _HOMES = {

@@ -13,18 +13,18 @@ from safetensors.torch import load_file, save
 from ..data_manifests import InputError
 from ..pipeline import Feature, StoredClip
 from ..pipeline.files import read_json, write_json
-from ..pipeline.identity import same_meaning
-from .batches import Series
+from ..pipeline.graph.identity import same_meaning
 from .bundled_weights import with_own_weights
-from .catalogue import choose
-from .examples import Examples, read_examples
-from .inputs import Input, length
-from .labels import Labelled, Task
-from .loop import outputs
-from .model import Model
-from .runs import Run, open_run, read_task, reading
-from .sentiment_rule import overall_sentiment
-from .threads import without_spinning
+from .data.batches import Series
+from .data.examples import Examples, read_examples
+from .data.inputs import Input, length
+from .data.tasks import Labelled, Task
+from .fitting.loop import outputs
+from .fitting.model import Model
+from .fitting.threads import without_spinning
+from .results.runs import Run, open_run, read_task, reading
+from .zoo.catalogue import choose
+from .zoo.trimodal.sentiment_rule import overall_sentiment
 
 CLIPS_AT_ONCE = 256
 

@@ -8,7 +8,7 @@ from typing import Any
 from ..pipeline import Feature
 from ..pipeline.digests import digest
 from ..pipeline.files import cache_folder, committed
-from ..pipeline.identity import digest_of
+from ..pipeline.graph.identity import digest_of
 
 SMALL_SUFFIXES = (".json", ".txt", ".model")  # configuration and vocabulary
 

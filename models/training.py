@@ -17,19 +17,19 @@ import torch
 from ..data_manifests import InputError, suggest
 from ..pipeline import StoredDataset, open_store
 from ..pipeline.files import write_json
-from ..pipeline.leases import lease
+from ..pipeline.store.leases import lease
 from .bundle import Bundle, Trace, check_same, find_device, traces
 from .bundled_weights import copy_weights
-from .catalogue import choose
-from .examples import Examples, read_examples
-from .inputs import Input, cast, find_inputs, length
-from .labels import column, columns, read_labels
-from .metrics import HeldOut, evaluate
-from .model import Model
-from .runs import Run, check_place, open_run, replacing, write_predictions
+from .data.examples import Examples, read_examples
+from .data.inputs import Input, cast, find_inputs, length
+from .data.splits import Fold, hold_out, make_split
+from .data.tasks import column, columns, read_labels
+from .fitting.model import Model
+from .fitting.threads import without_spinning
+from .results.metrics import HeldOut, evaluate
+from .results.runs import Run, check_place, open_run, replacing, write_predictions
 from .source_code import source_digest
-from .splits import Fold, hold_out, make_split
-from .threads import without_spinning
+from .zoo.catalogue import choose
 
 Progress = Callable[[str, int, int], None]
 """Told what is about to be done, how many fits are finished, and how many there are."""

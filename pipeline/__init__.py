@@ -1,11 +1,11 @@
 """Specs, keys, the planner, the engine and the store. Knows no concrete feature."""
 
 from . import telemetry
-from .datasets import NotStoredError, StoredClip, StoredDataset, open_store
-from .rows import Row, Rows
-from .shards import DamagedError
-from .specs import ClipError, Empty, Mapper, Options, Runtime, Scanner, Spec
-from .store import Feature, Store
+from .graph.rows import Row, Rows
+from .graph.specs import ClipError, Empty, Mapper, Options, Runtime, Scanner, Spec
+from .store.datasets import NotStoredError, StoredClip, StoredDataset, open_store
+from .store.folder import Feature, Store
+from .store.shards import DamagedError
 
 __all__ = [
     "ClipError",

@@ -13,16 +13,16 @@ import h5py
 import numpy as np
 
 from ..data_manifests import Clip, InputError, suggest
-from ..data_manifests.cells import name_key
 from ..data_manifests.errors import some
 from ..data_manifests.feature_files import Series, read_feature_files
 from ..data_manifests.media_files import MEDIA_SUFFIXES, absolute, parts
-from .datasets import StoredClip, StoredDataset, check_name, open_store, write_dataset
-from .keys import Part, clip_key
-from .leases import lease
-from .rows import Rows
-from .shards import Result
-from .store import Feature, Store
+from ..data_manifests.tables.cells import name_key
+from .graph.keys import Part, clip_key
+from .graph.rows import Rows
+from .store.datasets import StoredClip, StoredDataset, check_name, open_store, write_dataset
+from .store.folder import Feature, Store
+from .store.leases import lease
+from .store.shards import Result
 
 KIND = "imported"
 READS: tuple[Part, ...] = ("id", "video")

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ..models.comparison import Comparison
+from ..models.results.comparison import Comparison
 from .pages import write_page
 
 

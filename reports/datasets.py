@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data_manifests import Clip, InputError
-from ..models.labels import column
+from ..models.data.tasks import column
 from .pages import naturally
 from .plots import GREY, Axis, Plot, histogram
 from .projection import is_embedding, project

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from ..models.labels import Task
+from ..models.data.tasks import Task
 from .pages import write_page
 from .plots import GREY, Axis, Plot, colour, histogram, runs_of
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..models.metrics import HeldOut, summary
-from ..models.runs import Run, open_run
+from ..models.results.metrics import HeldOut, summary
+from ..models.results.runs import Run, open_run
 from .pages import naturally, write_page
 from .plots import GREY, Axis, Plot, colour, heat_image, spread
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..pipeline import DamagedError, Feature, Rows, StoredClip, StoredDataset
-from ..pipeline.keys import Part, clip_key
-from ..pipeline.store import FeatureShards
+from ..pipeline.graph.keys import Part, clip_key
+from ..pipeline.store.folder import FeatureShards
 
 ABSENT, DAMAGED = "not extracted", "damaged"
 SILENCE = -100.0  # dB

@@ -5,7 +5,7 @@ from functools import wraps
 from typing import ParamSpec
 
 from ..models import training
-from ..models.runs import Run
+from ..models.results.runs import Run
 from .runs import run_page
 
 Arguments = ParamSpec("Arguments")

@@ -39,7 +39,7 @@ def own_folders(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def seeded_folder(tmp_path_factory):
-    from tests.checkpoints import write_all
+    from tests.support.checkpoints import write_all
 
     folder = tmp_path_factory.mktemp("weights")
     write_all(folder)
@@ -56,7 +56,7 @@ def seeded(seeded_folder, monkeypatch):
 @pytest.fixture(scope="session")
 def clip(tmp_path_factory):
     """One second of a face that sways, and a voice."""
-    from tests import recordings
+    from tests.support import recordings
 
     path = tmp_path_factory.mktemp("media") / "clip.mp4"
     return recordings.write(path, recordings.talking(), recordings.voice())

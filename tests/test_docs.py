@@ -11,7 +11,7 @@ import pytest
 from typer.main import get_command
 
 from emofeat.cli.app import app
-from tests.flows.processes import BIN, emofeat
+from tests.support.processes import BIN, emofeat
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -4,7 +4,7 @@ import re
 
 from ..clip import Clip
 from ..media_files import is_lfs_pointer, walk
-from ..tables import read_table
+from ..tables.reading import read_table
 from .corpus import Corpus, left_out, richest, shortfall
 
 LAYOUT = "files such as VideoFlash/1001_DFA_ANG_XX.flv"

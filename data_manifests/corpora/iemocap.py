@@ -6,7 +6,7 @@ from pathlib import Path
 from ..clip import Clip
 from ..errors import InputError
 from ..media_files import AUDIO_SUFFIXES, VIDEO_SUFFIXES, parts, walk
-from ..tables import read_text
+from ..tables.reading import read_text
 from .corpus import Corpus, left_out, richest, shortfall
 
 LAYOUT = "files such as Session1/dialog/EmoEvaluation/Ses01F_impro01.txt, and their recordings"

@@ -7,7 +7,7 @@ from functools import cache
 from ..clip import Clip
 from ..errors import InputError
 from ..media_files import parts, walk
-from ..tables import read_table
+from ..tables.reading import read_table
 from .corpus import Corpus, left_out, recordings, shortfall
 
 LAYOUT = "dev_sent_emo.csv with files such as dev_splits_complete/dia0_utt0.mp4"

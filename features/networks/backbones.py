@@ -10,7 +10,7 @@ from pydantic import Field, field_validator, model_validator
 
 from ...data_manifests import Clip, InputError
 from ...pipeline import Mapper, Runtime, Spec
-from ...pipeline.identity import identity_of
+from ...pipeline.graph.identity import identity_of
 from ..images.crops import Crops, Images
 from ..images.selection import Windows
 from .hub import HubWeights, from_hub

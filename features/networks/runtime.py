@@ -17,7 +17,7 @@ from filelock import FileLock
 
 from ...pipeline import Runtime
 from ...pipeline.files import cache_folder, committed, read_json, unique_name, write_json
-from ...pipeline.identity import digest_of
+from ...pipeline.graph.identity import digest_of
 
 EXPORT_FORMAT = 2
 Precision = Literal["float32", "bfloat16"]

@@ -9,10 +9,10 @@ from pydantic import ValidationError
 
 from ...data_manifests import InputError, suggest
 from ...pipeline import Spec
-from ...pipeline.datasets import check_name
-from ...pipeline.specs import spec_class_in
+from ...pipeline.graph.specs import spec_class_in
+from ...pipeline.option_errors import describe
+from ...pipeline.store.datasets import check_name
 from ..catalogue import find
-from .mistakes import describe
 
 FOLDER = Path(__file__).parent
 SECTIONS = ("features", "parts")

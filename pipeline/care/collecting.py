@@ -10,9 +10,9 @@ from pathlib import Path
 
 from ..digests import DigestMemo, signature
 from ..files import write_json
-from ..leases import EXPIRY_SECONDS, claim, expired, leased_keys, running
-from ..shards import DamagedError, Shard
-from ..store import FeatureShards, Store, writing
+from ..store.folder import FeatureShards, Store, writing
+from ..store.leases import EXPIRY_SECONDS, claim, expired, leased_keys, running
+from ..store.shards import DamagedError, Shard
 from .listing import PinEntry
 from .references import Holder, holders, referred, run_records, unfinished_ids
 from .rewriting import (

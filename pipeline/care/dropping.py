@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import get_args
 
 from ...data_manifests import InputError, suggest
-from ..datasets import open_store
 from ..digests import DigestMemo
 from ..files import visible, write_json
-from ..keys import Part, clip_key
-from ..leases import claim, running
-from ..shards import Shard
-from ..store import Store, writing
+from ..graph.keys import Part, clip_key
+from ..store.datasets import open_store
+from ..store.folder import Store, writing
+from ..store.leases import claim, running
+from ..store.shards import Shard
 from .references import (
     Holder,
     files_of,

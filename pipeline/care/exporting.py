@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...data_manifests import InputError, suggest
-from ..datasets import open_store
 from ..files import UNFINISHED, committed, unique_name, visible
-from ..leases import lease
+from ..store.datasets import open_store
+from ..store.leases import lease
 from .formats import NPY_CONTENTS, Column, write_hdf5, write_npy, write_parquet
 from .rewriting import size
 

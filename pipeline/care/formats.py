@@ -13,11 +13,11 @@ import h5py
 import numpy as np
 
 from ...data_manifests import InputError, write_csv
-from ..datasets import CLIP_FIELDS, StoredClip
 from ..files import write_json
-from ..rows import Rows
-from ..shards import ARRAYS
-from ..store import Feature
+from ..graph.rows import Rows
+from ..store.datasets import CLIP_FIELDS, StoredClip
+from ..store.folder import Feature
+from ..store.shards import ARRAYS
 
 BATCH_BYTES = 32 << 20
 BATCH_CLIPS = 8192

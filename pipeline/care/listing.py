@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..leases import running
-from ..shards import DamagedError
-from ..store import Store
+from ..store.folder import Store
+from ..store.leases import running
+from ..store.shards import DamagedError
 from .references import Holder, holders, names_of, referred, run_records, saved_feature
 from .rewriting import set_aside, size
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ...data_manifests import Clip, InputError
-from ..datasets import clip_table, open_store, table_clips
 from ..files import read_json, visible, write_json
-from ..keys import Digests, Part, clip_key
-from ..store import Feature, Store
+from ..graph.keys import Digests, Part, clip_key
+from ..store.datasets import clip_table, open_store, table_clips
+from ..store.folder import Feature, Store
 
 
 class Table:

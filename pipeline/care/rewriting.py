@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from ..files import UNFINISHED, sync_folder, visible
-from ..shards import DamagedError, Result, Shard, file_checksum, receipt_path, write_shard
-from ..store import Store
+from ..store.folder import Store
+from ..store.shards import DamagedError, Result, Shard, file_checksum, receipt_path, write_shard
 
 Places = dict[str, tuple[Shard, int]]
 """Where rows are, by clip key."""

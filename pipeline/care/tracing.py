@@ -7,7 +7,7 @@ from math import inf
 from typing import NamedTuple
 
 from ...data_manifests import Clip, InputError, suggest
-from ..keys import Digests
+from ..graph.keys import Digests
 from .references import Holder
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ...data_manifests import InputError
 from ..files import write_json
-from ..leases import claim
-from ..store import Store
+from ..store.folder import Store
+from ..store.leases import claim
 from .references import Holder, holders, ids_of, names_of, saved_feature
 from .rewriting import ASIDE, Examined, examine, salvage, size, tidy
 

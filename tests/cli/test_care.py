@@ -3,7 +3,7 @@ import json
 import pytest
 
 from emofeat.pipeline import open_store
-from tests.pipeline.cared_for import SPECS, Looks, damage, people, run
+from tests.support.cared_for import SPECS, Looks, damage, people, run
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import pytest
 
 from emofeat.data_manifests import Clip, read_manifest
 from emofeat.pipeline import open_store
-from tests.data_manifests.layouts import lay_out
-from tests.stores import make_store
+from tests.support.layouts import lay_out
+from tests.support.stores import make_store
 
 
 @pytest.fixture

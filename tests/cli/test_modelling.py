@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 import pytest
 
-from tests.models.made_up import clips_of, two_bit_store
+from tests.support.made_up_tasks import clips_of, two_bit_store
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from tests.models.made_up import clips_of, two_bit_store
+from tests.support.made_up_tasks import clips_of, two_bit_store
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from emofeat.data_manifests import CORPORA, InputError, read_corpus, read_manifest, write_manifest
-from tests.data_manifests.layouts import lay_out
+from tests.support.layouts import lay_out
 
 
 def read(corpus, root, **options):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from emofeat.data_manifests import InputError, read_frame_labels
-from tests.data_manifests.layouts import lay_out
+from tests.support.layouts import lay_out
 
 IGNORED = [0, 0]
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from emofeat.data_manifests import InputError, read_corpus, read_sources
-from emofeat.pipeline.datasets import check_name
-from tests.data_manifests.layouts import lay_out
+from emofeat.pipeline.store.datasets import check_name
+from tests.support.layouts import lay_out
 
 
 def test_a_folder(tmp_path):

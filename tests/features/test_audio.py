@@ -11,8 +11,8 @@ import torchaudio
 from emofeat.data_manifests import Clip
 from emofeat.features.audio import spectra
 from emofeat.features.media import audio
-from tests.extraction import assert_same, compute, failure
-from tests.recordings import RATE, talking, voice, write
+from tests.support.extraction import assert_same, compute, failure
+from tests.support.recordings import RATE, talking, voice, write
 
 
 def decoded(path, **segment):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from emofeat.features.media import container
-from tests.extraction import compute, failure
-from tests.recordings import talking, voice, write
+from tests.support.extraction import compute, failure
+from tests.support.recordings import talking, voice, write
 
 VIDEO = [".mp4", ".mov", ".mkv", ".flv", ".ts", ".avi", ".webm"]
 SOUND = [".wav", ".flac", ".mp3", ".ogg"]

@@ -13,9 +13,9 @@ from emofeat.data_manifests import Clip
 from emofeat.features import built_in_recipes, load_recipe
 from emofeat.features.catalogue import BUILT_IN
 from emofeat.pipeline import Runtime, open_store
-from emofeat.pipeline.identity import digest_of, identity_of
-from tests.extraction import assert_same, run
-from tests.recordings import picture, talking, voice, write
+from emofeat.pipeline.graph.identity import digest_of, identity_of
+from tests.support.extraction import assert_same, run
+from tests.support.recordings import picture, talking, voice, write
 
 NEEDS = {"image_network": {"model": "hf:facebook/dinov2-small"}, "mean": {"of": "mfcc"}}
 EVERYTHING = {name: NEEDS.get(name) for name in BUILT_IN}

@@ -5,8 +5,8 @@ from facenet_pytorch import MTCNN
 from emofeat.data_manifests import Clip
 from emofeat.features.faces import mtcnn
 from emofeat.features.faces.boxes import centres, overlaps
-from tests.extraction import compute
-from tests.recordings import picture, talking, write
+from tests.support.extraction import compute
+from tests.support.recordings import picture, talking, write
 
 
 def track(path, frames, options=None, **record):

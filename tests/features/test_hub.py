@@ -14,9 +14,9 @@ from emofeat.features import load_recipe
 from emofeat.features.networks import hub
 from emofeat.features.networks.weights import Weights
 from emofeat.pipeline import digests, open_store
-from emofeat.pipeline.graph import Graph
-from tests.extraction import feature_key, run
-from tests.recordings import talking, voice, write
+from emofeat.pipeline.graph.nodes import Graph
+from tests.support.extraction import feature_key, run
+from tests.support.recordings import talking, voice, write
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import pytest
 
 from emofeat.features.images import steps
 from emofeat.features.images.grey_wolf import find_thresholds
-from tests.extraction import compute
-from tests.recordings import FPS, picture, talking, write
+from tests.support.extraction import compute
+from tests.support.recordings import FPS, picture, talking, write
 
 
 def selected(tmp_path, frames, select, detector="cropped"):

@@ -19,9 +19,9 @@ from emofeat.features.faces.tracks import Faces
 from emofeat.features.media.frame import Frame, Geometry
 from emofeat.features.networks import runtime, weights
 from emofeat.pipeline import Runtime
-from tests.checkpoints import BUILDERS, settled
-from tests.extraction import compute, cosines, feature_key, run
-from tests.recordings import talking
+from tests.support.checkpoints import BUILDERS, settled
+from tests.support.extraction import compute, cosines, feature_key, run
+from tests.support.recordings import talking
 
 IMAGENET = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
 

@@ -5,7 +5,7 @@ import pytest
 
 from emofeat.features.faces.boxes import overlaps
 from emofeat.pipeline import open_store
-from tests.extraction import cosines, run
+from tests.support.extraction import cosines, run
 
 FEATURES = ["faces", "resnet50", "prosody", "egemaps"]
 

@@ -11,8 +11,8 @@ from emofeat.features import load_recipe
 from emofeat.features.faces.mtcnn import Mtcnn
 from emofeat.features.media import video
 from emofeat.pipeline import open_store
-from tests.extraction import run
-from tests.recordings import write
+from tests.support.extraction import run
+from tests.support.recordings import write
 
 DOCS = Path(__file__).parents[2] / "docs"
 

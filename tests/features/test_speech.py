@@ -10,9 +10,9 @@ from textblob import TextBlob
 from emofeat.data_manifests import Clip, InputError
 from emofeat.features import load_recipe
 from emofeat.features.speech import encoder
-from emofeat.pipeline.graph import Graph
-from tests.extraction import compute, cosines, run
-from tests.recordings import RATE, talking, voice, write
+from emofeat.pipeline.graph.nodes import Graph
+from tests.support.extraction import compute, cosines, run
+from tests.support.recordings import RATE, talking, voice, write
 
 WAV2VEC2, WHISPER = "facebook/wav2vec2-base-960h", "openai/whisper-tiny"
 

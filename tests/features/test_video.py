@@ -10,8 +10,8 @@ import pytest
 from emofeat.data_manifests import Clip
 from emofeat.features.faces.boxes import overlaps
 from emofeat.features.media import video
-from tests.extraction import compute, cosines, failure
-from tests.recordings import FPS, RATE, picture, talking, voice, write
+from tests.support.extraction import compute, cosines, failure
+from tests.support.recordings import FPS, RATE, picture, talking, voice, write
 
 WHOLE = {"faces": {"detector": "cropped"}, "crops": {"select": "all", "size": 32}}
 FACE = {"faces": None, "resnet50": {"images": {"select": {"method": "uniform", "count": 3}}}}

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from emofeat.flows.checking import check
-from tests.data_manifests.layouts import lay_out
+from tests.support.layouts import lay_out
 
 
 def sound(path, seconds=1.0, last=0):

@@ -16,7 +16,7 @@ from emofeat.models import Bundle, train
 from emofeat.pipeline import open_store
 from emofeat.pipeline.files import read_json, write_json
 from emofeat.pipeline.importing import import_features
-from tests import extraction, recordings
+from tests.support import extraction, recordings
 
 RATE = 16_000
 PITCH = {"calm": 120, "excited": 260}

@@ -8,8 +8,8 @@ from emofeat.data_manifests import InputError, write_manifest
 from emofeat.flows import sweeping
 from emofeat.flows.sweeping import sweep
 from emofeat.models import Experiment, open_run, train
-from tests.models.made_up import clips_of, two_bit_store
 from tests.models.test_training import OWN
+from tests.support.made_up_tasks import clips_of, two_bit_store
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.models.made_up import frame_store, two_bit_store
+from tests.support.made_up_tasks import frame_store, two_bit_store
 
 
 @pytest.fixture(autouse=True)

@@ -12,9 +12,9 @@ import torch
 from emofeat.data_manifests import InputError, write_manifest
 from emofeat.models import Bundle, compare, open_run, train
 from emofeat.pipeline import DamagedError, Rows, StoredDataset, open_store
-from emofeat.pipeline.datasets import write_dataset
-from tests.models.made_up import MODALITIES, clips_of, timed, two_bit_store, two_bits
-from tests.stores import make_store
+from emofeat.pipeline.store.datasets import write_dataset
+from tests.support.made_up_tasks import MODALITIES, clips_of, timed, two_bit_store, two_bits
+from tests.support.stores import make_store
 
 OWN = """
 import torch

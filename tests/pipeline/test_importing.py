@@ -4,8 +4,8 @@ import pytest
 from emofeat.data_manifests import Clip, InputError, read_corpus
 from emofeat.pipeline import Rows, importing, open_store
 from emofeat.pipeline.importing import import_features
-from tests.data_manifests.layouts import lay_out
-from tests.stores import make_store
+from tests.support.layouts import lay_out
+from tests.support.stores import make_store
 
 CLIPS = [
     Clip("007", "/m/007.mp4"),

@@ -13,8 +13,8 @@ import sys
 from pathlib import Path
 
 from emofeat.data_manifests import write_manifest
-from emofeat.features.sample import make_sample
 from emofeat.flows import extract_here
+from emofeat.flows.demo_sample import make_sample
 from emofeat.flows.predicting import predict
 from emofeat.models import train
 from emofeat.pipeline import open_store

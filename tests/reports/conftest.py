@@ -6,9 +6,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from emofeat.data_manifests import Clip
-from tests import extraction, recordings
-from tests.models.made_up import CLASSES, MODALITIES, clips_of, two_bits
-from tests.stores import make_store
+from tests.support import extraction, recordings
+from tests.support.made_up_tasks import CLASSES, MODALITIES, clips_of, two_bits
+from tests.support.stores import make_store
 
 HOSTILE = (
     "<script>alert(1)</script>",

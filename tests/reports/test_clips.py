@@ -13,8 +13,8 @@ from emofeat.reports import inspect, replay
 from emofeat.reports.clips import ClipContent
 from emofeat.reports.plots import photograph
 from emofeat.reports.survey import Reader
-from tests import extraction, recordings
 from tests.reports.conftest import HOSTILE
+from tests.support import extraction, recordings
 
 
 def content(store, id):

@@ -10,9 +10,9 @@ from emofeat.pipeline import Rows, open_store
 from emofeat.reports import inspect
 from emofeat.reports.projection import principal
 from emofeat.reports.survey import Reader, Survey
-from tests import extraction, recordings
 from tests.reports.conftest import HOSTILE, cells
-from tests.stores import make_store
+from tests.support import extraction, recordings
+from tests.support.stores import make_store
 
 
 def test_clips_with_least_face_and_sound_come_first(filmed, look, tmp_path):

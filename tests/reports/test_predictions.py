@@ -4,7 +4,7 @@ import pytest
 
 from emofeat.flows.predicting import Predictions
 from emofeat.models.bundle import predicted
-from emofeat.models.labels import Task
+from emofeat.models.data.tasks import Task
 from emofeat.reports import prediction_page
 from tests.reports.conftest import HOSTILE, cells
 

@@ -7,8 +7,8 @@ from sklearn.metrics import confusion_matrix
 from emofeat.data_manifests import Clip
 from emofeat.models import compare
 from emofeat.reports import comparison_page, run_page, train
-from tests.models.made_up import clips_of, frame_store, two_bit_store
 from tests.reports.conftest import HOSTILE, cells
+from tests.support.made_up_tasks import clips_of, frame_store, two_bit_store
 
 LAYERED = {"face": (0, 4, (12,), np.float16), "voice": (1, 0, (3, 8), np.float16)}
 

@@ -1,0 +1,281 @@
+"""Tables as people save them (CSV, TSV, JSON Lines, xlsx), and CSV that is safe to open."""
+
+import csv
+import io
+import json
+import os
+import re
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError, some
+from ..media_files import LFS_POINTER
+
+MAX_BYTES = 1 << 30
+MAX_ROWS = 5_000_000
+HEADER_WITHIN = 50
+"""How many lines of titles and notes may stand above the header."""
+
+JSON_SUFFIXES = frozenset({".json", ".jsonl", ".ndjson"})
+WORKBOOK_SUFFIXES = frozenset({".xlsx", ".xlsm"})
+UNREAD_SUFFIXES = frozenset({".xls", ".ods", ".numbers", ".parquet"})
+TABLE_SUFFIXES = (
+    frozenset({".csv", ".tsv", ".tab", ".txt"})
+    | JSON_SUFFIXES
+    | WORKBOOK_SUFFIXES
+    | UNREAD_SUFFIXES
+)
+
+# A spreadsheet runs a cell that starts so. An apostrophe before it makes it text.
+FORMULA = re.compile(r"['\s]*[=+\-@]")
+NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+
+Records = Iterable[tuple[int, list[str]]]
+"""Rows of cells, each with its number in the file."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Text cells without surrounding spaces. Every row is as long as the header."""
+
+    path: Path
+    header: list[str]
+    rows: list[list[str]]
+    lines: list[int]
+    """Each row's number as an editor or a spreadsheet shows it."""
+    delimiter: str | None = None
+
+    @cached_property
+    def keys(self) -> list[str]:
+        return [column_key(name) for name in self.header]
+
+    def column(self, key: str) -> list[str]:
+        """A column's cells, which are all empty where the table lacks it."""
+        if key not in self.keys:
+            return [""] * len(self.rows)
+        place = self.keys.index(key)
+        return [row[place] for row in self.rows]
+
+    def where(self, row: int) -> str:
+        return f"{self.path}, row {self.lines[row]}"
+
+
+def column_key(name: str) -> str:
+    """A column's name as it is matched: `Audio Path` is `audio_path`."""
+    return "_".join(name.lower().split())
+
+
+def read_table(path: str | Path, anchors: Collection[str], keep_empty: bool = False) -> Table:
+    """Read a table whose header is the first row that has one of the `anchors` as a column.
+
+    Rows of empty cells are dropped, unless `keep_empty` says that a row's place has a meaning.
+    """
+    path = Path(path)
+    suffix = path.suffix.lower()
+    if not path.is_file():
+        raise InputError(f"There is no table at {path}.")
+    if suffix in UNREAD_SUFFIXES:
+        raise InputError(f"{path}: {suffix} files are not read. Save it as .xlsx or .csv.")
+    if suffix in WORKBOOK_SUFFIXES:
+        from .workbooks import sheet_records
+
+        records, delimiter = sheet_records(path, anchors), None
+    else:
+        records, delimiter = _text_records(path, anchors)
+    return _table(path, _cleaned(records, keep_empty), anchors, delimiter)
+
+
+def _text_records(path: Path, anchors: Collection[str]) -> tuple[Records, str | None]:
+    text = read_text(path)
+    if text.count("\n") > MAX_ROWS + HEADER_WITHIN:
+        raise InputError(f"{path} has more than {MAX_ROWS:,} rows, the limit. Split it.")
+    if path.suffix.lower() in JSON_SUFFIXES or text.lstrip().startswith('{"'):
+        return _json_records(path, text), None
+    delimiter, skipped = _find_header(path, text, anchors)
+    return _csv_records(path, text, delimiter, skipped), delimiter
+
+
+def check_size(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"{path} holds more than {MAX_BYTES >> 20:,} MiB, the limit. Split it.")
+
+
+def read_text(path: Path) -> str:
+    check_size(path, path.stat().st_size)
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{path}, row {line}: this is not UTF-8 text. Save it as UTF-8 ('CSV UTF-8' in Excel)."
+        ) from None
+    if (place := text.find("\0")) >= 0:
+        line = text.count("\n", 0, place) + 1
+        raise InputError(f"{path}, row {line} holds a NUL character. Save it as UTF-8 text.")
+    if text.startswith(LFS_POINTER):
+        raise InputError(f"{path} is a Git LFS pointer. Run `git lfs pull` to get the file.")
+    return text
+
+
+def is_header(cells: Iterable[str], anchors: Collection[str]) -> bool:
+    return any(column_key(cell) in anchors for cell in cells)
+
+
+def no_header(path: Path, anchors: Collection[str], first: Sequence[str]) -> InputError:
+    wanted = " or ".join(f"'{name}'" for name in anchors)
+    shown = some((cell[:80] for cell in first), 8)
+    found = f"It starts with: {shown}" if shown else "It is empty."
+    return InputError(f"{path} needs a header row with a column named {wanted}. {found}")
+
+
+def _find_header(path: Path, text: str, anchors: Collection[str]) -> tuple[str, int]:
+    """The delimiter under which a line is the header, and how many lines stand above that."""
+    lines = text[: 1 << 22].split("\n")[:HEADER_WITHIN]
+    for number, line in enumerate(lines):
+        widths = {}
+        for delimiter in ",;\t|":
+            with suppress(csv.Error):
+                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+                if is_header(cells, anchors):
+                    widths[delimiter] = len(cells)
+        if widths:
+            delimiter = max(widths, key=widths.__getitem__)
+            # With one column, a comma is part of a file's name or of a number.
+            return (delimiter if widths[delimiter] > 1 else "\t"), number
+    raise no_header(path, anchors, [line for line in lines if line.strip()][:1])
+
+
+def _csv_records(path: Path, text: str, delimiter: str, skipped: int) -> Records:
+    lines = io.StringIO(text).readlines()
+    done = skipped
+    while done < len(lines):
+        first, rest = done, map(lines.__getitem__, range(done, len(lines)))
+        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
+        try:
+            for cells in reader:
+                yield done + 1, cells
+                done = first + reader.line_num
+        except csv.Error as error:
+            if delimiter != "\t" or "field limit" in str(error):
+                raise InputError(
+                    f"{path}, row {done + 1}: a cell's quotes do not pair up, or it is too long "
+                    f'({error}). Put the whole cell in quotes, and write each " inside it twice.'
+                ) from None
+            # Plain TSV has no quoting, and a transcript may well start with a quotation.
+            yield done + 1, lines[done].split("\t")
+            done += 1
+
+
+def _json_records(path: Path, text: str) -> Records:
+    # Numbers stay as they were written, so that an id of 1.10 is not 1.1.
+    decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
+    objects: list[tuple[int, Any]] = []
+    line = 0
+    try:
+        if text.lstrip().startswith("["):
+            objects = list(enumerate(decode(text), 1))
+        else:
+            for line, written in enumerate(text.split("\n"), 1):
+                if written.strip():
+                    objects.append((line, decode(written)))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(
+            f"{path}, row {line or getattr(error, 'lineno', 1)}: this is not JSON "
+            f"({getattr(error, 'msg', 'nested too deeply')}). Write one whole object on each line."
+        ) from None
+    header: dict[str, str] = {}
+    rows = []
+    for line, record in objects:
+        if not isinstance(record, dict):
+            raise InputError(f"{path}, row {line}: each row must be a JSON object.")
+        row = {}
+        for name, value in record.items():
+            header.setdefault(key := column_key(name), name)
+            if value is not None:
+                row[key] = value if isinstance(value, str) else json.dumps(value)
+        rows.append((line, row))
+    yield 0, list(header.values())
+    for line, row in rows:
+        yield line, [row.get(key, "") for key in header]
+
+
+def _cleaned(records: Records, keep_empty: bool) -> Records:
+    for line, written in records:
+        cells = list(map(str.strip, written))
+        if (joined := "".join(cells)) or (keep_empty and cells):
+            if "'" in joined:
+                cells = [c[1:] if c[:1] == "'" and FORMULA.match(c) else c for c in cells]
+            yield line, cells
+
+
+def _table(path: Path, records: Records, anchors: Collection[str], delimiter: str | None) -> Table:
+    filled = iter(records)
+    header_line, header = next(filled, (0, []))
+    if not is_header(header, anchors):
+        raise no_header(path, anchors, header)
+    written_width = len(header)
+    while not header[-1]:
+        header.pop()
+    keys = [column_key(name) for name in header if name]
+    if len(set(keys)) < len(keys):
+        twice = next(key for key in keys if keys.count(key) > 1)
+        raise InputError(f"{path}, row {header_line}: two columns are named '{twice}'. Rename one.")
+    width = len(header)
+    rows, lines = [], []
+    overlong, may_hide_a_shift = 0, False
+    for line, cells in filled:
+        if len(cells) <= written_width:
+            may_hide_a_shift |= len(cells) == written_width and not cells[-1]
+        elif delimiter:
+            overlong = overlong or line
+        if len(cells) != width:
+            if cells[0].startswith("# ") and len(cells) < width:
+                continue
+            if any(cells[width:]):
+                raise _too_wide(path, line, delimiter)
+            cells = (cells + [""] * width)[:width]
+        if cells != header:  # files that were joined repeat it
+            rows.append(cells)
+            lines.append(line)
+    # Where rows end in an empty cell, one more is no trailing delimiter: a cell was split.
+    if overlong and may_hide_a_shift:
+        raise _too_wide(path, overlong, delimiter)
+    if len(keys) < width:  # such as the index that pandas and R write
+        named = [place for place, name in enumerate(header) if name]
+        header, *rows = ([row[place] for place in named] for row in (header, *rows))
+    return Table(path, header, rows, lines, delimiter)
+
+
+def _too_wide(path: Path, line: int, delimiter: str | None) -> InputError:
+    quote = f", and put quotes around a cell that holds {delimiter!r}" if delimiter else ""
+    return InputError(
+        f"{path}, row {line} has more cells than the header. Name every column{quote}."
+    )
+
+
+def _inert(cell: Any) -> Any:
+    is_formula = isinstance(cell, str) and FORMULA.match(cell) and not NUMBER.fullmatch(cell)
+    return f"'{cell}" if is_formula else cell
+
+
+def write_csv(path: str | Path, header: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
+    """Write UTF-8 CSV, whole or not at all, in which no text is a formula to a spreadsheet."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        with temporary.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
+            writer.writerow(map(_inert, header))
+            writer.writerows(map(_inert, row) for row in rows)
+        temporary.replace(path)
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"{path} cannot hold {error.object.strip()!a}, a name that is not UTF-8. Rename it."
+        ) from None
+    finally:
+        temporary.unlink(missing_ok=True)

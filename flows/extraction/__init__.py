@@ -1,0 +1,1 @@
+"""`extract`, from its arguments to its report."""

@@ -1,0 +1,172 @@
+"""`extract --dry-run`: what would be computed, why, and at what cost."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ...data_manifests import Clip
+from ...pipeline import ClipError, Store, StoredDataset
+from ...pipeline.graph.keys import clip_key
+from ...pipeline.running.devices import check_device, runtimes
+from ...pipeline.running.planner import Job, Plan
+from .launching import run_plainly
+from .report import Failure
+from .request import Recipe, Request, Sources
+
+TRIAL_CLIPS = 3
+TRIAL_SECONDS = 20
+
+
+@dataclass
+class FeatureForecast:
+    cached: int
+    to_compute: int
+    why: dict[str, int]
+    """Clips to compute, by cause."""
+    bytes: int
+
+
+@dataclass
+class Forecast:
+    dataset: str
+    clips: int
+    cached: int
+    to_compute: int
+    failed: list[Failure]
+    """Clips whose files cannot be read. Decoding may find more."""
+    features: dict[str, FeatureForecast]
+    workers: int
+    estimated_seconds: float
+    estimated_bytes: int
+
+
+def forecast(
+    sources: Sources,
+    store: str | Path,
+    *,
+    features: Sequence[str] | None = None,
+    recipe: Recipe = None,
+    dataset: str | None = None,
+    workers: int | None = None,
+    device: str = "auto",
+) -> Forecast:
+    """Plan an extraction and leave the store as it is.
+
+    Time and disk are scaled up from a trial on a few of the clips, in a temporary folder.
+    """
+    check_device(device)
+    request = Request.of(sources, store, features, recipe, dataset)
+    earlier = request.earlier()
+    plan = request.plan(earlier)
+    found = runtimes(device, workers, plan.specs_to_load())
+    seconds, sizes = _trial(plan, device)
+    jobs = {job.clip.id: job for job in plan.jobs}
+    clips = {clip.id: clip for clip, _ in plan.clips}
+    jobs |= {twin: replace(jobs[first], clip=clips[twin]) for twin, first in plan.twins.items()}
+    forecasts = {}
+    for name, key in plan.keys.items():
+        before = earlier.features.get(name) if earlier is not None else None
+        changes = ", ".join(_changes(before.identity, plan.graph[key].identity)) if before else ""
+        cause = f"changed {changes}" if changes else None if before else "new feature"
+        lacking = [job for job in jobs.values() if key in job.keep]
+        why = Counter(_cause(job, name, cause, earlier) for job in lacking)
+        size = round(sizes[key] * sum(key in job.keep for job in plan.jobs))
+        forecasts[name] = FeatureForecast(len(clips) - len(lacking), len(lacking), dict(why), size)
+    return Forecast(
+        dataset=request.name,
+        clips=len(request.source.clips),
+        cached=len(clips) - len(jobs),
+        to_compute=len(jobs),
+        failed=[Failure(*pair) for pair in sorted(plan.failed.items())],
+        features=forecasts,
+        workers=len(found),
+        estimated_seconds=round(seconds / max(1, min(len(found), len(plan.jobs))), 1),
+        estimated_bytes=round(sum(sizes[key] for job in plan.jobs for key in job.keep)),
+    )
+
+
+def _changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
+    """The settings in which two identities differ, upstream ones included."""
+    kind = new["kind"]
+    if old["kind"] != kind:
+        yield f"{old['kind']} to {kind}"
+        return
+    for name in old["fields"] | new["fields"]:
+        before, value = old["fields"].get(name), new["fields"].get(name)
+        if (
+            isinstance(value, dict)
+            and isinstance(before, dict)
+            and before.get("method") == value.get("method")
+        ):
+            differing = (key for key in value if before.get(key) != value[key])
+            yield from (
+                f"{kind}.{name}.{key} from {before.get(key)} to {value[key]}" for key in differing
+            )
+        elif before != value:
+            yield f"{kind}.{name} from {before} to {value}"
+    yield from (f"{kind}'s {part}" for part in ("weights", "version") if old[part] != new[part])
+    for pair in zip(old["inputs"], new["inputs"], strict=False):
+        yield from _changes(*pair)
+
+
+def _cause(job: Job, name: str, of_feature: str | None, earlier: StoredDataset | None) -> str:
+    if earlier is None or job.clip.id not in earlier:
+        return (
+            "failed before" if earlier is not None and job.clip.id in earlier.failed else "new clip"
+        )
+    if of_feature:
+        return of_feature
+    before = earlier[job.clip.id]
+    for part in earlier.features[name].reads:
+        if clip_key([part], before.record, before.digests) != clip_key(
+            [part], job.clip, job.digests
+        ):
+            if part not in ("video", "audio"):
+                return f"changed {part}"
+            same = getattr(before.digests, part) == getattr(job.digests, part)
+            return "changed segment" if same else "changed media"
+    return "not in the store"
+
+
+def _shortened(clip: Clip) -> tuple[Clip, float]:
+    """The start of a long clip, and how many times longer the whole is."""
+    from ...features.media.container import probe
+
+    start, end = clip.start or 0, clip.end
+    with suppress(ClipError):
+        end = end or probe(clip.path, clip.fps).duration
+    if end is None or end - start <= TRIAL_SECONDS:
+        return clip, 1
+    return replace(clip, end=start + TRIAL_SECONDS), (end - start) / TRIAL_SECONDS
+
+
+def _trial(plan: Plan, device: str) -> tuple[float, Counter[str]]:
+    """Seconds for all jobs on one worker, and each feature's bytes for one clip."""
+    ordered = sorted(plan.jobs, key=lambda job: job.weight)
+    count = min(TRIAL_CLIPS, len(ordered))
+    jobs, scale, sizes = [], 0.0, Counter()
+    for job in (ordered[(2 * n + 1) * len(ordered) // (2 * count)] for n in range(count)):
+        clip, times = _shortened(job.clip)
+        # The temporary store has nothing to replay, so that is computed too, and not counted.
+        compute = tuple(
+            key
+            for key in plan.graph
+            if any(key == k or key in plan.graph.ancestors(k) for k in job.keep)
+        )
+        jobs.append(replace(job, clip=clip, compute=compute, replay=()))
+        scale += times / count
+    if not jobs:
+        return 0, sizes
+    with tempfile.TemporaryDirectory(prefix="emofeat-trial-") as folder:
+        report = run_plainly(replace(plan, store=Store(folder).create(), jobs=jobs), 1, device)
+        for key in plan.graph:
+            if tried := sum(key in job.keep for job in jobs):
+                shards = Store(folder).shards(key).paths()
+                sizes[key] = round(scale * sum(path.stat().st_size for path in shards) / tried)
+    kinds = {plan.graph[key].spec.kind for job in plan.jobs for key in job.compute}
+    spent = sum(seconds for stage, seconds in report.stages.items() if stage in kinds)
+    return spent * scale * len(plan.jobs) / count, sizes

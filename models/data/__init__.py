@@ -1,0 +1,1 @@
+"""From a stored dataset to labels, folds and batches."""

@@ -1,0 +1,75 @@
+"""Stored clips as a torch `Dataset`, for training loops of your own."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import Dataset
+
+from ...pipeline import StoredDataset, open_store
+from .batches import Batch, Series
+from .examples import Timed, span_of, valid_rows
+from .inputs import find_inputs
+from .tasks import read_labels
+
+
+class ClipDataset(Dataset[Batch]):
+    """Labelled clips, read when asked for. It holds no open file, so workers may fork or spawn.
+
+    An item is a `Batch` of one clip; give `collate` to the `DataLoader` to join them.
+    """
+
+    def __init__(
+        self,
+        store: str | Path | StoredDataset,
+        features: Sequence[str] | None = None,
+        *,
+        dataset: str | None = None,
+        manifest: str | Path | None = None,
+        target: str | None = None,
+    ) -> None:
+        stored = store if isinstance(store, StoredDataset) else open_store(store, dataset)
+        self.task, self._clips = read_labels(stored, [], target=target, manifest=manifest)
+        self.inputs = find_inputs(stored, [clip.stored for clip in self._clips], features)
+        self.records = [clip.record for clip in self._clips]
+        """Each item's manifest row, with its speaker and split."""
+
+    def __len__(self) -> int:
+        return len(self._clips)
+
+    def __getitem__(self, place: int) -> Batch:
+        clip = self._clips[place]
+        rows = {item: valid_rows(clip.stored, item) for item in self.inputs}
+        return Batch(
+            {item.name: _series(found, item.shape) for item, found in rows.items()},
+            torch.tensor([span_of(rows)], dtype=torch.float64),
+            torch.from_numpy(clip.truth).mean(0, keepdim=True),
+            None if clip.times is None else _series((clip.truth, clip.times), ()),
+            (clip.record.id,),
+        )
+
+
+def _series(rows: Timed | None, shape: tuple[int, ...]) -> Series:
+    values, times = rows or (np.zeros((1, *shape)), np.zeros((1, 2)))
+    mask = torch.full((1, len(values)), rows is not None)
+    return Series(torch.from_numpy(values).float()[None], mask, torch.from_numpy(times)[None])
+
+
+def join(series: Sequence[Series]) -> Series:
+    """Several `Series` as one, padded to the longest."""
+    parts = zip(*series, strict=True)
+    return Series(*(pad_sequence([row for p in part for row in p], True) for part in parts))
+
+
+def collate(items: Sequence[Batch]) -> Batch:
+    """Pad the items of a `ClipDataset` into one batch."""
+    frames = [item.frames for item in items if item.frames]
+    return Batch(
+        {name: join([item[name] for item in items]) for name in items[0].features},
+        torch.cat([item.span for item in items]),
+        torch.cat([item.target for item in items]),
+        join(frames) if frames else None,
+        tuple(id for item in items for id in item.ids),
+    )

@@ -1,0 +1,279 @@
+"""Features read once from the store, and served as padded batches.
+
+Each feature is one array of all rows, so a batch is one gather. It lives on the device if it fits,
+else in memory, else in a temporary file that is streamed.
+"""
+
+import itertools
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import IO
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor
+
+from ...data_manifests import InputError
+from ...pipeline import Rows, StoredClip
+from ...pipeline.files import cache_folder
+from .batches import Batch, Reading, Series
+from .inputs import Input
+from .tasks import Labelled
+
+Timed = tuple[np.ndarray, np.ndarray]
+"""Values, and their starts and ends."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Every example's rows of one feature, end to end, then a row of zeros to pad with."""
+
+    values: Tensor
+    times: Tensor
+    offsets: np.ndarray
+    streamed: bool = False
+
+    @classmethod
+    def of(cls, series: Series) -> "Table":
+        values, times = (
+            torch.cat([part[series.mask], torch.zeros_like(part[0, :1])])
+            for part in (series.values, series.times)
+        )
+        return cls(values, times, np.cumsum([0, *series.mask.sum(1).tolist()]))
+
+    def gather(self, places: np.ndarray) -> Series:
+        first = self.offsets[places, None]
+        lengths = self.offsets[places + 1, None] - first
+        steps = np.arange(max(1, lengths.max()))
+        padding = len(self.values) - 1
+        index = torch.from_numpy(np.where(steps < lengths, first + steps, padding))
+        index = index.to(self.values.device, non_blocking=True)
+        values, times = (
+            part.index_select(0, index.view(-1)).unflatten(0, index.shape)
+            for part in (self.values, self.times)
+        )
+        return Series(values, index != padding, times)
+
+
+class _Memory:
+    """Bytes that tables may still take."""
+
+    def __init__(self, device: torch.device, limit: float | None) -> None:
+        self.device = device
+        self.host = psutil.virtual_memory().available / 2 if limit is None else limit
+        self.card = torch.cuda.mem_get_info(device)[0] / 2 if device.type == "cuda" else 0
+
+
+class _TableWriter:
+    def __init__(self, shape: tuple[int, ...], memory: _Memory) -> None:
+        self.shape, self.memory = shape, memory
+        self.dtype = np.dtype(np.float32)
+        self.held = bytearray()
+        self.file: IO[bytes] | None = None
+        self.times: list[np.ndarray] = []
+        self.offsets = [0]
+
+    def add(self, rows: Timed | None) -> None:
+        if rows is not None:
+            if not self.offsets[-1]:
+                self.dtype = rows[0].dtype
+            self._write(np.ascontiguousarray(rows[0], self.dtype))
+            self.times.append(rows[1])
+        self.offsets.append(self.offsets[-1] + (0 if rows is None else len(rows[0])))
+
+    def _write(self, values: np.ndarray) -> None:
+        if self.file is None and values.nbytes > self.memory.host:
+            # Not the system's temporary folder, which is often held in memory.
+            cache_folder().mkdir(parents=True, exist_ok=True)
+            self.file = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115 - see `finish`
+            self.file.write(self.held)
+            self.memory.host += len(self.held)
+            self.held = bytearray()
+        if self.file is None:
+            self.held += values.data
+            self.memory.host -= values.nbytes
+        else:
+            self.file.write(values.data)
+
+    def finish(self) -> Table:
+        self._write(np.zeros(self.shape, self.dtype))
+        if self.file is None:
+            flat = np.frombuffer(self.held, self.dtype)
+        else:
+            with self.file:
+                self.file.flush()
+                flat = np.memmap(self.file, self.dtype, "r+")
+        values = torch.from_numpy(flat.reshape(-1, *self.shape))
+        times = torch.from_numpy(np.concatenate([*self.times, np.zeros((1, 2))]))
+        on_card = flat.nbytes < self.memory.card
+        if on_card:
+            self.memory.card -= flat.nbytes
+            values, times = values.to(self.memory.device), times.to(self.memory.device)
+        streamed = not on_card and (self.file is not None or self.memory.device.type == "cuda")
+        return Table(values, times, np.array(self.offsets), streamed)
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Clips, or windows of clips where labels are per frame. Subsets share their tables."""
+
+    tables: dict[str, Table]
+    frames: Table | None
+    spans: Tensor
+    targets: Tensor
+    clips: np.ndarray
+    """For each example of the tables, its clip's place; likewise `groups`, its speaker's."""
+    groups: np.ndarray
+    places: np.ndarray
+    """The examples that this subset holds."""
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    @property
+    def target(self) -> Tensor:
+        return self.targets[self.places]
+
+    @property
+    def group(self) -> np.ndarray:
+        return self.groups[self.places]
+
+    def take(self, which: np.ndarray) -> "Examples":
+        return replace(self, places=self.places[which])
+
+    def of_clips(self, clips: np.ndarray) -> "Examples":
+        return self.take(np.isin(self.clips[self.places], clips))
+
+    def only(self, *names: str) -> "Examples":
+        return replace(self, tables={name: self.tables[name] for name in names})
+
+    def at_most(self, count: int) -> "Examples":
+        if len(self) <= count:
+            return self
+        return self.take(torch.randperm(len(self))[:count].sort().values.numpy())
+
+    def derive(self, features: Mapping[str, Series]) -> "Examples":
+        """The same examples with other features, such as a fitted first stage's outputs."""
+        tables = {name: Table.of(series) for name, series in features.items()}
+        spans, clips = self.spans[self.places], self.clips[self.places]
+        return Examples(tables, None, spans, self.target, clips, self.group, np.arange(len(self)))
+
+    def batch(self, places: np.ndarray) -> Batch:
+        features = {name: table.gather(places) for name, table in self.tables.items()}
+        index = torch.from_numpy(places).to(self.spans.device, non_blocking=True)
+        frames = self.frames and self.frames.gather(places)
+        return Batch(features, self.spans[index], self.targets[index], frames)
+
+    def batches(self, size: int, order: np.ndarray | None = None) -> Iterator[Batch]:
+        """Batches of near-equal size. Streamed ones are fetched while the last is in use."""
+        places = self.places if order is None else self.places[order]
+        parts = np.array_split(places, -(-len(places) // size)) if len(places) else []
+        if not any(table and table.streamed for table in (*self.tables.values(), self.frames)):
+            yield from map(self.batch, parts)
+            return
+        device = self.spans.device
+
+        def fetch(part: np.ndarray) -> Batch:
+            return self.batch(part).pin_memory() if device.type == "cuda" else self.batch(part)
+
+        with ThreadPoolExecutor(1) as pool:
+            waiting = [pool.submit(fetch, part) for part in parts[:1]]
+            for following in range(1, len(parts) + 1):
+                waiting += [pool.submit(fetch, part) for part in parts[following : following + 1]]
+                yield waiting.pop(0).result().to(device)
+
+
+def valid_rows(clip: StoredClip, item: Input) -> Timed | None:
+    rows: Rows | None = clip.get(item.name)
+    if rows is None or not rows.valid.any():
+        return None
+    if (rows.values.shape[1:] or (1,)) != item.shape:
+        raise InputError(
+            f"Clip '{clip.record.id}' has {item.name} rows of shape {rows.values.shape[1:]}, and "
+            f"the model reads {item.shape}. Extract or import it as it was for training."
+        )
+    values, times = rows.values.reshape(-1, *item.shape), np.stack([rows.start, rows.end], 1)
+    if values.dtype not in (np.float16, np.float32, np.uint8):
+        values = values.astype(np.float32)
+    if values.dtype == np.float32 and not np.isfinite(values[rows.valid]).all():
+        raise InputError(
+            f"Clip '{clip.record.id}' has a value in {item.name} that is not a finite number. "
+            "Mend it, or leave that feature out of --features."
+        )
+    return (values, times) if rows.valid.all() else (values[rows.valid], times[rows.valid])
+
+
+def span_of(rows: Mapping[Input, Timed | None]) -> tuple[float, float]:
+    """The seconds that a clip's rows cover. Imported single rows may have no real times."""
+    for single in (False, True):
+        times = [found[1] for item, found in rows.items() if found and item.single == single]
+        if times:
+            start, end = min(t[0, 0] for t in times), max(t[-1, 1] for t in times)
+            if np.isfinite(end - start) and end > start:
+                return float(start), float(end)
+    return 0.0, 1.0
+
+
+def _within(rows: Timed | None, start: float, end: float) -> Timed | None:
+    """Rows centred in a window; failing those, the rows that reach into it."""
+    if rows is None:
+        return None
+    values, times = rows
+    first, last = np.searchsorted(times.sum(1), [2 * start, 2 * end])
+    if first == last:
+        first, last = (
+            np.searchsorted(times[:, 1], start, "right"),
+            np.searchsorted(times[:, 0], end),
+        )
+    return (values[first:last], times[first:last]) if first < last else None
+
+
+def read_examples(
+    clips: Sequence[Labelled],
+    readings: Mapping[Input, Reading],
+    device: torch.device,
+    *,
+    window: float | None = None,
+    groups: np.ndarray | None = None,
+    memory: float | None = None,
+) -> Examples:
+    """One example for each clip, or for each `window` seconds of it. `memory` is in bytes."""
+    room = _Memory(device, memory)
+    writers = {item: _TableWriter(how.shape(item.shape), room) for item, how in readings.items()}
+    per_frame = clips[0].times is not None
+    frames = _TableWriter(clips[0].truth.shape[1:], room)
+    spans, targets, owners = [], [], []
+    for place, clip in enumerate(clips):
+        rows = {item: valid_rows(clip.stored, item) for item in readings}
+        start, end = span_of(rows)
+        if clip.times is not None:  # windows fall as they do when there are no labels
+            start, end = min(start, clip.times[0, 0]), max(end, clip.times[-1, 1])
+        edges = np.linspace(start, end, 1 + max(1, round((end - start) / (window or np.inf))))
+        for span in itertools.pairwise(edges):
+            truth = clip.truth
+            if clip.times is not None:
+                if (labelled := _within((truth, clip.times), *span)) is None:
+                    continue
+                frames.add(labelled)
+                truth = labelled[0]
+            for item, found in rows.items():
+                if found and item.single and len(found[0]) == 1:
+                    found = found[0], np.array([span])
+                elif window:
+                    found = _within(found, *span)
+                writers[item].add(found and readings[item].apply(*found))
+            spans.append(span)
+            targets.append(truth.mean(0))
+            owners.append(place)
+    return Examples(
+        {item.name: writer.finish() for item, writer in writers.items()},
+        frames.finish() if per_frame else None,
+        torch.tensor(np.array(spans), device=device),
+        torch.tensor(np.array(targets), device=device),
+        np.array(owners),
+        np.array(owners) if groups is None else groups[owners],
+        np.arange(len(owners)),
+    )

@@ -1,0 +1,123 @@
+"""The stored features that a model reads, and the part that each plays in it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ...data_manifests import InputError, suggest
+from ...pipeline import Rows, StoredClip, StoredDataset
+from .tasks import FRAME_LABELS
+
+NOT_BY_DEFAULT = ("faces", "crops", "spectrogram_image", "transcript", FRAME_LABELS)
+COARSE_CELLS = 16
+
+
+@dataclass(frozen=True)
+class Input:
+    """A stored feature as a model sees it."""
+
+    name: str
+    shape: tuple[int, ...]
+    """Of one row."""
+    single: bool
+    """One row describes the whole clip."""
+    image: bool
+    kind: str
+    modality: str | None
+    role: str = ""
+    cells: bool = False
+    """A coarse grid in which each cell is one part of the face, so its cells are never averaged."""
+
+    @property
+    def width(self) -> int:
+        """Values in a row once any other spatial grid is averaged."""
+        return self.shape[-1] if len(self.shape) > 2 and not self.cells else math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Role:
+    """A place in a published model, and the features that its recipe puts there."""
+
+    modality: str | None
+    features: tuple[str, ...] = ()
+    kinds: tuple[str, ...] = ()
+    """If given, only features of these kinds come here unasked."""
+
+
+def length(clip: StoredClip, name: str) -> int:
+    """Rows stored; none for a clip that was not extracted. A damaged shard is an error."""
+    return clip.extent(name)[0] if name in clip else len(clip.get(name) or ())
+
+
+def _describe(name: str, clips: Sequence[StoredClip]) -> Input | str:
+    """The feature as an input, or why it cannot be one."""
+    feature = clips[0].dataset.feature(name)
+    if FRAME_LABELS in (name, feature.kind):
+        return "holds the labels"
+    example: Rows | None = next((clip[name] for clip in clips if length(clip, name)), None)
+    if example is None:
+        stored = next((clip for clip in clips if name in clip), None)
+        return f"is empty for every clip ({stored.extent(name)[1] if stored else 'not extracted'})"
+    if example.values.dtype.kind == "U":
+        return "is text; `bert` and `sentiment` turn it into numbers"
+    shape = example.values.shape[1:] or (1,)
+    single = all(length(clip, name) <= 1 for clip in clips)
+    image = example.values.dtype == "uint8" and len(shape) == 3
+    is_grid = len(shape) == 3 and not image
+    cells = is_grid and (math.prod(shape[:2]) <= COARSE_CELLS or bool(feature.recipe.get("grid")))
+    return Input(name, shape, single, image, feature.kind, feature.modality, cells=cells)
+
+
+def find_inputs(
+    dataset: StoredDataset, clips: Sequence[StoredClip], names: Sequence[str] | None
+) -> list[Input]:
+    """The named features, or else every one that is fit to learn from."""
+    if names is None:
+        usual = [n for n, f in dataset.features.items() if not {n, f.kind} & set(NOT_BY_DEFAULT)]
+        found = [_describe(name, clips) for name in usual]
+        inputs = [item for item in found if isinstance(item, Input) and not item.image]
+    else:
+        inputs = []
+        for name in dict.fromkeys(names):
+            if isinstance(item := _describe(name, clips), str):
+                raise InputError(f"Feature '{name}' {item}. Leave it out of --features.")
+            inputs.append(item)
+    if not inputs:
+        raise InputError(
+            f"There is no feature to train on. Dataset '{dataset.name}' holds: "
+            f"{', '.join(dataset.features) or 'none'}. Extract some, or name them in --features."
+        )
+    return inputs
+
+
+def cast(
+    inputs: Sequence[Input], roles: Mapping[str, Role], asked: Mapping[str, Sequence[str]]
+) -> dict[str, str]:
+    """Each feature's role: as asked, else by its name in the recipe, its kind, or its modality."""
+    for role in asked:
+        if role not in roles:
+            raise InputError(f"This model has no role '{role}'. {suggest(role, roles)}")
+    if not roles:
+        return {item.name: item.modality or item.name for item in inputs}
+    general = [name for name, role in roles.items() if not role.kinds]
+    given: dict[str, str] = {}
+    for item in inputs:
+        fitting = [
+            *(name for name, features in asked.items() if item.name in features),
+            *(name for name, role in roles.items() if item.name in role.features),
+            *(name for name, role in roles.items() if item.kind in role.kinds),
+            *(name for name in general if roles[name].modality in (item.modality, None)),
+        ]
+        if fitting:
+            given[item.name] = fitting[0]
+    for item in inputs:
+        if item.name not in given:
+            taken = {roles[name].modality for name in given.values()}
+            free = [name for name in general if roles[name].modality not in taken]
+            if item.modality or not free:
+                raise InputError(
+                    f"It is not clear where '{item.name}' goes in this model. Say so with --set "
+                    f"roles.{general[0]}=[{item.name}]; the roles are {', '.join(roles)}."
+                )
+            given[item.name] = free[0]
+    return given

@@ -1,0 +1,1 @@
+"""What all models share: the base class, the training loop, losses and layers."""

@@ -1,0 +1,170 @@
+"""What every model shares: its inputs, their scaling, fitting and calibration."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from time import perf_counter
+from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from ..data.batches import Batch, Reading, Series
+from ..data.examples import Examples
+from ..data.inputs import Input, Role
+from ..data.tasks import Task
+from .loop import Network, Options, Output, class_weights, descend, scored, temperature
+
+SCALER_EXAMPLES = 4096
+MOST_DEVIATIONS = 6.0
+
+Own = TypeVar("Own", bound=Options)
+
+
+class Scaler(nn.Module):
+    """Standardises by the training clips: each value of a row, or each channel of a grid."""
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        shape = shape if len(shape) < 3 else shape[-1:]
+        self.register_buffer("centre", torch.zeros(shape))
+        self.register_buffer("scale", torch.ones(shape))
+
+    def fit(self, batches: Iterator[Series]) -> None:
+        count, origin = 0, None
+        total, squares = (torch.zeros_like(self.centre, dtype=torch.float64) for _ in range(2))
+        for series in batches:
+            rows = series.values[series.mask].float().reshape(-1, *self.centre.shape)
+            if len(rows):
+                origin = rows[0].clone() if origin is None else origin  # keeps float32 accurate
+                rows -= origin
+                count += len(rows)
+                total += rows.sum(0)
+                squares += rows.square_().sum(0)
+        if origin is None:
+            self.scale.zero_()
+            return
+        deviation = (squares / count - (total / count).square()).clamp(min=0).sqrt()
+        self.centre.copy_(origin + total / count)
+        # What never varied in training can teach nothing, and must not speak later.
+        self.scale.copy_(
+            torch.where(deviation > 1e-6 * self.centre.abs() + 1e-12, 1 / deviation, 0)
+        )
+
+    def forward(self, series: Series) -> Series:
+        values = (series.values - self.centre).mul_(self.scale)
+        return series.having(values.clamp_(-MOST_DEVIATIONS, MOST_DEVIATIONS))
+
+
+class Model(Network, Generic[Own]):
+    """A subclass gives `Settings`, builds its layers in `build`, and defines `score`."""
+
+    Settings: ClassVar[type[Options]] = Options
+    validation: ClassVar[Literal["stop", "calibrate", "own"]] = "stop"
+    """What validation speakers are for: stopping early and calibrating; calibrating alone, after
+    which they are trained on too; or nothing, because the model cross-validates within itself."""
+    temperature: Tensor
+    prior: Tensor
+    target_scale: Tensor
+
+    def __init__(self, inputs: Sequence[Input], task: Task, options: Own) -> None:
+        super().__init__()
+        self.inputs, self.task, self.options = list(inputs), task, options
+        self.width = len(task.names)
+        self.readings = self.readings_of(inputs, options)
+        self.shapes = {item.name: how.shape(item.shape) for item, how in self.readings.items()}
+        self.scalers = nn.ModuleList(map(Scaler, self.shapes.values()))
+        self.register_buffer("temperature", torch.ones(()))
+        self.register_buffer("prior", torch.zeros(self.width))
+        self.register_buffer("target_scale", torch.ones(self.width))
+        self.stages: dict[str, float] = {}
+        self.build()
+
+    @classmethod
+    def roles(cls, options: Own) -> Mapping[str, Role]:
+        return {}
+
+    @classmethod
+    def reading(cls, item: Input, options: Own) -> Reading:
+        """Unless a model says otherwise: the mean and deviation over time."""
+        return Reading(rows=1, spread=not item.single, grid=False)
+
+    @classmethod
+    def readings_of(cls, inputs: Sequence[Input], options: Own) -> dict[Input, Reading]:
+        """A coarse grid is read as one vector, so that each of its cells has its own weights."""
+        readings = {item: cls.reading(item, options) for item in inputs}
+        return {item: replace(how, flat=item.cells) for item, how in readings.items()}
+
+    def build(self) -> None:
+        """Make the layers."""
+
+    def score(self, batch: Batch) -> Output:
+        """From standardised features, logits or standardised numbers."""
+        raise NotImplementedError
+
+    def learn(self, train: Examples, valid: Examples | None) -> dict[str, Any]:
+        """Fit everything but the scalers, and return what is worth recording."""
+        with self.stage("descent"):
+            return descend(self, self.task, self.options, train, valid)
+
+    def weights(self) -> dict[str, Any]:
+        """Learned weights that a person can read: `features`, `modalities`, `layers`."""
+        return {}
+
+    def playing(self, *roles: str) -> list[Input]:
+        return [item for item in self.inputs if item.role in roles]
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        began = perf_counter()
+        yield
+        self.stages[name] = self.stages.get(name, 0) + perf_counter() - began
+
+    def standardised(self, batch: Batch) -> Batch:
+        scalers = dict(zip(self.shapes, self.scalers, strict=True))
+        return replace(batch, features={n: scalers[n](s) for n, s in batch.features.items()})
+
+    def standard_target(self, target: Tensor) -> Tensor:
+        return target if self.task.classes else (target - self.prior) / self.target_scale
+
+    def unscaled(self, scores: Tensor) -> Tensor:
+        if self.task.classes:
+            return scores / self.temperature
+        return scores * self.target_scale + self.prior
+
+    def finished(self, output: Output) -> Output:
+        """Scores in the labels' own units."""
+        steps = output.steps and output.steps.having(self.unscaled(output.steps.values))
+        parts = tuple((self.unscaled(scores), seen) for scores, seen in output.parts)
+        return Output(self.unscaled(output.scores), steps, output.attention, parts)
+
+    def forward(self, batch: Batch) -> Output:
+        return self.finished(self.score(self.standardised(batch)))
+
+    def fit(self, train: Examples, valid: Examples | None) -> dict[str, Any]:
+        """Nothing here sees any clip but these."""
+        with self.stage("scaling"):
+            sample = train.at_most(SCALER_EXAMPLES)
+            for name, scaler in zip(self.shapes, self.scalers, strict=True):
+                assert isinstance(scaler, Scaler)
+                scaler.fit(batch[name] for batch in sample.only(name).batches(64))
+            self.prior.copy_(train.target.mean(0))
+            self.target_scale.copy_(train.target.std(0, correction=0).clamp(min=1e-6))
+        record = self.learn(train, valid)
+        if valid is not None and self.task.classes:
+            weights = class_weights(self.task, self.options, train.target)
+            held = scored(self, valid, self.options.batch_size)
+            self.temperature.fill_(temperature(*held, weights))
+        self.eval()
+        return record
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        """Load weights. Buffers such as support vectors take the size that training gave them."""
+        for name, buffer in self.named_buffers():
+            if name in state and not buffer.numel():
+                buffer.resize_(state[name].shape)
+        self.load_state_dict(state)
+        self.eval()

@@ -1,0 +1,92 @@
+"""Runs side by side, with paired differences from the first."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...data_manifests import InputError
+from .metrics import HeldOut, interval, resampled, summary
+from .runs import Run, open_run
+
+
+@dataclass(frozen=True)
+class Comparison:
+    scores: list[str]
+    """The names of the scores compared."""
+    rows: list[dict[str, Any]]
+    """For each run: its settings, scores, `intervals`, `majority`, and `difference` from the
+    first run (for each score a `value` and an `interval`), with a `note` on what that covers."""
+
+
+def _only(held: HeldOut, ids: np.ndarray) -> HeldOut:
+    """The rows of these clips. Runs list their clips in order of id, so rows then pair up."""
+    kept = np.isin(held.ids, ids)
+    rows = kept[held.clip]
+    return replace(
+        held,
+        **{name: getattr(held, name)[kept] for name in ("ids", "fold", "unit")},
+        **{name: getattr(held, name)[rows] for name in ("time", "truth", "scores", "majority")},
+        columns={},
+        clip=(np.cumsum(kept) - 1)[held.clip[rows]],
+    )
+
+
+def _difference(first: Run, run: Run) -> tuple[dict[str, Any] | None, str | None]:
+    """Both runs are scored on the same draws of speakers, so what they share cancels."""
+    if run.task.names != first.task.names:
+        return None, "Its classes differ from the first run's, so it is not paired."
+    ids = np.intersect1d(first.predictions.ids, run.predictions.ids)
+    if not len(ids):
+        return None, "It shares no test clip with the first run, so it is not paired."
+    base, other = _only(first.predictions, ids), _only(run.predictions, ids)
+    if not np.array_equal(base.truth, other.truth):
+        return None, "Its labels differ from the first run's, so it is not paired."
+    before, after = (summary(run.task, base.truth, held.scores) for held in (base, other))
+    draws = [resampled(run.task, base, held.scores) for held in (base, other)]
+    found = {
+        name: {
+            "value": after[name] - before[name],
+            "interval": draws[0] and draws[1] and interval(draws[1][name] - draws[0][name]),
+        }
+        for name in _scores(run)
+    }
+    if len(ids) < max(len(first.predictions.ids), len(run.predictions.ids)):
+        return found, f"The difference covers the {len(ids)} test clips that both runs have."
+    if not np.array_equal(base.fold, other.fold):
+        return found, "Its folds differ from the first run's."
+    return found, None
+
+
+def _scores(run: Run) -> list[str]:
+    if run.task.classes:
+        return ["accuracy", "uar", "macro_f1", "weighted_f1"]
+    return [f"ccc_{name}" for name in run.task.names]
+
+
+def compare(runs: Iterable[str | Path | Run]) -> Comparison:
+    """A table of runs, each with its paired difference from the first."""
+    opened = [open_run(run) for run in runs]
+    if not opened:
+        raise InputError("Name at least one run to compare.")
+    first, rows = opened[0], []
+    for place, run in enumerate(opened):
+        if _scores(run) != _scores(first):
+            raise InputError(
+                f"{first.path} and {run.path} predict different things "
+                f"(`{first.task.target}` and `{run.task.target}`). Compare them separately."
+            )
+        difference, note = _difference(first, run) if place else (None, None)
+        settings = ("model", "features", "dataset", "split", "seed", "shares_speakers")
+        rows.append(
+            {
+                "run": str(run.path),
+                **{name: run.config[name] for name in settings},
+                **{n: run.metrics[n] for n in (*_scores(run), "clips", "intervals", "majority")},
+                "difference": difference,
+                "note": note,
+            }
+        )
+    return Comparison(_scores(first), rows)

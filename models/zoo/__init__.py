@@ -1,0 +1,1 @@
+"""The models: the default, baselines, five published systems, and your own."""

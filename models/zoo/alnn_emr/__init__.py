@@ -1,0 +1,1 @@
+"""The ALNN-EmR system."""

@@ -1,0 +1,307 @@
+"""Baselines on each clip's mean and deviation over time.
+
+scikit-learn fits the classical ones. What it learns is copied into tensors, so that their bundles
+need no pickle and run as every other model's do.
+"""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from ..data.batches import Batch
+from ..data.examples import Examples
+from ..fitting.layers import dense, masked_softmax
+from ..fitting.loop import Options, Output, class_weights, rebalancing
+from ..fitting.model import Model, Own
+from ..fitting.threads import cores
+
+KERNEL_EXAMPLES = 10_000  # a kernel matrix grows with the square
+
+
+def joined(batch: Batch) -> Tensor:
+    """All features in one vector. A missing one is zeros, which is the training mean."""
+    return torch.cat([series.values.flatten(1) for series in batch.features.values()], 1)
+
+
+class Majority(Model[Options]):
+    """The commonest class of the training clips, or their mean."""
+
+    validation = "own"
+
+    def learn(self, train: Examples, valid: Examples | None) -> dict[str, Any]:
+        return {}
+
+    def score(self, batch: Batch) -> Output:
+        scores = self.prior.clamp(min=1e-9).log() if self.task.classes else self.prior * 0
+        return Output(scores.expand(len(batch), -1))
+
+
+class Classical(Model[Own]):
+    validation = "calibrate"
+    most_examples = 50_000
+    learned: tuple[str, ...] = ()
+    """The names of the tensors that `solve` returns."""
+
+    def build(self) -> None:
+        for name in self.learned:
+            self.register_buffer(name, torch.zeros(0))
+
+    def solve(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+        """`y` is one-hot classes, or standardised numbers."""
+        raise NotImplementedError
+
+    def apply_to(self, x: Tensor, *learned: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def learn(self, train: Examples, valid: Examples | None) -> dict[str, Any]:
+        train = train.at_most(self.most_examples)
+        x = torch.cat([joined(self.standardised(batch)).cpu() for batch in train.batches(256)])
+        y, weights = self.standard_target(train.target).cpu(), torch.ones(len(train))
+        if self.task.classes:
+            weights = class_weights(self.task, self.options, y)[y.argmax(1)]
+            y = torch.eye(self.width)[y.argmax(1)]
+        if self.options.rebalance:
+            weights = weights * rebalancing(self.task, y)
+        with self.stage("solving"):
+            found = self.solve(x.numpy(), y.numpy(), (weights / weights.mean()).numpy())
+        for name, array in zip(self.learned, found, strict=True):
+            setattr(self, name, torch.tensor(array, dtype=torch.float32, device=self.prior.device))
+        return {}
+
+    def score(self, batch: Batch) -> Output:
+        return Output(self.apply_to(joined(batch), *map(self.get_buffer, self.learned)))
+
+    def from_votes(self, votes: Tensor) -> Tensor:
+        return (votes + 0.02 / self.width).log() if self.task.classes else votes
+
+
+class LinearOptions(Options):
+    c: float | None = Field(default=None, gt=0)
+    """The inverse of the penalty; by default 15 over the number of values."""
+
+
+class LinearProbe(Classical[LinearOptions]):
+    """Logistic or ridge regression."""
+
+    Settings = LinearOptions
+    learned = ("coefficients", "intercepts")
+
+    def solve(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+        c = self.options.c or 15 / x.shape[1]
+        if x.shape[1] <= len(x):
+            return self._regress(x, y, weights, c)
+        # The solution lies in the span of the clips, where it is the same and far quicker to find.
+        sizes, axes = np.linalg.eigh((x @ x.T).astype(float))
+        kept = sizes >= sizes[-1] * 1e-7
+        lengths, axes = np.sqrt(sizes[kept].clip(1e-12)), axes[:, kept]
+        coefficients, intercepts = self._regress(axes * lengths, y, weights, c)
+        return [x.T @ (axes / lengths @ coefficients).astype(x.dtype), intercepts]
+
+    def _regress(
+        self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, c: float
+    ) -> list[np.ndarray]:
+        from sklearn.linear_model import LogisticRegression, Ridge
+
+        if not self.task.classes:
+            fitted = Ridge(alpha=1 / c).fit(x, y, weights)
+            return [fitted.coef_.reshape(self.width, -1).T, np.reshape(fitted.intercept_, -1)]
+        seen = np.flatnonzero(y.any(0))
+        coefficients, intercepts = np.zeros((x.shape[1], self.width)), np.full(self.width, -20.0)
+        intercepts[seen] = 0
+        if len(seen) > 1:
+            fitted = LogisticRegression(C=c, max_iter=1000).fit(x, y.argmax(1), weights)
+            told = seen[-len(fitted.coef_) :]  # of two classes, only the second has a score
+            coefficients[:, told], intercepts[told] = fitted.coef_.T, fitted.intercept_
+        return [coefficients, intercepts]
+
+    def apply_to(self, x: Tensor, *learned: Tensor) -> Tensor:
+        return x @ learned[0] + learned[1]
+
+
+def radial_kernel(x: Tensor, support: Tensor) -> Tensor:
+    """For values of about unit variance."""
+    return torch.exp(-torch.cdist(x, support).square() / x.shape[1])
+
+
+def fit_svm(
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray, classes: bool, c: float
+) -> list[np.ndarray]:
+    """Support vectors, coefficients and intercepts: a machine for each class, or each number."""
+    from sklearn.svm import SVC, SVR
+
+    kernel = radial_kernel(torch.from_numpy(x), torch.from_numpy(x)).double().numpy()
+    coefficients, intercepts = np.zeros(y.shape), np.zeros(y.shape[1])
+    for n, target in enumerate(y.T):
+        if classes and target.min() == target.max():
+            intercepts[n] = 6 * target[0] - 3
+            continue
+        machine: Any = (SVC if classes else SVR)(kernel="precomputed", C=c)
+        machine.fit(kernel, target, weights)
+        coefficients[machine.support_, n] = machine.dual_coef_[0]
+        intercepts[n] = machine.intercept_[0]
+    used = coefficients.any(1)
+    return [x[used], coefficients[used], intercepts]
+
+
+def apply_svm(x: Tensor, support: Tensor, coefficients: Tensor, intercepts: Tensor) -> Tensor:
+    return radial_kernel(x, support) @ coefficients + intercepts
+
+
+class SvmOptions(Options):
+    c: float = Field(default=10.0, gt=0)
+
+
+class Svm(Classical[SvmOptions]):
+    Settings = SvmOptions
+    most_examples = KERNEL_EXAMPLES
+    learned = ("support", "coefficients", "intercepts")
+
+    def solve(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+        return fit_svm(x, y, weights, self.task.classes, self.options.c)
+
+    def apply_to(self, x: Tensor, *learned: Tensor) -> Tensor:
+        return apply_svm(x, *learned)
+
+
+class NeighbourOptions(Options):
+    neighbours: int = Field(default=15, ge=1)
+
+
+class NearestNeighbours(Classical[NeighbourOptions]):
+    """Votes weighted by the inverse of the distance."""
+
+    Settings = NeighbourOptions
+    learned = ("points", "answers", "importance")
+
+    def solve(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+        return [x, y, weights]
+
+    def apply_to(self, x: Tensor, *learned: Tensor) -> Tensor:
+        points, answers, importance = learned
+        count = min(self.options.neighbours, len(points))
+        distances, nearest = torch.cdist(x, points).topk(count, largest=False)
+        # The floor is above the rounding of a distance, so a training clip scores alike each time.
+        weights = importance[nearest] / distances.clamp(min=0.01 * x.shape[1] ** 0.5)
+        votes = (answers[nearest] * weights[..., None]).sum(1)
+        return self.from_votes(votes / weights.sum(1, keepdim=True))
+
+
+class TreeOptions(Options):
+    depth: int = Field(default=12, ge=1, le=100)
+    leaf: int = Field(default=2, ge=1)
+    """The fewest clips in a leaf."""
+
+
+class ForestOptions(TreeOptions):
+    trees: int = Field(default=200, ge=1)
+
+
+class DecisionTree(Classical[TreeOptions]):
+    Settings = TreeOptions
+    learned = ("nodes", "answers")
+
+    def grow(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, **shared: Any) -> list[Any]:
+        from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+        kind = DecisionTreeClassifier if self.task.classes else DecisionTreeRegressor
+        return [kind(**shared).fit(x, y, weights)]
+
+    def solve(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+        grown = self.grow(
+            x,
+            y.argmax(1) if self.task.classes else y.squeeze(1) if self.width == 1 else y,
+            weights,
+            max_depth=self.options.depth,
+            min_samples_leaf=self.options.leaf,
+            random_state=torch.initial_seed(),
+        )
+        trees = [fitted.tree_ for fitted in grown]
+        told = np.flatnonzero(y.any(0)) if self.task.classes else np.arange(self.width)
+        size = max(tree.node_count for tree in trees)
+        nodes, answers = np.zeros((len(trees), size, 4)), np.zeros((len(trees), size, self.width))
+        for n, tree in enumerate(trees):
+            own, leaf = np.arange(tree.node_count), tree.children_left < 0
+            sides = (np.where(leaf, own, s) for s in (tree.children_left, tree.children_right))
+            nodes[n, own] = np.stack([tree.feature.clip(0), tree.threshold, *sides], 1)
+            answers[n, own[:, None], told] = tree.value.reshape(tree.node_count, -1)
+        return [nodes, answers]
+
+    def apply_to(self, x: Tensor, *learned: Tensor) -> Tensor:
+        nodes, answers = learned
+        trees = torch.arange(len(nodes), device=x.device)
+        at = trees.new_zeros(len(x), len(nodes))
+        for _ in range(self.options.depth):  # leaves lead to themselves
+            value, threshold, left, right = nodes[trees, at].unbind(2)
+            at = torch.where(x.gather(1, value.long()) <= threshold, left, right).long()
+        return self.from_votes(answers[trees, at].mean(1))
+
+
+class RandomForest(DecisionTree):
+    Settings = ForestOptions
+
+    def grow(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, **shared: Any) -> list[Any]:
+        from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+
+        assert isinstance(self.options, ForestOptions)
+        kind: Any = RandomForestClassifier if self.task.classes else RandomForestRegressor
+        shared |= {"max_features": "sqrt", "n_jobs": cores()}
+        return kind(self.options.trees, **shared).fit(x, y, weights).estimators_
+
+
+class DenseOptions(Options):
+    hidden: int = Field(default=128, ge=1)
+
+
+def _perceptron(inputs: int, outputs: int, options: DenseOptions) -> nn.Module:
+    hidden = dense(inputs, options.hidden, options.dropout)
+    return nn.Sequential(hidden, nn.Linear(options.hidden, outputs))
+
+
+class Concatenation(Model[DenseOptions]):
+    """Early fusion: one hidden layer over all features."""
+
+    Settings = DenseOptions
+
+    def build(self) -> None:
+        self.head = _perceptron(sum(map(math.prod, self.shapes.values())), self.width, self.options)
+
+    def score(self, batch: Batch) -> Output:
+        return Output(self.head(joined(batch)))
+
+
+def late_average(parts: list[tuple[Tensor, Tensor]], trust: Tensor, classes: bool) -> Tensor:
+    """The weighted mean of the probabilities, or numbers, of the branches that saw each clip."""
+    scores, present = (torch.stack(each, 1) for each in zip(*parts, strict=True))
+    shares = masked_softmax(trust.expand_as(present), present)[..., None]
+    if not classes:
+        return (scores * shares).sum(1)
+    return ((scores.float().softmax(2) * shares).sum(1) + 1e-8).log()
+
+
+class LateOptions(DenseOptions):
+    average: Literal["equal", "learned"] = "equal"
+
+
+class LateFusion(Model[LateOptions]):
+    """A classifier for each feature, each with its own loss, and their answers averaged."""
+
+    Settings = LateOptions
+
+    def build(self) -> None:
+        sizes = map(math.prod, self.shapes.values())
+        self.heads = nn.ModuleList(_perceptron(size, self.width, self.options) for size in sizes)
+        self.trust = nn.Parameter(torch.zeros(len(self.heads)), self.options.average == "learned")
+
+    def score(self, batch: Batch) -> Output:
+        parts = [
+            (head(batch[name].values.flatten(1)), batch[name].present)
+            for name, head in zip(self.shapes, self.heads, strict=True)
+        ]
+        return Output(late_average(parts, self.trust, self.task.classes), parts=tuple(parts))
+
+    def weights(self) -> dict[str, Any]:
+        return {"features": dict(zip(self.shapes, self.trust.softmax(0).tolist(), strict=True))}

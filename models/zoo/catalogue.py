@@ -1,0 +1,99 @@
+"""Models by name, by file and by import path, and their options."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from ...data_manifests import InputError, suggest
+from ..fitting.loop import Options
+from ..fitting.model import Model
+
+MODELS = {
+    "default": "default.model:Default",
+    "hmatn": "hmatn:Hmatn",
+    "multi-feature": "multi_feature:MultiFeature",
+    "gwo-fusion": "gwo_fusion.model:GwoFusion",
+    "trimodal": "trimodal.model:Trimodal",
+    "alnn-emr": "alnn_emr.model:AlnnEmr",
+    "majority": "baselines:Majority",
+    "linear": "baselines:LinearProbe",
+    "svm": "baselines:Svm",
+    "knn": "baselines:NearestNeighbours",
+    "tree": "baselines:DecisionTree",
+    "forest": "baselines:RandomForest",
+    "concat": "baselines:Concatenation",
+    "late": "baselines:LateFusion",
+}
+
+
+@dataclass(frozen=True)
+class Choice:
+    name: str
+    kind: type[Model[Any]]
+    options: Options
+    features: list[str] | None = None
+    """Those that the model's file names."""
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        entries = yaml.safe_load(path.read_bytes())
+    except FileNotFoundError:
+        raise InputError(f"There is no model file {path}.") from None
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from error
+    if not isinstance(entries, dict) or not isinstance(entries.get("model"), str):
+        raise InputError(f"{path} should name a model, as in `model: hmatn`, then its options.")
+    return entries
+
+
+def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`roles.video` changes one entry of `roles`."""
+    merged = dict(base)
+    for key, value in changes.items():
+        outer, _, inner = str(key).partition(".")
+        held = merged.get(outer)
+        merged[outer] = (
+            {**(held if isinstance(held, dict) else {}), inner: value} if inner else value
+        )
+    return merged
+
+
+def choose(model: str | Path, options: Mapping[str, Any] | None = None) -> Choice:
+    """A model from its name, a YAML file, `package.module:Class` or `file.py:Class`."""
+    name, entries, features, folder = str(model), {}, None, Path()
+    if Path(name).suffix.lower() in (".yaml", ".yml", ".json"):
+        folder, entries = Path(name).expanduser().parent, _read_file(Path(name).expanduser())
+        name, features = entries.pop("model"), entries.pop("features", None)
+        if isinstance(features, str):
+            features = [part.strip() for part in features.split(",")]
+        if not isinstance(features, list | None):
+            raise InputError(f"`features` in {model} should be a list of names.")
+        features = features and [str(feature) for feature in features]
+    if (usual := name.lower().replace("_", "-")) in MODELS:
+        module, _, title = MODELS[usual].partition(":")
+        name, kind = usual, getattr(import_module(f".{module}", __package__), title)
+    elif ":" in name:
+        from .custom import wrap
+
+        name, kind = wrap(name, folder)
+    else:
+        raise InputError(
+            f"There is no model '{name}'. {suggest(name, MODELS)} A YAML file, or a class of your "
+            "own as module:Class, also serves."
+        )
+    try:
+        settings = kind.Settings.model_validate(_merged(_merged({}, entries), options or {}))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = ".".join(map(str, fault["loc"]))
+        if fault["type"] == "extra_forbidden":
+            hint = suggest(key, kind.Settings.model_fields)
+            raise InputError(f"Model '{name}' has no option '{key}'. {hint}") from None
+        raise InputError(f"Option '{key}' of model '{name}': {fault['msg']}.") from None
+    return Choice(name, kind, settings, features)

@@ -1,0 +1,175 @@
+"""The default model: linear probes of each feature, joined by a small attention network.
+
+The attention is trained on what the probes say of speakers that they have not seen, so it learns
+how far to trust each feature on new people, and its probabilities come out calibrated.
+"""
+
+import math
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from ...data.batches import Batch, Reading, Series
+from ...data.dataset import join
+from ...data.examples import Examples
+from ...data.inputs import Input
+from ...data.splits import deal
+from ...fitting.alignment import align, even_steps
+from ...fitting.layers import masked_softmax
+from ...fitting.loop import Network, Options, Output, class_weights, descend
+from ...fitting.model import Model
+from ...fitting.threads import in_parallel
+from .probes import Probes
+
+PROBE_EXAMPLES = 20_000
+CHUNK = 256
+SALIENCE_SCALE = 0.2  # a stretch is far noisier than its clip, so attention has to move gently
+WEAK_SHARE = 0.2  # of the strongest feature's influence on the scores
+RESERVE = 10.0  # lowers a logit of trust so far that any other feature outweighs it
+
+
+class DefaultOptions(Options):
+    epochs: int = Field(default=60, ge=1)
+    batch_size: int = Field(default=2048, ge=1)
+    learning_rate: float = Field(default=0.05, gt=0)
+    mixed_precision: bool = False
+    inner_folds: int = Field(default=10, ge=2)
+    stretches: int = Field(default=8, ge=1)
+    """Parts of a clip that attention chooses among."""
+    modality_dropout: float = Field(default=0.1, ge=0, lt=1)
+
+
+class Fusion(Network):
+    """Attention over each feature's stretches, then over the features that a clip has."""
+
+    offset: Tensor
+
+    def __init__(self, model: "Default") -> None:
+        super().__init__()
+        self.inputs, self.options, self.finish = model.inputs, model.options, model.finished
+        self.modalities = list(dict.fromkeys(item.role for item in self.inputs))
+        self.salience = nn.Parameter(torch.zeros(len(self.inputs), model.width))
+        self.trust = nn.Parameter(torch.zeros(len(self.inputs)))
+        # A face may tell valence and a voice arousal. For classes this only overfits.
+        self.emphasis = nn.Parameter(torch.zeros_like(self.salience), not model.task.classes)
+        self.gain = nn.Parameter(torch.zeros(()))
+        self.doubt = nn.Parameter(torch.zeros(()))  # how much gain a missing feature costs
+        self.register_buffer("offset", torch.zeros(model.width))
+        self.examples = 1
+
+    def penalty(self) -> Tensor:
+        """Towards equal weights, which are hard to beat with few speakers."""
+        weights = torch.cat([self.salience.flatten(), self.emphasis.flatten(), self.trust])
+        return weights.square().sum() / self.examples
+
+    @torch.no_grad()
+    def reserve_weak_features(self, evidence: Batch) -> None:
+        """A feature that barely moves the scores adds more noise than evidence to the others.
+
+        From now on it counts only for clips that lack those others, whose own effect is unchanged.
+        """
+        shares = self.trust.softmax(0)
+        said = (evidence[item.name] for item in self.inputs)
+        sizes = torch.stack([series.mean()[series.present].square().mean() for series in said])
+        influence = shares * sizes.nan_to_num().sqrt()
+        weak = influence < WEAK_SHARE * influence.max()
+        self.trust -= RESERVE * weak
+        self.gain += shares[~weak].sum().log()
+
+    def attend(self, batch: Batch) -> tuple[Tensor, list[Series]]:
+        """Scores, and the weight of each stretch of each feature; a clip's weights add to 1."""
+        evidence = [batch[item.name] for item in self.inputs]
+        present = torch.stack([series.present for series in evidence], 1)
+        if self.training:
+            draws = torch.rand(len(batch), len(self.modalities), device=present.device)
+            own = draws[:, [self.modalities.index(item.role) for item in self.inputs]]
+            left = present & (own >= self.options.modality_dropout)
+            present = torch.where(left.any(1, keepdim=True), left, present)
+        shares = masked_softmax(self.trust.expand_as(present), present)
+        weights, total = [], torch.zeros_like(self.offset)
+        for n, series in enumerate(evidence):
+            own = series.having(series.values - series.mean()[:, None]).values
+            salience = nn.functional.normalize(own, dim=2, eps=1e-3) @ self.salience[n]
+            weight = masked_softmax(SALIENCE_SCALE * salience, series.mask) * shares[:, n, None]
+            total = total + (series.values * weight[..., None]).sum(1) * self.emphasis[n].exp()
+            weights.append(series._replace(values=weight))
+        heard = (self.trust.softmax(0) * present).sum(1, keepdim=True)
+        return total * (self.gain + self.doubt * (heard - 1)).exp() + self.offset, weights
+
+    def forward(self, batch: Batch) -> Output:
+        return self.finish(Output(self.attend(batch)[0]))
+
+
+class Default(Model[DefaultOptions]):
+    Settings = DefaultOptions
+    validation = "own"
+
+    @classmethod
+    def reading(cls, item: Input, options: DefaultOptions) -> Reading:
+        return Reading(rows=options.stretches, spread=not (item.single or item.cells), grid=False)
+
+    def build(self) -> None:
+        self.probes_of = {name: Probes(shape, self.width) for name, shape in self.shapes.items()}
+        self.probes = nn.ModuleList(self.probes_of.values())
+        self.fusion = Fusion(self)
+
+    def score(self, batch: Batch) -> Output:
+        evidence = {name: probes(batch[name]) for name, probes in self.probes_of.items()}
+        scores, weights = self.fusion.attend(Batch(evidence, batch.span, batch.target))
+        steps, attention = even_steps(batch, self.options.stretches), {}
+        for item, series in zip(self.inputs, weights, strict=True):
+            spread = align(series._replace(values=series.values[..., None]), steps)[0][..., 0]
+            spread *= series.values.sum(1, True) / spread.sum(1, True).clamp(min=1e-12)
+            attention[item.role] = attention.get(item.role, 0) + spread
+        return Output(scores, attention={role: steps.having(w) for role, w in attention.items()})
+
+    def _evidence(self, name: str, train: Examples, fold: np.ndarray) -> Series:
+        """Fit one feature's probes, and score each example by those that left out its speaker."""
+        probes, folds, own = self.probes_of[name], int(fold.max()) + 1, train.only(name)
+        chunks = (self.standardised(batch)[name] for batch in own.batches(CHUNK))
+        rows = [(series.mean()[series.present], series.present) for series in chunks]
+        x, present = map(torch.cat, zip(*rows, strict=True))
+        del rows
+        y, inner = self.standard_target(train.target), torch.from_numpy(fold).to(x.device)
+        weights = class_weights(self.task, self.options, y) if self.task.classes else None
+        fitted = probes.fit(x, y[present], inner[present], folds, weights) if len(x) else None
+        return join(
+            [
+                probes(self.standardised(batch)[name], None if fitted is None else fitted[n])
+                for n in range(folds)
+                for batch in own.take(fold == n).batches(CHUNK)
+            ]
+        )
+
+    def learn(self, train: Examples, valid: Examples | None) -> dict[str, Any]:
+        train = train.at_most(PROBE_EXAMPLES)
+        groups = train.group if len(set(train.group)) > 1 else np.arange(len(train))
+        fold = deal(groups, min(self.options.inner_folds, len(set(groups))), torch.initial_seed())
+        order = np.argsort(fold, kind="stable")  # so that the folds' evidence joins up in order
+        train, fold = train.take(order), fold[order]
+        with self.stage("probes"):
+            # The widest features go first, so that all cores finish together.
+            names = sorted(self.shapes, key=lambda name: -math.prod(self.shapes[name]))
+            found = in_parallel(lambda name: self._evidence(name, train, fold), names)
+            evidence = train.derive(dict(zip(names, found, strict=True)))
+        if self.task.classes:
+            shares = self.prior * class_weights(self.task, self.options, train.target)
+            self.fusion.offset.copy_(shares.clamp(min=1e-6).log())
+        self.fusion.examples = len(train)
+        with self.stage("descent"):
+            record = descend(self.fusion, self.task, self.options, evidence, None)
+        self.fusion.reserve_weak_features(evidence.batch(evidence.places))
+        return record
+
+    def weights(self) -> dict[str, Any]:
+        shares = dict(zip(self.shapes, self.fusion.trust.softmax(0).tolist(), strict=True))
+        modalities: Counter[str] = Counter()
+        for item in self.inputs:
+            modalities.update({item.role: shares[item.name]})
+        layers = {name: probes.layer_weights.tolist() for name, probes in self.probes_of.items()}
+        layers = {name: weights for name, weights in layers.items() if len(weights) > 1}
+        return {"features": shares, "modalities": dict(modalities), "layers": layers}

@@ -1,0 +1,1 @@
+"""The Grey Wolf system."""

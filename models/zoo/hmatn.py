@@ -1,0 +1,200 @@
+"""The hybrid multi-attention network. Equation numbers are the paper's.
+
+Departures: the visual backbones are frozen. Spatial attention is a softmax, as the prose says, not
+the sigmoid of eq. 7. The second factor of eq. 19 is visual, and the weights of eq. 18 to 21 act on
+the feature axis, so that clips may have any length. AdamW takes the place of SGD.
+"""
+
+from collections.abc import Mapping
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from ..data.batches import Batch, Reading, Series
+from ..data.inputs import Input, Role
+from ..fitting.alignment import align, steps_of
+from ..fitting.layers import Attention, BiLstm, Projections
+from ..fitting.loop import Options, Output
+from ..fitting.model import Model
+
+HEADS = 4
+
+
+class HmatnOptions(Options):
+    batch_size: int = Field(default=16, ge=1)
+    window: float = Field(default=8.5, ge=0.02)  # 8 steps
+    step: float = Field(default=32 / 30, ge=0.02)
+    """Seconds in a step where there is no video window to follow: 8 frames, every 4th."""
+    max_steps: int = Field(default=64, ge=1)
+    patch: int = Field(default=107, ge=33)
+    """Spectrogram rows in a step."""
+    hidden: int = Field(default=128, ge=HEADS, multiple_of=HEADS)
+    cssa: bool = True
+    semat: bool = True
+    spaat: bool = True
+    sma: bool = True
+    pcma: bool = True
+
+
+class SpectrogramEncoder(nn.Module):
+    """A one-channel ResNet-18, trained from scratch on each step's stretch of spectrogram."""
+
+    def __init__(self, width: int, patch: int) -> None:
+        from torchvision.models import resnet18
+
+        super().__init__()
+        self.width, self.patch = width, patch
+        self.network = resnet18(num_classes=width)
+        self.network.conv1 = nn.Conv2d(1, 64, 7, 2, 3, bias=False)
+
+    def forward(self, series: Series, steps: Series) -> tuple[Tensor, Tensor]:
+        seen = align(series._replace(values=series.times[..., :1]), steps)[1]
+        shares = (torch.arange(self.patch, device=seen.device).double() + 0.5) / self.patch
+        moments = torch.lerp(steps.times[..., :1], steps.times[..., 1:], shares).flatten(1)
+        ends = series.times[..., 1].masked_fill(~series.mask, torch.inf).contiguous()
+        last = (series.mask.sum(1, keepdim=True) - 1).clamp(min=0)
+        rows = torch.searchsorted(ends, moments).minimum(last)
+        patches = series.values.flatten(2).take_along_dim(rows[..., None], 1)
+        patches = patches.unflatten(1, (-1, self.patch))[seen]  # (steps, time, bands)
+        found = patches.new_zeros(*seen.shape, self.width)
+        if len(patches):
+            found[seen] = self.network(patches.mT[:, None]).to(found.dtype)
+        return found, seen
+
+
+class Cssa(nn.Module):
+    """Co-semantic and spatial attention (eq. 3 to 9): audio picks the channels and the places."""
+
+    def __init__(self, width: int, semat: bool, spaat: bool) -> None:
+        super().__init__()
+        self.semantic, self.spatial = (
+            nn.ModuleList(nn.Linear(width, size) for size in (width, width, last)) if on else None
+            for on, last in ((semat, width), (spaat, 1))
+        )
+
+    def forward(self, video: Tensor, audio: Tensor) -> Tensor:
+        """Video (clips, steps, places, width) and audio (clips, steps, width)."""
+        found = mean = video.mean(2)
+        if self.semantic:
+            of_audio, of_video, gate = self.semantic
+            found = (1 + gate(of_audio(audio) * of_video(mean)).sigmoid()) * mean
+        if self.spatial:
+            of_audio, of_video, gate = self.spatial
+            spatial = (gate(of_audio(audio)[:, :, None] * of_video(video)).softmax(2) * video).sum(
+                2
+            )
+            found = found + spatial if self.semantic else spatial
+        return found
+
+
+class Sma(nn.Module):
+    """Single-modal attention (eq. 12 to 17)."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.attention, self.norm = Attention(width, HEADS), nn.LayerNorm(width)
+
+    def forward(self, values: Tensor, mask: Tensor) -> Tensor:
+        return self.norm(values + self.attention(values, values, mask)[0])
+
+
+class Pcma(nn.Module):
+    """Parallel cross-modal attention (eq. 18 to 23)."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.first = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(2))
+        self.second = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(2))
+
+    def forward(self, video: Tensor, audio: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        video, audio = video * mask[..., None], audio * mask[..., None]
+        affinity = self.first[0](video) @ self.first[1](audio).mT / video.shape[2] ** 0.5
+        affinity = affinity / mask.sum(1)[:, None, None]  # so that length does not saturate tanh
+        v, a = self.second[0](video), self.second[1](audio)
+
+        def attended(own: Tensor, mixed: Tensor) -> Tensor:
+            # A softmax over channels gates each step; its mean is made 1.
+            return mixed.tanh().softmax(2) * own.shape[2] * own
+
+        return attended(video, v + affinity @ a), attended(audio, a + affinity.mT @ v)
+
+
+class Cmra(nn.Module):
+    """Cross-modal relation attention (eq. 24 to 26): the product asks both modalities."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.attention, self.norm = Attention(width, HEADS), nn.LayerNorm(width)
+
+    def forward(self, video: Tensor, audio: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+        """`present` is (clips, 2, steps). Where one modality is missing the other stands alone."""
+        sees, hears = present[..., None].unbind(1)
+        joint = torch.where(sees, video, 1) * torch.where(hears, audio, 1)
+        found, weights = self.attention(joint, torch.cat([video, audio], 1), present.flatten(1))
+        return self.norm(joint + found), weights
+
+
+class Hmatn(Model[HmatnOptions]):
+    Settings = HmatnOptions
+
+    @classmethod
+    def roles(cls, options: HmatnOptions) -> Mapping[str, Role]:
+        return {
+            "video": Role("video", ("i3d_grid",)),
+            "audio": Role("audio", ("hmatn_mfcc",)),
+            "spectrogram": Role("audio", ("hmatn_spectrogram",), ("spectrogram", "logmel")),
+        }
+
+    @classmethod
+    def reading(cls, item: Input, options: HmatnOptions) -> Reading:
+        if item.role == "video":
+            return Reading(rows=options.max_steps, grid=options.cssa and options.spaat)
+        per_step = options.patch if item.role == "spectrogram" else 8
+        return Reading(rows=options.max_steps * per_step, grid=False)
+
+    def build(self) -> None:
+        options, width, video = self.options, self.options.hidden, self.playing("video")
+        self.lead = next((item for item in video if not item.single), None)
+        self.grid = next((item for item in video if len(self.shapes[item.name]) == 3), None)
+        self.places = self.grid and nn.Linear(self.grid.width, width)
+        self.video = Projections([item for item in video if item != self.grid], width)
+        self.audio = Projections(self.playing("audio"), width)
+        self.spectrograms = nn.ModuleList(
+            SpectrogramEncoder(width, options.patch) for _ in self.playing("spectrogram")
+        )
+        self.cssa = Cssa(width, options.cssa and options.semat, options.cssa and options.spaat)
+        self.memories = nn.ModuleList(BiLstm(width, width // 2) for _ in range(2))
+        self.sma = nn.ModuleList(Sma(width) for _ in range(2 * options.sma))
+        self.pcma = Pcma(width) if options.pcma else None
+        self.cmra = Cmra(width)
+        self.dropout = nn.Dropout(options.dropout)
+        self.head = nn.Linear(3 * width, self.width)
+
+    def score(self, batch: Batch) -> Output:
+        steps = steps_of(batch, self.inputs, self.options.step, self.options.max_steps, self.lead)
+        audio, hears = self.audio(batch, steps)
+        for item, encoder in zip(self.playing("spectrogram"), self.spectrograms, strict=True):
+            values, seen = encoder(batch[item.name], steps)
+            audio, hears = audio + values, hears | seen
+        video, sees = self.video(batch, steps)
+        video = video[:, :, None]
+        if self.grid and self.places:
+            grid = batch[self.grid.name]
+            values, seen = align(
+                grid._replace(values=self.places(grid.values.flatten(2, 3))), steps
+            )
+            video, sees = video + values, sees | seen
+        present = torch.stack([sees, hears], 1)
+        pair = [self.cssa(video, audio), audio]
+        for n, memory in enumerate(self.memories):
+            pair[n] = memory(self.dropout(pair[n]), steps.mask)
+            pair[n] = self.sma[n](pair[n], present[:, n]) if self.sma else pair[n]
+            pair[n] = pair[n] * present[:, n, :, None]
+        crossed = self.pcma(*pair, steps.mask) if self.pcma else pair
+        fused, weights = self.cmra(*crossed, present)
+        # The head sees the fused and the single-modal representations (section 3.5).
+        scores = steps.having(self.head(self.dropout(torch.cat([fused, *pair], 2))))
+        given = steps.having(weights).mean().chunk(2, 1)
+        attention = {"video": steps.having(given[0]), "audio": steps.having(given[1])}
+        return Output(scores.mean(), scores, attention)

@@ -1,0 +1,1 @@
+"""The face, speech and text system."""

@@ -1,0 +1,1 @@
+"""What a feature is: specs, their graph, the keys of values, and timed rows."""

@@ -1,0 +1,45 @@
+"""Saying what is wrong with a recipe: the field, and the nearest valid choice."""
+
+import re
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from ..data_manifests import suggest
+
+
+def _models(annotation: Any) -> list[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return [annotation]
+    return [model for argument in get_args(annotation) for model in _models(argument)]
+
+
+def describe(error: ValidationError, model: type[BaseModel], where: str) -> str:
+    fault = error.errors()[0]
+    path, candidates = [where], [model]
+    for part in fault["loc"]:
+        # pydantic also lists which member of a union it tried, which is nothing that users typed.
+        tagged = [
+            m for m in candidates if getattr(m.model_fields.get("method"), "default", 0) == part
+        ]
+        if tagged:
+            candidates = tagged
+        elif isinstance(part, int):
+            path.append(str(part))
+        elif candidates:
+            model = candidates[0]
+            path.append(part)
+            field = model.model_fields.get(part)
+            candidates = _models(field.annotation) if field else []
+    field, context = ".".join(path), fault.get("ctx", {})
+    if fault["type"] == "extra_forbidden":
+        return f"{field}: there is no such option. {suggest(path[-1], model.model_fields)}"
+    if choices := context.get("expected_tags") or context.get("expected"):
+        given = str(context.get("tag", fault["input"]))
+        nearest = suggest(given, re.findall(r"'(.*?)'", choices))
+        return f"{field}: '{given}' is not a choice. {nearest}"
+    if fault["type"] in ("missing", "union_tag_not_found"):
+        return f"{field}{'.method' * (fault['type'] != 'missing')} is needed."
+    if fault["type"] == "value_error":
+        return f"{field}: {context['error']}."
+    return f"{field}: {fault['msg']}, and got {fault['input']!r}."

@@ -1,0 +1,1 @@
+"""Planning an extraction, and running its units in worker processes."""

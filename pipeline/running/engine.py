@@ -1,0 +1,288 @@
+"""Runs a graph over clips: one pass over each clip feeds all of its features.
+
+Rows are pushed downstream as they are made, so nothing holds more of a clip than it chooses to.
+Scanners are written as generators that pull from their inputs; each runs in a greenlet, which is
+set aside whenever the input that it wants has no row yet.
+"""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from greenlet import getcurrent, greenlet
+
+from ..graph.keys import declared_fields
+from ..graph.nodes import Graph, Node
+from ..graph.rows import Row, Rows
+from ..graph.specs import ClipError, Empty, Mapper, Runtime
+from ..store.shards import Result
+from .planner import Job
+
+BATCH_BYTES = 64 << 20
+
+
+class Stopwatch:
+    """Charges each moment to the one stage that was running, and tells `alive` now and then."""
+
+    def __init__(self, alive: Callable[[], None]) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+        self.stage = "other"
+        self.since = self.told = time.perf_counter()
+        self.alive = alive
+
+    def turn(self, stage: str) -> str:
+        now, previous = time.perf_counter(), self.stage
+        self.seconds[previous] += now - self.since
+        self.stage, self.since = stage, now
+        if now - self.told > 0.5:
+            self.told = now
+            self.alive()
+        return previous
+
+
+class Pass:
+    """One clip on its way through the graph."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.results = {key: Result() for key in job.keep}
+        self.failure: str | None = None
+        self.passing = False
+        """Whether the failure came from reading or writing, and may not happen again."""
+
+
+class Channel:
+    """The rows that one step has made and another has not yet read."""
+
+    def __init__(self, reader: "Step") -> None:
+        self.reader = reader
+        self.rows: deque[Row] = deque()
+        self.closed = False
+        self.reason: str | None = None
+
+    def __iter__(self) -> Iterator[Row]:
+        while self.rows or not self.closed:
+            if self.rows:
+                yield self.rows.popleft()
+            else:
+                getcurrent().parent.switch()  # pyright: ignore[reportOptionalMemberAccess]
+        if self.reason:
+            raise Empty(self.reason)
+
+
+class Step:
+    """One node at work on one clip."""
+
+    def __init__(self, node: Node, clip: Pass, stage: str, watch: Stopwatch) -> None:
+        self.node, self.clip, self.stage, self.watch = node, clip, stage, watch
+        self.result = clip.results.get(node.key)
+        self.outputs: list[Channel] = []
+        self.any_valid = False
+        self.done = False
+        self.worker: greenlet | None = None
+
+    def wake(self) -> None:
+        if self.worker is not None and not self.worker.dead:
+            previous = self.watch.turn(self.stage)
+            self.worker.parent = getcurrent()
+            self.worker.switch()
+            self.watch.turn(previous)
+
+    def wanted(self) -> bool:
+        if self.done or self.clip.failure:
+            return False
+        return self.result is not None or any(not out.reader.done for out in self.outputs)
+
+    def scan(self, make: Callable[[], Iterable[Row | Rows]]) -> None:
+        """Pass on all that an operator makes, then end this step."""
+        try:
+            for item in make() if self.wanted() else ():
+                self.emit(item)
+                if not self.wanted():
+                    break
+        except Empty as reason:
+            self.close(str(reason))
+        except Exception as error:
+            self.fail(error)
+        self.close()
+
+    def emit(self, item: Row | Rows) -> None:
+        if self.node.spec.dtype:
+            item = self.as_stored(item if isinstance(item, Rows) else Rows.stack([item]))
+            if self.result is not None:
+                self.result.append(item)
+        self.any_valid |= bool(item.valid.any() if isinstance(item, Rows) else item.valid)
+        for output in self.outputs:
+            if not output.reader.done:
+                output.rows.extend(item if isinstance(item, Rows) else [item])
+                output.reader.wake()
+
+    def as_stored(self, rows: Rows) -> Rows:
+        """Rounded before anything downstream sees them, so that a replay gives the same."""
+        if self.node.spec.dtype == "any":
+            return rows
+        with np.errstate(over="ignore"):
+            values = rows.values.astype(self.node.spec.dtype, copy=False)
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            overflowed = np.isfinite(rows.values).all()
+            fault = f"too large for {values.dtype}" if overflowed else "not finite"
+            raise ClipError(f"{self.stage} gave values that are {fault}")
+        return replace(rows, values=values)
+
+    def fail(self, error: Exception) -> None:
+        unexpected = f"{self.stage}: {type(error).__name__}: {error}"
+        reason = str(error) if isinstance(error, ClipError) else unexpected
+        if self.clip.failure is None:
+            self.clip.failure = reason
+            self.clip.passing = isinstance(error, OSError) or isinstance(error.__cause__, OSError)
+
+    def close(self, reason: str | None = None) -> None:
+        if self.done:
+            return
+        self.done = True
+        reason = reason or (None if self.any_valid else self.node.spec.empty)
+        if reason and self.result is not None:
+            self.result.discard(reason)
+        for output in self.outputs:
+            output.closed, output.reason = True, reason
+            output.reader.wake()
+
+
+class Batcher:
+    """Gathers rows for one mapper, from any number of clips, in order.
+
+    With a `background` thread, one batch runs there while the next is being decoded.
+    """
+
+    def __init__(
+        self, operator: Callable[..., Any], size: int, background: Executor | None
+    ) -> None:
+        self.operator, self.size, self.background = operator, size, background
+        self.waiting: list[tuple[Step, Row]] = []
+        self.ended: list[Step] = []
+        self.bytes = 0
+        self.running: tuple[list[tuple[Step, Row]], Callable[[], list[Any]], list[Step]] | None = (
+            None
+        )
+
+    def feed(self, step: Step, rows: Channel) -> None:
+        try:
+            for row in rows:
+                self.waiting.append((step, row))
+                self.bytes += getattr(row.value, "nbytes", 0)
+                if len(self.waiting) >= self.size or self.bytes >= BATCH_BYTES:
+                    self.launch()
+        except Empty as reason:
+            step.close(str(reason))
+        self.ended.append(step)
+
+    def apply(self, batch: list[tuple[Step, Row]]) -> list[Any]:
+        return list(self.operator([row.value for _, row in batch])) if batch else []
+
+    def launch(self) -> None:
+        self.collect()
+        batch = [(step, row) for step, row in self.waiting if step.wanted()]
+        work = partial(self.apply, batch)
+        self.running = (
+            batch,
+            self.background.submit(work).result if self.background else work,
+            self.ended,
+        )
+        self.waiting, self.ended, self.bytes = [], [], 0
+        if self.background is None:
+            self.collect()
+
+    def collect(self) -> None:
+        if self.running is not None:
+            (batch, values, ended), self.running = self.running, None
+            self.deliver(batch, values)
+            for step in ended:
+                step.close()
+
+    def deliver(self, batch: list[tuple[Step, Row]], values: Callable[[], list[Any]]) -> None:
+        steps = list(dict.fromkeys(step for step, _ in batch))
+        try:
+            mapped = list(zip(batch, values(), strict=True))
+        except Exception as error:
+            for step in steps:
+                if len(steps) > 1:  # find out whose rows it was
+                    own = [pair for pair in batch if pair[0] is step]
+                    self.deliver(own, partial(self.apply, own))
+                elif isinstance(error, Empty):
+                    step.close(str(error))
+                else:
+                    step.fail(error)
+            return
+        for (step, row), value in mapped:
+            try:
+                if not step.done:
+                    step.emit(row._replace(value=value))
+            except Exception as error:
+                step.fail(error)
+
+
+class Engine:
+    def __init__(
+        self,
+        graph: Graph,
+        operators: Mapping[str, Callable[..., Any]],
+        replay: Callable[[Node, Job], Rows],
+        runtime: Runtime,
+        watch: Stopwatch,
+    ) -> None:
+        self.graph, self.operators, self.replay, self.watch = graph, operators, replay, watch
+        self.background = ThreadPoolExecutor(1) if runtime.device != "cpu" else None
+        self.batchers = {
+            key: Batcher(operators[key], runtime.batch_size, self.background)
+            for key, node in graph.items()
+            if key in operators and isinstance(node.spec, Mapper)
+        }
+
+    def start(self, job: Job) -> Pass:
+        """Run a clip as far as it goes. Its last rows may wait for a batch until `finish`."""
+        clip = Pass(job)
+        steps = {key: Step(self.graph[key], clip, "store", self.watch) for key in job.replay}
+        sources = list(steps.values())
+        for step in sources:
+            step.worker = greenlet(lambda step=step: step.scan(lambda: self._stored(step)))
+        for key in job.compute:
+            step = steps[key] = Step(self.graph[key], clip, self.graph[key].spec.kind, self.watch)
+            channels = [Channel(step) for _ in step.node.inputs]
+            for upstream, channel in zip(step.node.inputs, channels, strict=True):
+                steps[upstream].outputs.append(channel)
+            step.worker = greenlet(lambda step=step, inputs=channels: self._work(step, inputs))
+            if not channels:
+                sources.append(step)
+        for step in sources:
+            step.wake()
+        return clip
+
+    def _stored(self, step: Step) -> list[Rows]:
+        rows = self.replay(step.node, step.clip.job)
+        if rows.reason:
+            raise Empty(rows.reason)
+        return [rows]
+
+    def _work(self, step: Step, inputs: list[Channel]) -> None:
+        key = step.node.key
+        if key in self.batchers:
+            self.batchers[key].feed(step, *inputs)
+        else:
+            clip = declared_fields(step.node.reads, step.clip.job.clip)
+            step.scan(lambda: self.operators[key](clip, *map(iter, inputs)))
+        for channel in inputs:
+            channel.rows.clear()
+
+    def finish(self) -> None:
+        for key, batcher in self.batchers.items():
+            previous = self.watch.turn(self.graph[key].spec.kind)
+            batcher.launch()
+            batcher.collect()
+            self.watch.turn(previous)
+        if self.background:
+            self.background.shutdown()

@@ -1,0 +1,160 @@
+"""Deciding what to compute, and dividing it into work units."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+from ...data_manifests import Clip
+from ..digests import DigestMemo
+from ..graph.keys import Digests, clip_key
+from ..graph.nodes import Graph
+from ..graph.specs import Spec
+from ..store.folder import Store
+
+# A unit is lost whole if its worker dies, so it is kept to a few minutes of work at the most.
+UNIT_CLIPS = 256
+UNIT_BYTES = 48 << 20
+SEGMENT_BYTES_PER_SECOND = 200_000
+
+
+@dataclass
+class Job:
+    """What to do for one clip. The tuples hold feature keys."""
+
+    clip: Clip
+    digests: Digests
+    signatures: dict[str, str]
+    """The state of each file when its digest was taken."""
+    compute: tuple[str, ...]
+    replay: tuple[str, ...]
+    keep: tuple[str, ...]
+    weight: float
+    """A guess at the work, in bytes of media."""
+
+
+@dataclass
+class Unit:
+    store: str
+    graph: Graph
+    """Of the features that some job here lacks."""
+    idle: frozenset[str]
+    """The nodes that no clip of the run has rows for, which need not be loaded."""
+    jobs: list[Job]
+
+
+@dataclass
+class Plan:
+    store: Store
+    specs: Mapping[str, Spec]
+    graph: Graph
+    keys: dict[str, str]
+    """The key of each feature name."""
+    clips: list[tuple[Clip, Digests]] = field(default_factory=list)
+    """Every clip whose files could be read."""
+    failed: dict[str, str] = field(default_factory=dict)
+    jobs: list[Job] = field(default_factory=list)
+    twins: dict[str, str] = field(default_factory=dict)
+    """Clips that need the very work of another clip, with that clip's id."""
+    waiting: list[str] = field(default_factory=list)
+    """Clips whose files were written to so lately that they are left for the next run."""
+    idle: frozenset[str] = frozenset()
+    """The nodes that no job has rows for, such as face networks on sound alone."""
+
+    def unit(self, jobs: list[Job]) -> Unit:
+        wanted = {key for job in jobs for key in job.keep}
+        graph = self.graph.subgraph(self.specs[n] for n, key in self.keys.items() if key in wanted)
+        return Unit(str(self.store.root), graph, self.idle, jobs)
+
+    def specs_to_load(self) -> list[Spec]:
+        computed = {key for job in self.jobs for key in job.compute}
+        return [self.graph[key].spec for key in computed - self.idle]
+
+    def units(self, workers: int) -> Iterator[Unit]:
+        """Units that shrink towards the end, so that all workers finish together."""
+        left = sum(job.weight for job in self.jobs)
+        least = min(left / (16 * workers), UNIT_BYTES / 32)
+        jobs: list[Job] = []
+        weight = 0.0
+        # Long recordings go first, and the segments of one stay together.
+        for job in sorted(self.jobs, key=_order):
+            share = left if workers == 1 else max(left / (2 * workers), least)
+            if jobs and (len(jobs) == UNIT_CLIPS or weight + job.weight > min(share, UNIT_BYTES)):
+                yield self.unit(jobs)
+                left, jobs, weight = left - weight, [], 0.0
+            jobs.append(job)
+            weight += job.weight
+        if jobs:
+            yield self.unit(jobs)
+
+
+def _order(job: Job) -> tuple[float, str, float]:
+    whole = job.clip.start is None and job.clip.end is None
+    return -(job.weight if whole else UNIT_BYTES), job.clip.path, job.clip.start or 0
+
+
+def _files(clip: Clip) -> list[str]:
+    return [path for path in (clip.path, clip.audio_path, clip.frame_labels) if path]
+
+
+def make_plan(
+    clips: Sequence[Clip],
+    specs: Mapping[str, Spec],
+    graph: Graph,
+    store: Store,
+    memo: DigestMemo,
+    settle: float = 0,
+) -> Plan:
+    """Find what the store lacks. Nothing upstream of a stored feature is planned."""
+    plan = Plan(store, specs, graph, {name: graph.add(spec) for name, spec in specs.items()})
+    targets = tuple(dict.fromkeys(plan.keys.values()))
+    storable = [node for node in graph.values() if node.spec.dtype]
+    indexes = [(node.key, node.reads, store.shards(node.key).index) for node in storable]
+    all_reads = {node.reads for node in storable}
+
+    @cache
+    def steps(absent: frozenset[str]) -> tuple[tuple[str, ...], ...]:
+        compute, replay = absent.intersection(targets), set()
+        for node in reversed(graph.values()):
+            for key in node.inputs if node.key in compute else ():
+                if key in absent or not graph[key].spec.dtype:
+                    compute |= {key}
+                else:
+                    replay.add(key)
+        keep = {key for key in compute if key in targets or graph[key].spec.keep}
+        return tuple(tuple(k for k in graph if k in keys) for keys in (compute, replay, keep))
+
+    found = memo.digests((path for clip in clips for path in _files(clip)), settle)
+    first: dict[tuple[str, ...], str] = {}
+    for clip in clips:
+        try:
+            results = {path: found[path] for path in _files(clip)}
+        except KeyError:
+            plan.waiting.append(clip.id)
+            continue
+        known = {path: result for path, result in results.items() if isinstance(result, str)}
+        if len(known) < len(results):
+            path, error = next((p, e) for p, e in results.items() if isinstance(e, OSError))
+            plan.failed[clip.id] = f"cannot read {path}: {error.strerror}"
+            continue
+        labels = known[clip.frame_labels] if clip.frame_labels else None
+        digests = Digests(known[clip.path], known[clip.audio_path or clip.path], labels)
+        plan.clips.append((clip, digests))
+        keys = {reads: clip_key(reads, clip, digests) for reads in all_reads}
+        absent = frozenset(key for key, reads, index in indexes if keys[reads] not in index)
+        compute, replay, keep = steps(absent)
+        if not compute:
+            continue
+        twin = first.setdefault((*keep, *(keys[graph[key].reads] for key in keep)), clip.id)
+        if twin != clip.id:
+            plan.twins[clip.id] = twin
+            continue
+        signatures = {path: memo.signatures[path] for path in known}
+        weight = float(signatures[clip.path].partition(":")[0]) + 1
+        if clip.end is not None:
+            weight = min(weight, abs(clip.end - (clip.start or 0)) * SEGMENT_BYTES_PER_SECOND)
+        plan.jobs.append(Job(clip, digests, signatures, compute, replay, keep, weight))
+    for key, node in graph.items():
+        lacking = [job.clip for job in plan.jobs if key in job.compute]
+        if lacking and not node.spec.prepare(lacking):
+            plan.idle |= {key}
+    return plan

@@ -1,0 +1,167 @@
+"""Worker processes, and what is done when a clip crashes or hangs one."""
+
+import errno
+import os
+import queue
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from multiprocessing import Pipe
+
+import cloudpickle
+
+from ...data_manifests import InputError
+from ..graph.specs import Runtime
+from ..store.folder import writing
+from .planner import Unit
+from .subprocesses import spawn
+from .units import UnitReport
+
+RETRY_SECONDS = (0.2, 2.0)
+LASTING_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
+ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"), "1"
+)
+# glibc would otherwise hand each frame's memory back, and fault it in again for the next.
+REUSE_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
+
+
+def stall_seconds() -> float:
+    """How long a worker may make no progress before its clip is given up."""
+    return float(os.environ.get("EMOFEAT_STALL_SECONDS", 600))
+
+
+class _Lost(Exception):
+    def __init__(self, cause: str, place: int | None) -> None:
+        self.cause, self.place = cause, place
+
+
+class _Worker:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
+        if self.process is None or self.process.poll() is not None:
+            self.close()
+            self.channel, theirs = Pipe()
+            with theirs:
+                env, number = {**os.environ, **ONE_THREAD, **REUSE_MEMORY}, theirs.fileno()
+                # What libraries print goes to standard error, and never into a command's JSON.
+                how = {"env": env, "stdout": 2, "pass_fds": [number]}
+                self.process = spawn(f"{__package__}.worker", str(number), **how)
+
+    def run(self, unit: Unit, at: Callable[[int], None]) -> UnitReport:
+        assert self.process is not None
+        place = None
+        try:
+            self.channel.send_bytes(cloudpickle.dumps((unit, self.runtime)))
+            # Loading is not timed: the first export of a large network takes minutes.
+            while self.channel.poll(None if place is None else stall_seconds()):
+                if not isinstance(message := self.channel.recv(), int):
+                    break
+                at(place := message)
+            else:
+                self.stop()
+                raise _Lost(f"it hung its worker for {stall_seconds():g} s", place)
+        except (EOFError, OSError):
+            self.stop()
+            code = self.process.returncode
+            how = f"signal {-code}" if code < 0 else f"exit code {code}"
+            raise _Lost(f"it crashed its worker ({how})", place) from None
+        if isinstance(message, Exception):
+            raise message
+        return message
+
+    def stop(self) -> None:
+        if self.process is not None:
+            self.process.kill()
+            self.process.wait()
+
+    def close(self) -> None:
+        if self.process is not None:
+            with self.process, self.channel:
+                self.stop()
+
+
+class Pool:
+    """One process for each runtime. Any number of threads may hand it units."""
+
+    def __init__(self, runtimes: Sequence[Runtime]) -> None:
+        self.workers = [_Worker(runtime) for runtime in runtimes]
+        self.idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+        for worker in self.workers:
+            self.idle.put(worker)
+        self.threads = ThreadPoolExecutor(len(runtimes), "emofeat-unit")
+        self.started: dict[int, Future[UnitReport]] = {}
+        self.progress: Callable[[int, int], None] = lambda number, clips: None
+        """Told how many clips of a unit are done."""
+        self.closed = False
+        self.lock = threading.Lock()
+
+    def submit(self, number: int, unit: Unit) -> Future[UnitReport]:
+        """Start a unit, unless that was done already."""
+        with self.lock:
+            if number not in self.started:
+                self.started[number] = self.threads.submit(self._on_idle_worker, number, unit)
+            return self.started[number]
+
+    def _on_idle_worker(self, number: int, unit: Unit) -> UnitReport:
+        worker = self.idle.get()
+        try:
+            return self._run(worker, unit, lambda place: self.progress(number, place))
+        finally:
+            self.idle.put(worker)
+
+    def _run(self, worker: _Worker, unit: Unit, at: Callable[[int], None]) -> UnitReport:
+        total = UnitReport()
+        waiting = [(unit.jobs, 0)]  # with the number of tries that went wrong
+        while waiting:
+            jobs, tries = waiting.pop()
+            last_try = tries >= len(RETRY_SECONDS)
+            with self.lock:
+                if self.closed:
+                    raise InputError("The run was stopped.")
+                worker.start()
+            try:
+                report = worker.run(replace(unit, jobs=jobs), at)
+            except _Lost as lost:
+                if lost.place is None and not last_try:
+                    waiting.append((jobs, tries + 1))
+                elif lost.place is None:
+                    raise InputError(
+                        "A worker keeps dying while it loads its networks. If memory is short, "
+                        "use fewer --workers."
+                    ) from None
+                elif len(jobs) == 1 and tries:
+                    total.failed[jobs[0].clip.id] = lost.cause
+                else:
+                    # A batch mixes clips, and a worker can be killed from outside. So a clip is
+                    # only blamed for what happens again when it is alone.
+                    others = [*jobs[: lost.place], *jobs[lost.place + 1 :]]
+                    waiting += [(others, 0)] if others else []
+                    waiting.append(([jobs[lost.place]], 1))
+                continue
+            except OSError as error:
+                if last_try or error.errno in LASTING_ERRORS:
+                    with writing(unit.store):
+                        raise
+                report = UnitReport(passing=[job.clip.id for job in jobs])
+            if report.passing and not last_try:
+                time.sleep(RETRY_SECONDS[tries])
+                waiting.append(([job for job in jobs if job.clip.id in report.passing], tries + 1))
+                report.failed = {k: v for k, v in report.failed.items() if k not in report.passing}
+            total.add(report)
+        return total
+
+    def close(self) -> None:
+        with self.lock:
+            self.closed = True
+        for worker in self.workers:
+            worker.stop()
+        self.threads.shutdown(cancel_futures=True)
+        for worker in self.workers:
+            worker.close()

@@ -1,0 +1,142 @@
+"""`run_unit`: the one function under every way of running an extraction."""
+
+import math
+import platform
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache, partial
+from importlib import metadata
+from typing import Any, NoReturn
+
+from ...data_manifests import InputError
+from ..digests import signature
+from ..graph.identity import digest_of, identity_of
+from ..graph.keys import clip_key
+from ..graph.nodes import Graph, Node
+from ..graph.rows import Row, Rows
+from ..graph.specs import ClipError, Runtime
+from ..store.folder import Store
+from .engine import Engine, Pass, Stopwatch
+from .planner import Job, Unit
+
+# A unit of bulky results, such as crops of every frame, is committed in parts of this size.
+HELD_BYTES = 256 << 20
+RECORDED = ("emofeat", "av", "numpy", "opencv-contrib-python-headless", "openvino", "torch", "timm")
+
+_operators: dict[tuple[str, str, Runtime], Callable[..., Any]] = {}
+_stores: dict[str, Store] = {}
+
+
+@dataclass
+class UnitReport:
+    failed: dict[str, str] = field(default_factory=dict)
+    """The reason for each failed clip, by id."""
+    stages: dict[str, float] = field(default_factory=dict)
+    """Seconds of a worker's time."""
+    passing: list[str] = field(default_factory=list)
+    """The failed clips that are worth another try."""
+    began: float = math.inf
+    """When the first clip was started, once everything was loaded; seconds since the epoch."""
+
+    def add(self, other: "UnitReport") -> None:
+        self.failed |= other.failed
+        for stage, seconds in other.stages.items():
+            self.stages[stage] = self.stages.get(stage, 0) + seconds
+        self.began = min(self.began, other.began)
+
+
+@cache
+def _versions() -> dict[str, str]:
+    versions = {name: metadata.version(name) for name in (*RECORDED, "transformers")}
+    return {"python": platform.python_version(), **versions}
+
+
+def load_operators(unit: Unit, runtime: Runtime) -> dict[str, Callable[..., Any]]:
+    """The operators that a unit needs, each loaded once in a process."""
+    needed = {key for job in unit.jobs for key in job.compute}
+    operators: dict[str, Callable[..., Any]] = dict.fromkeys(needed & unit.idle, _idle)
+    for key in needed - unit.idle:
+        node = unit.graph[key]
+        known = (key, digest_of(node.spec.recipe()), runtime)
+        if known not in _operators:
+            _operators[known] = node.spec.load(runtime)
+            if identity_of(node.spec) != node.identity:
+                del _operators[known]
+                raise InputError(
+                    f"The weights or code of {node.spec.kind} on {platform.node()} are not those "
+                    "that this run was planned with. Give every machine the same, and run again."
+                )
+        operators[key] = _operators[known]
+    return operators
+
+
+def _idle(_clip: object, *inputs: Iterator[Row]) -> NoReturn:
+    """In place of an operator whose inputs were expected to be empty. Passes on their reason."""
+    for rows in inputs:
+        next(rows, None)
+    raise ClipError("its header could not be read when the run was planned; run again")
+
+
+def _replay(root: str, node: Node, job: Job) -> Rows:
+    key = clip_key(node.reads, job.clip, job.digests)
+    if root not in _stores or key not in _stores[root].shards(node.key):
+        _stores[root] = Store(root)
+    return _stores[root].shards(node.key).read(key)
+
+
+def _changed(job: Job) -> bool:
+    try:
+        return any(signature(path)[0] != before for path, before in job.signatures.items())
+    except OSError:
+        return True
+
+
+def _commit(store: Store, graph: Graph, passes: list[Pass], runtime: Runtime) -> None:
+    for clip in passes:
+        if _changed(clip.job):
+            clip.failure = "its file changed during the run; run again once it is complete"
+    provenance = {"device": runtime.device, "machine": platform.machine(), **_versions()}
+    for key, node in graph.items():
+        results = {
+            clip_key(node.reads, clip.job.clip, clip.job.digests): clip.results[key]
+            for clip in passes
+            if not clip.failure and key in clip.results
+        }
+        if results:
+            store.shards(key).write(graph.feature(key), results, provenance)
+    for clip in passes:
+        for result in clip.results.values():
+            result.discard()
+
+
+def run_unit(
+    unit: Unit, runtime: Runtime, at: Callable[[int], None] = lambda place: None
+) -> UnitReport:
+    """Compute a unit's jobs and commit a shard for each feature. A bad clip fails alone.
+
+    `at` is told the place of the job in hand as each starts, and every half second of progress.
+    """
+    place, report = 0, UnitReport()
+    watch = Stopwatch(lambda: at(min(place, len(unit.jobs) - 1)))
+    loading = time.perf_counter()
+    graph, operators = unit.graph, load_operators(unit, runtime)
+    report.began, watch.since = time.time(), time.perf_counter()
+    watch.seconds["load"] = watch.since - loading
+    while place < len(unit.jobs):
+        engine = Engine(graph, operators, partial(_replay, unit.store), runtime, watch)
+        passes: list[Pass] = []
+        held = 0
+        while place < len(unit.jobs) and held < HELD_BYTES:
+            at(place)
+            passes.append(engine.start(unit.jobs[place]))
+            held += sum(result.nbytes() for result in passes[-1].results.values())
+            place += 1
+        engine.finish()
+        watch.turn("store")
+        _commit(Store(unit.store).require(), graph, passes, runtime)
+        watch.turn("other")
+        report.failed |= {clip.job.clip.id: clip.failure for clip in passes if clip.failure}
+        report.passing += [clip.job.clip.id for clip in passes if clip.passing]
+    report.stages = dict(watch.seconds)
+    return report

@@ -1,0 +1,1 @@
+"""The folder that caches features: its layout, shards, datasets and leases."""

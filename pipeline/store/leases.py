@@ -1,0 +1,160 @@
+"""How runs and the commands that delete keep out of each other's way, with no lock.
+
+A run writes a lease and then looks for a claim. `store gc`, `drop` and `verify` write a claim and
+then look for leases. Whichever is second sees the other: a run waits for the claim to end before
+it plans, and a claimant leaves alone what is leased.
+"""
+
+import logging
+import os
+import platform
+import random
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ...data_manifests import InputError
+from ..files import read_json, unique_name, visible, write_json
+from .folder import Store, writing
+
+RENEW_SECONDS = 30
+# For holders killed on another machine. This also allows for clocks that differ between machines.
+EXPIRY_SECONDS = 600
+POLL_SECONDS = 0.05
+LEASE, CLAIM = ".json", ".claim"
+
+
+@cache
+def _machine() -> str:
+    """Equal where process ids mean the same, which containers that share a name must not be."""
+    parts = [platform.node()]
+    with suppress(OSError):
+        parts += [Path("/proc/self/ns/pid").readlink().name]
+        parts += [Path("/proc/sys/kernel/random/boot_id").read_text().strip()]
+    return " ".join(parts)
+
+
+class _Notice:
+    """A file in `leases/` that is kept fresh for as long as its holder lives."""
+
+    def __init__(self, store: Store, suffix: str, keys: Iterable[str] = ()) -> None:
+        self.path = store.root / "leases" / f"{unique_name()}{suffix}"
+        self.content = {"keys": sorted(keys), "machine": _machine(), "pid": os.getpid()}
+        self.renewed, self.lapsed = time.time(), False
+        self._over = threading.Event()
+        self._thread = threading.Thread(target=self._renew, daemon=True)
+
+    def __enter__(self) -> "_Notice":
+        self._thread.start()
+        return self
+
+    def write(self) -> None:
+        write_json(self.path, self.content)
+
+    def is_sure(self) -> bool:
+        """False for good once others may have taken this for dead, as when a laptop slept."""
+        self.lapsed |= time.time() - self.renewed > EXPIRY_SECONDS / 2
+        return not self.lapsed
+
+    def _renew(self) -> None:
+        while not self._over.wait(RENEW_SECONDS):
+            with suppress(OSError):
+                self.is_sure()
+                self.write()
+                self.renewed = time.time()
+
+    def __exit__(self, *_: object) -> None:
+        self._over.set()
+        self._thread.join()
+        with suppress(OSError):
+            self.path.unlink()
+
+
+def _live(path: Path) -> dict[str, Any] | None:
+    """What a notice says, if its holder may be alive. An unreadable one says nothing."""
+    import psutil
+
+    try:
+        if time.time() - path.stat().st_mtime >= EXPIRY_SECONDS:
+            return None
+        notice = read_json(path)
+        here = notice["machine"] == _machine()
+        dead = here and psutil.Process(notice["pid"]).status() == psutil.STATUS_ZOMBIE
+        return None if dead else notice
+    except (FileNotFoundError, psutil.NoSuchProcess):
+        return None
+    except (ValueError, KeyError, TypeError, psutil.AccessDenied):
+        return {}
+
+
+def _held(store: Store, suffix: str) -> dict[Path, dict[str, Any]]:
+    paths = visible(store.root / "leases", suffix)
+    return {path: notice for path in paths if (notice := _live(path)) is not None}
+
+
+def _wait_for_claims(store: Store) -> None:
+    tell = time.monotonic() + 2
+    while claims := _held(store, CLAIM):
+        if time.monotonic() > tell:
+            message = "Waiting for `emofeat store gc`, `drop` or `verify` to finish (%s)."
+            logging.getLogger(__name__).warning(message, next(iter(claims)))
+            tell += EXPIRY_SECONDS
+        time.sleep(POLL_SECONDS * random.SystemRandom().uniform(0.5, 1.5))
+
+
+@contextmanager
+def lease(store: Store, keys: Iterable[str]) -> Iterator[None]:
+    """Nothing of these features is deleted, and no clip is dropped, while this is held."""
+    with _Notice(store, LEASE, keys) as notice:
+        with suppress(OSError):  # a store that cannot be written to cannot be cleaned either
+            notice.write()
+        _wait_for_claims(store)
+        yield
+
+
+@contextmanager
+def claim(store: Store) -> Iterator[Callable[[], None]]:
+    """The sole right to delete. Gives a function to call before each deletion."""
+
+    def check() -> None:
+        if not notice.is_sure():
+            raise InputError(
+                f"This command stood still for minutes, and {store.root} may have changed since. "
+                "The store is whole; run it again."
+            )
+
+    while True:
+        _wait_for_claims(store)
+        with _Notice(store, CLAIM) as notice:
+            with writing(store.root):
+                notice.write()
+            if _held(store, CLAIM).keys() == {notice.path}:
+                yield check
+                return
+            if _live(notice.path) is None:
+                raise InputError(
+                    f"The clock of the machine that holds {store.root} is more than "
+                    f"{EXPIRY_SECONDS} s behind this one's, so running extractions cannot be told "
+                    "from dead ones. Set the clocks."
+                )
+        time.sleep(POLL_SECONDS * random.SystemRandom().random())
+
+
+def running(store: Store) -> list[Path]:
+    """The leases of the runs that are using the store."""
+    return list(_held(store, LEASE))
+
+
+def leased_keys(store: Store) -> set[str]:
+    notices = _held(store, LEASE).values()
+    return {key for notice in notices for key in notice.get("keys", store.feature_keys())}
+
+
+def expired(store: Store) -> list[Path]:
+    """The leases and claims of processes that were killed."""
+    paths = (path for suffix in (LEASE, CLAIM) for path in visible(store.root / "leases", suffix))
+    return [path for path in paths if _live(path) is None]

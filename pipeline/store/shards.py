@@ -1,0 +1,276 @@
+"""Shards: immutable HDF5 files that each hold one feature for some clips (docs/store.md)."""
+
+import errno
+import hashlib
+import json
+import math
+from collections.abc import Container, Iterator, Mapping
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import Any, cast
+
+import h5py
+import numpy as np
+import xxhash
+
+from ...data_manifests import InputError
+from ..files import committed, read_json, unique_name, write_json
+from ..graph.rows import Rows
+
+BLOCK_BYTES = 8 << 20
+ARRAYS = ("values", "start", "end", "valid")
+# Errors that say nothing about a file's bytes. HDF5 gives others when it follows a bad address.
+PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE, errno.ENFILE, errno.ENOMEM}
+
+Layout = list[tuple[int, np.dtype, tuple[int, ...]]]
+"""Each array's place in the file, type and shape; the values come first."""
+
+
+class DamagedError(InputError):
+    """Stored bytes are not those that were written."""
+
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(
+            f"{path} is damaged ({cause}). Run `emofeat store verify`, then `extract` to repair it."
+        )
+        self.path, self.cause = path, cause
+
+    def __reduce__(self) -> Any:
+        return type(self), (self.path, self.cause)
+
+
+class Result:
+    """One clip's rows of one feature on their way to a shard. Long ones wait on disk."""
+
+    def __init__(self, *blocks: Rows) -> None:
+        self.reason: str | None = None
+        self.length = 0
+        self.dtype = np.dtype(np.float32)
+        self.shape: tuple[int, ...] = ()
+        self._times: list[tuple[np.ndarray, ...]] = []
+        self._texts: list[bytes] = []
+        self._values = SpooledTemporaryFile(BLOCK_BYTES)  # noqa: SIM115 - see `discard`
+        for rows in blocks:
+            self.append(rows)
+            self.reason = rows.reason
+
+    def append(self, rows: Rows) -> None:
+        if not len(rows):
+            return
+        values = rows.values
+        if values.dtype.kind == "U":
+            self._texts += [text.encode() for text in values.tolist()]
+            self.dtype = np.dtype(f"S{max(1, *map(len, self._texts))}")
+        else:
+            if self.length and (values.dtype, values.shape[1:]) != (self.dtype, self.shape):
+                raise ValueError(f"rows of shape {values.shape[1:]} follow rows of {self.shape}")
+            self.dtype, self.shape = values.dtype, values.shape[1:]
+            self._values.write(np.ascontiguousarray(values).data)
+        self._times.append((rows.start, rows.end, rows.valid))
+        self.length += len(rows)
+
+    def nbytes(self) -> int:
+        return self.length * self.dtype.itemsize * math.prod(self.shape)
+
+    def discard(self, reason: str | None = None) -> None:
+        """Let go of the rows. With a reason, this is now an empty result."""
+        self._values.close()
+        self.reason, self.length, self._times, self._texts = reason, 0, [], []
+
+    def times(self) -> list[np.ndarray]:
+        parts = zip(zip(*self._times, strict=True), (float, float, bool), strict=True)
+        return [np.concatenate(part).astype(dtype, copy=False) for part, dtype in parts]
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        if self._texts:
+            yield np.array(self._texts)
+        elif self.length:
+            row_bytes = self.dtype.itemsize * math.prod(self.shape)
+            self._values.seek(0)
+            while data := self._values.read(max(1, BLOCK_BYTES // row_bytes) * row_bytes):
+                yield np.frombuffer(data, self.dtype).reshape(-1, *self.shape)
+
+
+class _Checksum:
+    """Covers a clip's key, reason, values with their type and shape, times and mask."""
+
+    def __init__(self, clip: str, reason: str | None) -> None:
+        self.state = xxhash.xxh3_64(f"{clip} {reason or ''}".encode(errors="replace"))
+
+    def add(self, array: np.ndarray) -> None:
+        # A shard pads texts to its longest, which must not matter.
+        is_text = array.dtype.kind == "S"
+        self.state.update(b"\0".join(array.tolist()) if is_text else array.data)
+
+    def finish(self, dtype: np.dtype, shape: tuple[int, ...], times: list[np.ndarray]) -> int:
+        self.state.update(b"text" if dtype.kind == "S" else f"{dtype.str}{shape}".encode())
+        for array in times:
+            self.add(array)
+        return self.state.intdigest()
+
+
+def receipt_path(shard: Path) -> Path:
+    """Outside the feature's folder, so that it outlives the loss of that."""
+    return shard.parents[2] / "receipts" / shard.parent.name / f"{shard.stem}.json"
+
+
+def file_checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, cast(Any, xxhash.xxh3_64)).hexdigest()
+
+
+def _index(entries: list[tuple[Any, ...]]) -> np.ndarray:
+    reason = f"S{max([1, *(len(entry[-1]) for entry in entries)])}"
+    fields = [("clip", "S32"), ("offset", "i8"), ("length", "i8"), ("checksum", "u8")]
+    return np.array(entries, [*fields, ("reason", reason)])
+
+
+def _layout(file: h5py.Group) -> Layout:
+    arrays = [cast(h5py.Dataset, file[name]) for name in ARRAYS]
+    return [(array.id.get_offset() or 0, array.dtype, array.shape) for array in arrays]
+
+
+def write_shard(
+    folder: Path,
+    results: Mapping[str, Result],
+    provenance: Mapping[str, Any] | None = None,
+    name: str | None = None,
+) -> Path:
+    """Commit results, by clip key, as a new shard in a feature's folder, and then its receipt."""
+    filled = [result for result in results.values() if result.length]
+    shapes = {result.shape for result in filled} or {()}
+    if len(shapes) > 1:
+        raise InputError(f"The rows of {folder.name} differ in shape between clips: {shapes}.")
+    dtype, shape = np.result_type(*{r.dtype for r in filled} or {np.float32}), shapes.pop()
+    entries, times, row = [], [[np.zeros(0), np.zeros(0), np.zeros(0, bool)]], 0
+    for clip, result in results.items():
+        checksum = _Checksum(clip, result.reason)
+        if result.length:
+            for block in result.blocks():
+                checksum.add(block.astype(dtype, copy=False))
+            times.append(result.times())
+            checksum.finish(dtype, shape, times[-1])
+        reason = (result.reason or "").encode(errors="replace")
+        entries.append((clip, row, result.length, checksum.state.intdigest(), reason))
+        row += result.length
+    index, path = _index(entries), folder / f"{name or unique_name()}.h5"
+    # Through a Python file, a full disk is an ordinary OSError and HDF5 takes no lock.
+    with committed(path) as temporary:
+        with temporary.open("w+b") as raw:
+            # From version 1.10 on, HDF5 keeps checksums of all its own headers.
+            with h5py.File(raw, "w", libver=("v110", "v110")) as file:
+                file.attrs["provenance"] = np.bytes_(json.dumps(provenance or {}))
+                chunks = (max(1, len(index)),)
+                file.create_dataset("index", data=index, chunks=chunks, fletcher32=True)
+                for array, parts in zip(ARRAYS[1:], zip(*times, strict=True), strict=True):
+                    file[array] = np.concatenate(parts)
+                # Values follow times, so that a file that is cut short keeps its first clips.
+                early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+                early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+                file.create_dataset("values", (row, *shape), dtype, dcpl=early, fill_time="never")
+                layout = _layout(file)
+            raw.seek(layout[0][0])
+            for result in filled:
+                raw.writelines(block.astype(dtype, copy=False).data for block in result.blocks())
+        whole = file_checksum(temporary)
+    Shard(path, index, layout, dict(provenance or {})).write_receipt(whole)
+    return path
+
+
+class Shard:
+    """Reads one shard. It keeps no file open, so it can be forked and pickled."""
+
+    def __init__(
+        self,
+        path: Path,
+        index: np.ndarray | None = None,
+        layout: Layout | None = None,
+        provenance: dict[str, Any] | None = None,
+    ) -> None:
+        """What is not given is read from the file."""
+        self.path, self._layout, self._provenance = path, layout, provenance
+        self.index: np.ndarray = (
+            self._inspect(lambda file: file["index"][()]) if index is None else index
+        )
+        try:
+            self.clips: list[str] = list(map(bytes.decode, self.index["clip"].tolist()))
+        except (ValueError, IndexError, TypeError) as error:
+            raise DamagedError(path, "its index cannot be read") from error
+
+    @classmethod
+    def from_receipt(cls, path: Path) -> tuple["Shard", str] | None:
+        """The shard as it was written, with its file's checksum, whatever became of the file."""
+        try:
+            saved = read_json(receipt_path(path))
+            index = _index([(*entry[:4], entry[4].encode()) for entry in saved["index"]])
+            layout = [(int(at), np.dtype(t), tuple(map(int, s))) for at, t, s in saved["layout"]]
+            return cls(path, index, layout, saved["provenance"]), saved["checksum"]
+        except (FileNotFoundError, ValueError, LookupError, TypeError, OverflowError, SyntaxError):
+            return None
+
+    def write_receipt(self, checksum: str, only: Container[str] | None = None) -> None:
+        """Record what this shard holds. `only` narrows that to some clips."""
+        index = [
+            (clip, *entry[1:4], entry[4].decode(errors="replace"))
+            for clip, entry in zip(self.clips, self.index.tolist(), strict=True)
+            if only is None or clip in only
+        ]
+        layout = [(position, dtype.str, shape) for position, dtype, shape in self.layout()]
+        fields = {"checksum": checksum, "provenance": self.provenance(), "layout": layout}
+        write_json(receipt_path(self.path), {**fields, "index": index})
+
+    def _inspect(self, look: Any) -> Any:
+        try:
+            with h5py.File(self.path, "r", locking=False) as file:
+                return look(file)
+        except (FileNotFoundError, PermissionError):
+            raise
+        except Exception as error:  # h5py raises many types on damaged metadata
+            if isinstance(error, OSError) and error.errno in PASSING:
+                raise
+            raise DamagedError(self.path, str(error)) from error
+
+    def provenance(self) -> dict[str, Any]:
+        """The device and library versions that computed this shard."""
+        if self._provenance is None:
+            return self._inspect(lambda file: json.loads(file.attrs["provenance"]))
+        return self._provenance
+
+    def layout(self) -> Layout:
+        layout = self._layout = self._layout or self._inspect(_layout)
+        return layout
+
+    def length(self, place: int) -> int:
+        return int(self.index["length"][place])
+
+    def reason(self, place: int) -> str | None:
+        return self.index["reason"][place].decode(errors="replace") or None
+
+    def read(self, place: int) -> Rows:
+        """The rows of the clip at this place in the index, checked against their checksum."""
+        _, offset, length, expected, why = self.index[place].item()
+        reason = why.decode(errors="replace") or None
+        checksum = _Checksum(self.clips[place], reason)
+        arrays = []
+        # The arrays are contiguous, and reading them directly is several times quicker than h5py.
+        with self.path.open("rb") as file:
+            size = file.seek(0, 2)
+            for position, dtype, shape in self.layout():
+                if not (shape and 0 <= offset <= offset + length <= shape[0]) or dtype.hasobject:
+                    raise DamagedError(self.path, "its index points outside its arrays")
+                row_bytes = dtype.itemsize * math.prod(shape[1:])
+                if length and position + (offset + length) * row_bytes > size:
+                    raise DamagedError(self.path, "it is cut short")
+                arrays.append(np.empty((length, *shape[1:]), dtype))
+                if length:
+                    file.seek(position + offset * row_bytes)
+                    file.readinto(arrays[-1].reshape(-1).view(np.uint8))
+        values, start, end, valid = arrays
+        if length:
+            checksum.add(values)
+            checksum.finish(values.dtype, values.shape[1:], [start, end, valid])
+        if checksum.state.intdigest() != expected:
+            raise DamagedError(self.path, "a checksum does not match")
+        if values.dtype.kind == "S":
+            values = np.array([text.decode() for text in values.tolist()], str)
+        return Rows(values, start, end, valid, reason)

@@ -1,0 +1,130 @@
+"""A real Prefect server, a real Dask scheduler and two Dask workers, all on loopback."""
+
+import json
+import signal
+import socket
+import subprocess
+from contextlib import ExitStack
+
+import httpx
+import pytest
+from distributed import Client
+
+from emofeat.flows import extract_here
+from emofeat.pipeline import open_store
+from tests.support.extraction import assert_same
+from tests.support.processes import emofeat, family, gone, sounds, started, until, workers
+
+LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    address, quiet = f"tcp://127.0.0.1:{port}", {"stderr": subprocess.DEVNULL, "cwd": tmp_path}
+    with ExitStack() as stack:
+
+        def add_worker(name, **how):
+            arguments = [address, "--name", name, "--nthreads", 1, "--no-nanny", *LOOPBACK]
+            return stack.enter_context(started("dask", "worker", *arguments, **quiet, **how))
+
+        stack.enter_context(started("dask", "scheduler", "--port", port, *LOOPBACK, **quiet))
+        client = stack.enter_context(Client(address, timeout=60, set_as_default=False))
+        yield address, client, add_worker
+
+
+def test_a_worker_is_killed_and_the_result_equals_a_local_run(tmp_path, cluster):
+    address, client, add_worker = cluster
+    one, other = add_worker("one"), add_worker("other")
+    folder = sounds(tmp_path / "corpus", 40, seconds=30)
+    extract_here(folder, tmp_path / "local", features=["prosody"])
+    client.wait_for_workers(2)
+    how = ["--store", tmp_path / "store", "--features", "prosody", "--scheduler", address]
+    with started("emofeat", "extract", folder, *how) as process:
+        doomed = until(lambda: workers(one))
+        one.kill()
+        assert process.wait(180) == 0
+    until(lambda: gone(doomed) and not workers(other), 10)
+    local, found = open_store(tmp_path / "local"), open_store(tmp_path / "store")
+    assert found.keys() == local.keys()
+    for id, clip in local.items():
+        assert_same(found[id]["prosody"], clip["prosody"])
+
+
+def test_a_worker_that_lacks_something_is_named_before_any_work(
+    tmp_path, cluster, clip, monkeypatch
+):
+    address, client, add_worker = cluster
+    for name in ("right", "wrong"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "i3d.pt").write_text(name)
+    for name in ("wrong", "right"):
+        monkeypatch.setenv("EMOFEAT_WEIGHTS_DIR", str(tmp_path / name))
+        add_worker(name)
+    client.wait_for_workers(2)
+    how = ["--store", tmp_path / "store", "--features", "i3d", "--scheduler", address]
+    error = emofeat("extract", clip, *how, code=2)["error"]
+    assert "Worker wrong" in error and "other weights for i3d" in error
+    assert "Worker right" not in error
+    assert not list(tmp_path.rglob("*.h5"))
+
+
+def test_each_thing_that_a_worker_must_reach(tmp_path):
+    from emofeat.flows.orchestration.cluster_checks import _first_fault
+    from emofeat.pipeline import Store
+
+    store = str(Store(tmp_path / "store").create().root)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        api = f"http://127.0.0.1:{closed.getsockname()[1]}/api"
+        assert "cannot read the media" in _first_fault(
+            [str(tmp_path / "a.mp4")], store, {}, "cpu", api
+        )
+        assert "cannot write to the store" in _first_fault([], str(tmp_path / "no"), {}, "cpu", api)
+        assert "cannot reach the Prefect API" in _first_fault([], store, {}, "cpu", api)
+
+
+def test_a_scheduled_run_takes_only_what_is_new(tmp_path):
+    folder, store = sounds(tmp_path / "corpus", 2), tmp_path / "store"
+    extract_here(folder, store, features=["mfcc"])
+    sounds(folder, 1, first=2)
+    (folder / "bad.wav").write_text("not media")
+    how = ["--store", store, "--features", "mfcc", "--port", 0, "--settle", 1, "--json"]
+    with started(
+        "emofeat", "serve", folder, "--cron", "* * * * *", *how, stdout=subprocess.PIPE
+    ) as process:
+        served = json.loads(process.stdout.readline())
+
+        def listed(what):
+            return httpx.post(f"{served['api']}/{what}/filter", json={}, timeout=60).json()
+
+        def ended():
+            return [run for run in listed("flow_runs") if run["deployment_id"] and run["end_time"]]
+
+        run = until(ended, 240)[0]
+        assert run["auto_scheduled"] and run["state"]["name"] == "ClipsFailed"
+        assert "1 computed, 2 cached, 0 still being written, 1 failed" in run["state"]["message"]
+        assert set(open_store(store)) == {"s0", "s1", "s2"}
+        artifacts = listed("artifacts")
+        assert {artifact["type"] for artifact in artifacts} == {"progress", "table"}
+        assert any("bad.wav is damaged" in str(artifact["data"]) for artifact in artifacts)
+        assert listed("deployments")[0]["global_concurrency_limit"]["limit"] == 1
+        assert "<html" in httpx.get(served["ui"], follow_redirects=True).text.lower()
+        children = family(process)
+        process.send_signal(signal.SIGTERM)
+        process.wait(30)
+        until(lambda: gone(children), 15)
+
+
+def test_a_file_that_is_still_being_copied_waits(tmp_path):
+    from emofeat.flows import extract
+
+    folder = sounds(tmp_path / "corpus", 2)
+    report = extract(folder, tmp_path / "store", features=["mfcc"], settle=60)
+    assert (report.waiting, report.computed, report.failed) == (["s0", "s1"], 0, [])
+
+
+def test_a_bad_schedule_is_refused(tmp_path):
+    found = emofeat("serve", tmp_path, "--store", tmp_path / "store", "--cron", "daily", code=2)
+    assert "schedule is not valid" in found["error"]

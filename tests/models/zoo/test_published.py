@@ -1,0 +1,204 @@
+"""The five published systems on features shaped like their recipes', and their own blocks."""
+
+from itertools import combinations
+
+import numpy as np
+import pytest
+import torch
+
+from emofeat.data_manifests import InputError
+from emofeat.models import Bundle, train
+from emofeat.models.data.tasks import Task
+from emofeat.models.fitting.loop import rebalancing
+from emofeat.models.zoo.alnn_emr.bald_hawk import minimise
+from emofeat.models.zoo.gwo_fusion.correlation_selection import relevance, select
+from emofeat.models.zoo.gwo_fusion.model import LearningAutomaton
+from emofeat.models.zoo.trimodal.sentiment_rule import overall_sentiment
+from tests.models.zoo.test_models import SMALL, assert_ignores_padding, quick
+from tests.support.made_up_tasks import clips_of, frame_store, two_bit_store
+
+RECIPES = {
+    "i3d_grid": (0, 1, (5, 5, 16), np.float16),
+    "hmatn_spectrogram": (1, 100, (16,), np.float32),
+    "hmatn_mfcc": (1, 100, (5,), np.float32),
+    "resnet50": (0, 4, (16,), np.float16),
+    "wav2vec2_conv": (1, 50, (16,), np.float16),
+    "mfcc": (1, 100, (5,), np.float32),
+    "audio_stats": (1, 0, (5,), np.float32),
+    "face_alexnet": (0, 0, (5, 5, 24), np.float16),
+    "speech_alexnet": (1, 0, (5, 5, 24), np.float16),
+    "vgg16_grid": (0, 4, (5, 5, 32), np.float16),
+    "grey_faces": (0, 4, (12, 12, 1), np.uint8),
+    "logmel128": (1, 31, (14,), np.float32),
+    "bert": (1, 0, (16,), np.float16),
+    "sentiment": (0, 0, (2,), np.float32),
+    "resnet101_logits": (0, 3, (10,), np.float16),
+    "googlenet_logits": (1, 3, (10,), np.float16),
+}
+
+
+@pytest.fixture(scope="module")
+def recipes(tmp_path_factory):
+    return two_bit_store(tmp_path_factory.mktemp("recipes"), clips_of(6, 12), RECIPES)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "reads"),
+    [
+        ("hmatn", {"patch": 33, "epochs": 8}, "i3d_grid hmatn_mfcc hmatn_spectrogram"),
+        ("multi-feature", {}, "resnet50 wav2vec2_conv mfcc audio_stats"),
+        ("gwo-fusion", {}, "face_alexnet speech_alexnet"),
+        ("trimodal", {}, "vgg16_grid logmel128 bert sentiment"),
+        ("trimodal", {"face": "light", "fusion": "late"}, "grey_faces logmel128 bert sentiment"),
+        ("alnn-emr", {}, "resnet101_logits googlenet_logits"),
+    ],
+)
+def test_trains_on_its_recipes_features(model, options, reads, recipes, tmp_path):
+    run = quick(recipes.store.root, tmp_path / "run", model, options, features=None)
+    assert run.config["features"] == reads.split()
+    assert run.metrics["accuracy"] >= 0.75
+    assert_ignores_padding(Bundle.load(run), recipes)
+
+
+@pytest.mark.parametrize(
+    ("model", "switch"),
+    [
+        *(("hmatn", {name: False}) for name in ("cssa", "semat", "spaat", "sma", "pcma")),
+        ("hmatn", {"rebalance": True}),
+        ("multi-feature", {"fusion": "concat"}),
+        ("multi-feature", {"svm": False}),
+        ("gwo-fusion", {"selection": False}),
+        ("gwo-fusion", {"automaton": False}),
+        ("trimodal", {"excitation": False}),
+        *(
+            ("alnn-emr", {name: False})
+            for name in ("selection", "tuning", "channel_attention", "spatial_attention")
+        ),
+    ],
+)
+def test_each_switch_changes_the_model(model, switch, recipes, tmp_path):
+    video, audio = ("face_alexnet", "audio_stats") if model != "hmatn" else ("i3d_grid", "mfcc")
+    base = {"roles": {"keyframes": [video, audio]}} if model == "alnn-emr" else {}
+    base = base or {"roles": {"video": [video], "audio": [audio]}}
+    base |= {"epochs": 5 if model == "gwo-fusion" else 1}
+    scores = [
+        quick(recipes.store.root, tmp_path / "run", model, options, features=[]).predictions.scores
+        for options in (base, base | switch)
+    ]
+    assert not np.allclose(*scores)
+
+
+@pytest.mark.parametrize("model", sorted(SMALL.keys() - {"forest"}))
+def test_trains_on_one_modality_alone(model, store, tmp_path):
+    run = quick(store, tmp_path / "run", model, features=["voice"], target="arousal")
+    assert run.metrics["ccc"]["arousal"] > 0.7
+
+
+def test_a_missing_recipe_is_named(store, tmp_path):
+    with pytest.raises(InputError, match=r"i3d_grid.*--recipe hmatn.*face, voice"):
+        train(store, tmp_path / "run", model="hmatn")
+
+
+def test_hmatn_learns_classes_per_frame_and_reports_attention(tmp_path):
+    dataset = frame_store(tmp_path / "store", classes=True)
+    run = quick(tmp_path / "store", tmp_path / "run", "hmatn", {"epochs": 12})
+    assert run.metrics["accuracy"] > 0.8
+    attention = Bundle.load(run).apply([dataset["v00"]])[0].attention
+    video, face = np.array(attention["video"]), dataset["v00"]["face"]
+    assert attention.keys() == {"video", "audio"}
+    assert len(video) == len(face)  # a step for each video window
+    assert (video[0, 0], video[-1, 1]) == pytest.approx((face.start[0], face.end[-1]))
+
+
+def test_multi_feature_audio_weights_add_to_one(recipes, tmp_path):
+    run = quick(recipes.store.root, tmp_path / "run", "multi-feature", {"epochs": 1}, features=None)
+    assert sum(run.fits[-1]["weights"]["features"].values()) == pytest.approx(1)
+    assert Bundle.load(run).model.support.shape[1] == 32
+
+
+FUNCTIONS = {
+    "sphere": lambda x: (x**2).sum(1),
+    "rastrigin": lambda x: (10 + (5.12 * x) ** 2 - 10 * np.cos(2 * np.pi * 5.12 * x)).sum(1),
+    "rosenbrock": lambda x: (
+        100 * (2 * x[:, 1:] - 4 * x[:, :-1] ** 2) ** 2 + (1 - 2 * x[:, :-1]) ** 2
+    ).sum(1),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_bald_hawk_beats_random_search_at_equal_budget(name):
+    shift = np.linspace(-0.4, 0.4, 10)  # an optimum at the origin would flatter the swoop
+    wins = 0
+    for seed in range(10):
+        tried = []
+
+        def cost(points, tried=tried):
+            tried.append(len(points))
+            return FUNCTIONS[name](points - shift)
+
+        point, found = minimise(cost, 10, 20, 30, np.random.default_rng(seed))
+        assert found == pytest.approx(FUNCTIONS[name](point[None] - shift)[0])
+        wins += found < cost(np.random.default_rng(seed).uniform(-1, 1, (sum(tried), 10))).min()
+    assert wins >= 9
+
+
+def test_correlation_selection_finds_the_best_merit_and_skips_copies():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(400, 8))
+    y = x[:, :3].sum(1) + 0.3 * random.normal(size=400)
+    x[:, 3] = x[:, 0] + 0.5 * random.normal(size=400)
+    r = np.abs(np.corrcoef(np.column_stack([x, y]).T))
+
+    def merit(subset):
+        k, pairs = len(subset), [r[a, b] for a, b in combinations(subset, 2)] or [0]
+        return k * r[list(subset), -1].mean() / np.sqrt(k + k * (k - 1) * np.mean(pairs))
+
+    best = max((s for k in range(1, 9) for s in combinations(range(8), k)), key=merit)
+    relevant = relevance(torch.tensor(x), torch.tensor(y)[:, None], torch.ones(1).double())
+    np.testing.assert_allclose(relevant, r[:-1, -1])
+    assert sorted(select(torch.tensor(x), relevant, 1, 8).tolist()) == list(best) == [0, 1, 2]
+
+
+def test_the_automaton_comes_to_prefer_the_rewarded_action():
+    torch.manual_seed(0)
+    automaton = LearningAutomaton(4)
+    for _ in range(100):
+        automaton.learn(automaton.act() == 2)
+    assert automaton.odds[2] > 0.95
+    assert automaton.odds.sum() == pytest.approx(1, abs=1e-4)
+
+
+def test_rebalancing_gives_each_occupied_bin_an_equal_chance():
+    target = torch.tensor([0.2] * 90 + [-1.0] * 9 + [1.0])[:, None]
+    odds = rebalancing(Task("valence", ("valence",), False), target)
+    assert [odds[:90].sum(), odds[90:99].sum(), odds[99]] == pytest.approx([1, 1, 1], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("emotion", "polarity", "overall"),
+    [
+        ("happy", 0.5, "Positive"),
+        ("Surprised", 0.01, "Positive"),
+        ("joy", -0.5, "Mixed"),
+        ("anger", -0.2, "Negative"),
+        ("sad", 0.2, "Mixed"),
+        ("fear", -0.9, "Mixed"),
+        ("neutral", -0.1, "Neutral"),
+        ("neutral", 0.11, "Mixed"),
+    ],
+)
+def test_the_sentiment_rule(emotion, polarity, overall):
+    assert overall_sentiment(emotion, polarity) == overall
+
+
+@pytest.mark.parametrize("model", ["hmatn", "multi-feature", "gwo-fusion", "trimodal", "alnn-emr"])
+def test_trains_in_mixed_precision(model, tmp_path, monkeypatch):
+    """On CUDA where there is a card. Elsewhere the CPU's autocast at least checks the types."""
+    if not torch.cuda.is_available():
+        autocast = torch.autocast
+        monkeypatch.setattr(torch, "autocast", lambda kind, dtype, _: autocast(kind, dtype))
+        monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # not on every CPU in bfloat16
+    two_bit_store(tmp_path / "store", clips_of(3, 2), RECIPES)
+    options = {"epochs": 1} | ({"patch": 33, "step": 3} if model == "hmatn" else {})
+    run = quick(tmp_path / "store", tmp_path / "run", model, options, features=None)
+    assert run.fits[-1]["curve"][0]["train_loss"] < 10
