@@ -55,9 +55,8 @@ def ls(store: StoreFolder, as_json: Json = False) -> None:
         made = " ".join(f"[{origins.index(origin) + 1}]" for origin in f.provenance)
         used = some(f.names) or ("upstream, or a pin" if f.referred else "nothing")
         rows.append((_short(f.key), f.clips, f.shards, decimal(f.bytes), made, used))
-    parts += ["", table("key", "clips", "shards", "size", "made", "used by", rows=rows)] * bool(
-        rows
-    )
+    if rows:
+        parts += ["", table("key", "clips", "shards", "size", "made", "used by", rows=rows)]
     for number, origin in enumerate(origins, 1):
         parts.append(f"[{number}] " + ", ".join(f"{k} {value}" for k, value in origin.items()))
     if runs := listing.runs[-RUNS_SHOWN:]:
@@ -68,9 +67,10 @@ def ls(store: StoreFolder, as_json: Json = False) -> None:
         )
         parts += ["", table("last runs (UTC)", *headers, "failed", rows=rows)]
     if listing.pins:
-        runs = (pin.run + " (not found)" * (not pin.run_found) for pin in listing.pins)
+        runs = (pin.run + ("" if pin.run_found else " (not found)") for pin in listing.pins)
         parts.append(f"\nPinned by: {some(runs)}")
-    parts += [f"Runs using the store now: {listing.running}."] * bool(listing.running)
+    if listing.running:
+        parts.append(f"Runs using the store now: {listing.running}.")
     if unreadable := sum(feature.unreadable for feature in listing.features):
         parts.append(f"Shards that cannot be read: {unreadable:,}. Run `emofeat store verify`.")
     finish(
@@ -91,10 +91,11 @@ def verify(
 
     report = care.verify(store, repair=not check_only)
     lines = [
-        f"{fault.path}: {fault.cause}" + f" (clips lost: {fault.lost:,})" * bool(fault.lost)
+        f"{fault.path}: {fault.cause}" + (f" (clips lost: {fault.lost:,})" if fault.lost else "")
         for fault in report.faults[:SHOWN]
     ]
-    lines += ["--json lists the other faults."] * (len(report.faults) > SHOWN)
+    if len(report.faults) > SHOWN:
+        lines.append("--json lists the other faults.")
     first = "Run `verify` without --check-only, then" if check_only else "Run"
     for loss in report.losses:
         step = (
@@ -132,9 +133,8 @@ def gc(
         (_short(f.key), f.clips, decimal(f.bytes), f.shards_before, f.shards_after)
         for f in report.features
     ]
-    parts: list[Any] = [table("key", "unused clips", "size", "shards", "left", rows=rows)] * bool(
-        rows
-    )
+    headers = ("key", "unused clips", "size", "shards", "left")
+    parts: list[Any] = [table(*headers, rows=rows)] if rows else []
     counts = {FILES[kind]: len(paths) for kind, paths in report.files.items()}
     counts["Digests of files that changed or are unused"] = report.memo_entries
     counts["Records of former clips"] = report.former_clips
@@ -205,12 +205,13 @@ def drop(
     if report.untraced:
         lines.append(
             f"Of these values, {report.untraced:,} belong to no known clip and may be theirs, as "
-            "after an interrupted extraction." + " --keep-untraced spares them." * (not yes)
+            "after an interrupted extraction." + ("" if yes else " --keep-untraced spares them.")
         )
     for name, ids in report.overlapping.items():
         lines.append(f"These clips of '{name}' stay, though they overlap theirs: {some(ids, 10)}.")
     lines += [f"Not reached: {what}" for what in report.out_of_reach]
-    lines += ["Nothing was changed. Add --yes to drop these for good."] * (not yes)
+    if not yes:
+        lines.append("Nothing was changed. Add --yes to drop these for good.")
     finish(asdict(report), as_json, *lines)
 
 

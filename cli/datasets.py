@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from ..data_manifests import CORPORA, read_corpus, write_manifest
-from ..data_manifests.errors import some
+from ..data_manifests.errors import counted, some
 from .output import DatasetName, Json, StoreFolder, finish, names
 
 app = typer.Typer()
@@ -17,13 +17,9 @@ SHOWN = 20
 """How many findings or failures are printed. `--json` has them all."""
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _tallies(**counts: Mapping[str, int]) -> list[str]:
     return [
-        f"{_count(len(tally), noun)}: {some((f'{n} ({c:,})' for n, c in tally.items()), 12)}"
+        f"{counted(len(tally), noun)}: {some((f'{n} ({c:,})' for n, c in tally.items()), 12)}"
         for noun, tally in counts.items()
         if tally
     ]
@@ -86,7 +82,7 @@ def manifest(
         **{f"{key}s": tally for key, tally in counts.items()},
         "notes": found.notes,
     }
-    head = f"Wrote {_count(len(found.clips), 'clip')} to {out}."
+    head = f"Wrote {counted(len(found.clips), 'clip')} to {out}."
     finish(value, as_json, head, *_tallies(**counts), *found.notes)
 
 
@@ -103,17 +99,19 @@ def check(
     report = check(sources)
     seconds = report.seconds
     length = f"{seconds / 3600:.1f} h" if seconds > 3600 else f"{seconds:.0f} s"
-    lines = [f"{_count(report.clips, 'clip')}, {length} in all."]
+    lines = [f"{counted(report.clips, 'clip')}, {length} in all."]
     lines += _tallies(label=report.labels, speaker=report.speakers, split=report.splits)
     for title, findings in (("Note", report.observations), ("Fault", report.faults)):
         lines += _first(
             [
                 f"{title}: {f.message}"
-                + (f"\n  {_count(len(f.clips), 'clip')}: {some(f.clips)}" if f.clips else "")
+                + (f"\n  {counted(len(f.clips), 'clip')}: {some(f.clips)}" if f.clips else "")
                 for f in findings
             ]
         )
-    lines.append(f"{_count(len(report.faults), 'fault')} found." if report.faults else "No faults.")
+    lines.append(
+        f"{counted(len(report.faults), 'fault')} found." if report.faults else "No faults."
+    )
     finish(asdict(report), as_json, *lines, faults=bool(report.faults))
 
 
@@ -148,8 +146,8 @@ def import_(
     report = import_features(source, name, store, dataset, modality, names(columns))
     lines = [
         f"{'Imported' if report.written else 'Already stored:'} '{report.name}' for "
-        f"{report.imported:,} of {_count(report.clips, 'clip')} in dataset '{report.dataset}': "
-        f"{_count(report.rows, 'row')} of {' x '.join(map(str, report.shape))}."
+        f"{report.imported:,} of {counted(report.clips, 'clip')} in dataset '{report.dataset}': "
+        f"{counted(report.rows, 'row')} of {' x '.join(map(str, report.shape))}."
     ]
     if report.invalid_rows:
         lines.append(f"Rows marked invalid (failed, or a value missing): {report.invalid_rows:,}.")

@@ -8,38 +8,46 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .output import Device, Json, StoreFolder, console, finish, names, table
+from .output import Device, Json, StoreFolder, console, finish, names, table, with_options
 
 if TYPE_CHECKING:
     from ..flows import ExtractReport
 
 app = typer.Typer()
 
-Sources = Annotated[
-    list[str], typer.Argument(metavar="SOURCE...", help="Manifests, folders or media files.")
-]
-Features = Annotated[
-    str | None, typer.Option(metavar="A,B", help="Names from `emofeat features`, or the recipe.")
-]
-Recipe = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NAME_OR_FILE",
-        help="A built-in recipe or a YAML file. [default: the dataset's features, else default]",
-    ),
-]
-Dataset = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="The dataset to update. [default: the source's name]"),
-]
-Workers = Annotated[
-    int | None,
-    typer.Option(metavar="N", min=1, help="Processes. [default: one a core, or one a GPU]"),
-]
-Scheduler = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster, not a local one.")
-]
 MOST_FAILURES_SHOWN = 50
+
+
+def extraction_options(
+    sources: Annotated[
+        list[str], typer.Argument(metavar="SOURCE...", help="Manifests, folders or media files.")
+    ],
+    store: StoreFolder,
+    features: Annotated[
+        str | None,
+        typer.Option(metavar="A,B", help="Names from `emofeat features`, or the recipe."),
+    ] = None,
+    recipe: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME_OR_FILE", help="[default: the dataset's features, else default]"
+        ),
+    ] = None,
+    dataset: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The dataset to update. [default: the source's name]"),
+    ] = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Processes. [default: one a core, or one a GPU]"),
+    ] = None,
+    scheduler: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Run on this Dask cluster, not a local one."),
+    ] = None,
+    device: Device = "auto",
+) -> dict[str, Any]:
+    return locals() | {"features": names(features)}
 
 
 @contextmanager
@@ -92,7 +100,8 @@ def _described(report: "ExtractReport") -> list[Any]:
     ]
     if failed := report.failed[:MOST_FAILURES_SHOWN]:
         parts += ["", *(f"{clip.id} failed: {clip.reason}" for clip in failed)]
-        parts += ["--json lists the other failures."] * (len(report.failed) > len(failed))
+    if len(report.failed) > len(failed):
+        parts.append("--json lists the other failures.")
     counts = {"computed": report.computed, "cached": report.cached, "failed": len(report.failed)}
     return [
         *parts,
@@ -102,15 +111,9 @@ def _described(report: "ExtractReport") -> list[Any]:
 
 
 @app.command()
+@with_options(extraction_options)
 def extract(
-    sources: Sources,
-    store: StoreFolder,
-    features: Features = None,
-    recipe: Recipe = None,
-    dataset: Dataset = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-    device: Device = "auto",
+    request: dict[str, Any],
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what would be computed and why; store nothing.")
     ] = False,
@@ -122,13 +125,11 @@ def extract(
     """
     from .. import flows
 
-    how: dict[str, Any] = {"features": names(features), "recipe": recipe, "dataset": dataset}
-    how |= {"workers": workers, "device": device}
     if dry_run:
-        _show_forecast(flows.forecast(sources, store, **how), as_json)
+        _show_forecast(flows.forecast(**request), as_json)
         return
     with _progress_bar() as show:
-        report = flows.extract(sources, store, scheduler=scheduler, progress=show, **how)
+        report = flows.extract(**request, progress=show)
     finish(asdict(report), as_json, *_described(report), faults=bool(report.failed))
 
 

@@ -9,7 +9,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..data_manifests.errors import InputError
-from .output import DatasetName, Device, Json, StoreFolder, console, finish, names, table
+from .output import (
+    DatasetName,
+    Device,
+    Json,
+    StoreFolder,
+    console,
+    finish,
+    names,
+    table,
+    with_options,
+)
 
 if TYPE_CHECKING:
     from ..models import Comparison, Prediction, Run
@@ -21,24 +31,39 @@ def _option(name: str, metavar: str, help: str) -> Any:
     return typer.Option(name, metavar=metavar, help=help, show_default=False)
 
 
-Split = Annotated[
-    str | None,
-    _option("--split", "HOW", "speakers:K (default 5), loso, official, column:NAME or random:K."),
-]
-Manifest = Annotated[
-    Path | None, _option("--manifest", "FILE", "Use these clips, labels and speakers.")
-]
-Target = Annotated[
-    str | None,
-    _option("--target", "NAME", "A column of classes, valence,arousal, or frames."),
-]
-Settings = Annotated[
-    list[str] | None,
-    _option("--set", "KEY=VALUE", "A model option, such as class_weights=balanced. Repeatable."),
-]
-TestDataset = Annotated[
-    str | None, _option("--test-dataset", "NAME", "Train on --dataset, and test on this one.")
-]
+def experiment_options(
+    store: StoreFolder,
+    split: Annotated[
+        str | None,
+        _option(
+            "--split", "HOW", "speakers:K (default 5), loso, official, column:NAME or random:K."
+        ),
+    ] = None,
+    dataset: DatasetName = None,
+    manifest: Annotated[
+        Path | None, _option("--manifest", "FILE", "Use these clips, labels and speakers.")
+    ] = None,
+    target: Annotated[
+        str | None, _option("--target", "NAME", "A column of classes, valence,arousal, or frames.")
+    ] = None,
+    options: Annotated[
+        list[str] | None,
+        _option(
+            "--set", "KEY=VALUE", "A model option, such as class_weights=balanced. Repeatable."
+        ),
+    ] = None,
+    test_dataset: Annotated[
+        str | None, _option("--test-dataset", "NAME", "Train on --dataset, and test on this one.")
+    ] = None,
+    test_manifest: Annotated[
+        Path | None, _option("--test-manifest", "FILE", "As --manifest, for the test dataset.")
+    ] = None,
+    by: Annotated[
+        str | None, _option("--by", "a,b", "Show scores for each value of these columns.")
+    ] = None,
+    device: Device = "auto",
+) -> dict[str, Any]:
+    return locals() | {"options": _options(options), "by": names(by) or ()}
 
 
 def _options(settings: list[str] | None) -> dict[str, Any]:
@@ -104,8 +129,9 @@ def _run_tables(run: "Run") -> Iterator[Any]:
 
 
 @app.command()
+@with_options(experiment_options)
 def train(
-    store: StoreFolder,
+    shared: dict[str, Any],
     out: Annotated[Path, _option("--out", "RUN", "The folder to write.")],
     model: Annotated[
         str,
@@ -119,20 +145,7 @@ def train(
     features: Annotated[
         str | None, _option("--features", "a,b", "Default: the paper's, or all that are numeric.")
     ] = None,
-    split: Split = None,
-    dataset: DatasetName = None,
-    manifest: Manifest = None,
-    target: Target = None,
-    settings: Settings = None,
-    test_dataset: TestDataset = None,
-    test_manifest: Annotated[
-        Path | None, _option("--test-manifest", "FILE", "As --manifest, for the test dataset.")
-    ] = None,
-    by: Annotated[
-        str | None, _option("--by", "a,b", "Show scores for each value of these columns.")
-    ] = None,
     seed: Annotated[int, _option("--seed", "N", "The same seed gives the same result.")] = 0,
-    device: Device = "auto",
     as_json: Json = False,
 ) -> None:
     """Train a model on stored features, and test it on speakers that it has not seen.
@@ -143,21 +156,7 @@ def train(
 
     with _progress() as progress:
         run = reports.train(
-            store,
-            out,
-            model=model,
-            features=names(features),
-            split=split,
-            dataset=dataset,
-            manifest=manifest,
-            seed=seed,
-            device=device,
-            target=target,
-            options=_options(settings),
-            test_dataset=test_dataset,
-            test_manifest=test_manifest,
-            by=names(by) or (),
-            progress=progress,
+            out=out, model=model, features=names(features), seed=seed, progress=progress, **shared
         )
     told = ("model", "features", "split", "split_description", "shares_speakers", "seed", "notes")
     value = {"run": run.path, **{key: run.config[key] for key in (*told, "seconds", "stages")}}
@@ -215,21 +214,15 @@ def compare(
 
 
 @app.command()
+@with_options(experiment_options)
 def sweep(
-    store: StoreFolder,
+    shared: dict[str, Any],
     out: Annotated[Path, _option("--out", "DIR", "The folder that will hold the runs.")],
     models: Annotated[str, _option("--models", "a,b", "As `train --model`.")] = "default",
     features: Annotated[
         list[str] | None, _option("--features", "a,b", "A set of features. Repeatable.")
     ] = None,
     seeds: Annotated[str, _option("--seeds", "0,1", "Default: 0.")] = "0",
-    split: Split = None,
-    dataset: DatasetName = None,
-    manifest: Manifest = None,
-    target: Target = None,
-    settings: Settings = None,
-    test_dataset: TestDataset = None,
-    device: Device = "auto",
     as_json: Json = False,
 ) -> None:
     """Train each model on each set of features with each seed, skipping finished runs.
@@ -243,19 +236,12 @@ def sweep(
         raise InputError(f"--seeds takes whole numbers, such as 0,1,2, not '{seeds}'.")
     with _progress() as progress:
         report = sweeping.sweep(
-            store,
-            out,
+            out=out,
             models=names(models) or [],
             features=[names(listed) for listed in features or [None]],
             seeds=[int(seed) for seed in names(seeds) or []],
-            device=device,
             progress=progress,
-            split=split,
-            dataset=dataset,
-            manifest=manifest,
-            target=target,
-            options=_options(settings),
-            test_dataset=test_dataset,
+            **shared,
         )
     found = compare(report.runs) if report.runs else None
     finish(

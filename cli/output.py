@@ -1,7 +1,10 @@
 """What every command shares: its options, its two kinds of output, and its exit codes."""
 
+import inspect
 import json
 import sys
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -58,3 +61,21 @@ def finish(value: Any, as_json: bool, *for_people: Any, faults: bool = False) ->
         print()
     if faults:
         raise typer.Exit(1)
+
+
+def with_options(shared: Callable[..., dict[str, Any]]) -> Callable[[Any], Any]:
+    """Add the options of `shared` to a command, whose first argument gets what that returns."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        added = inspect.signature(shared).parameters
+        _, *own = inspect.signature(command).parameters.values()
+
+        @wraps(command, assigned=("__name__", "__doc__"))
+        def run(**given: Any) -> None:
+            command(shared(**{name: given.pop(name) for name in added}), **given)
+
+        listed = [p.replace(kind=p.KEYWORD_ONLY) for p in (*added.values(), *own)]
+        vars(run)["__signature__"] = inspect.Signature(listed)
+        return run
+
+    return decorate

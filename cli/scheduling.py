@@ -6,24 +6,18 @@ from typing import Annotated, Any
 
 import typer
 
-from .extraction import Dataset, Features, Recipe, Scheduler, Sources, Workers
-from .output import Device, Json, StoreFolder, finish, names
+from .extraction import extraction_options
+from .output import Json, finish, with_options
 
 app = typer.Typer()
 
 
 @app.command()
+@with_options(extraction_options)
 def serve(
-    sources: Sources,
-    store: StoreFolder,
+    request: dict[str, Any],
     cron: Annotated[str, typer.Option(metavar="'M H D M W'", help="When to run.")],
     timezone: Annotated[str, typer.Option(metavar="NAME", help="Of the schedule.")] = "UTC",
-    features: Features = None,
-    recipe: Recipe = None,
-    dataset: Dataset = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-    device: Device = "auto",
     settle: Annotated[
         float,
         typer.Option(metavar="SECONDS", min=0, help="Files changed more lately than this wait."),
@@ -46,6 +40,4 @@ def serve(
         )
         sys.stdout.flush()
 
-    how: dict[str, Any] = {"features": names(features), "recipe": recipe, "dataset": dataset}
-    how |= {"workers": workers, "scheduler": scheduler, "device": device, "settle": settle}
-    serve(sources, store, cron=cron, timezone=timezone, port=port, ready=ready, **how)
+    serve(**request, cron=cron, timezone=timezone, settle=settle, port=port, ready=ready)

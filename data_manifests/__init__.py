@@ -7,7 +7,7 @@ from .frame_labels import FrameLabels, read_frame_labels
 from .manifests import read_manifest, write_manifest
 from .media_files import frame_files
 from .sources import Source, read_sources
-from .tables.reading import write_csv
+from .tables.writing import write_csv
 
 __all__ = [
     "CORPORA",

@@ -1,31 +1,17 @@
 """Clips before they have seen each other: ids are made unique, and spellings made one."""
 
-import gc
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from .clip import Clip
 from .errors import InputError
 from .media_files import MEDIA_SUFFIXES, parts
-from .tables.cells import spellings
+from .names import spellings
 
 Draft = tuple[dict[str, Any], str]
 """A clip's fields, of which `id` may be absent, and where they were found."""
-
-
-@contextmanager
-def uncollected() -> Iterator[None]:
-    """Rows hold no cycles, and looking for some takes half the time of reading 100,000 rows."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def finish(drafts: Sequence[Draft]) -> list[Clip]:
@@ -73,7 +59,7 @@ def _file_names(paths: list[str]) -> dict[str, str]:
             names[files[0][0]] = stem
             continue
         in_folder = Counter(folder for _, folder in files)
-        above = {folder: folder.split(os.sep) for folder in in_folder}  # noqa: PTH206
+        above = {folder: folder.split("/") for folder in in_folder}
         depth = next(
             depth
             for depth in range(max(map(len, above.values())) + 1)

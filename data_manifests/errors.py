@@ -26,3 +26,7 @@ def some(items: Iterable[object], most: int = 5) -> str:
     listed = [str(item) for item in items]
     more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")

@@ -9,12 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from .drafts import uncollected
 from .errors import InputError, some
+from .garbage_collector import paused_gc
 from .manifests import COLUMNS as MANIFEST_COLUMNS
 from .media_files import parts, walk
 from .tables.cells import MISSING, numbers
-from .tables.reading import NUMBER, Table, read_table
+from .tables.reading import read_table
+from .tables.table import NUMBER, Table
 
 TIME_COLUMNS = ("start", "timestamp", "time")
 BOOKKEEPING = frozenset({"id", *TIME_COLUMNS, "end", "frame", "face_id", "success", "valid"})
@@ -25,7 +26,7 @@ FLAGS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class ImportedRows:
     """The rows given for one name. Missing values are NaN, and times that were not given None."""
 
     values: np.ndarray
@@ -36,15 +37,15 @@ class Series:
     skipped: tuple[str, ...] = ()
     """Columns that are not features."""
 
-    def take(self, rows: np.ndarray) -> "Series":
+    def take(self, rows: np.ndarray) -> "ImportedRows":
         start, end = (None if times is None else times[rows] for times in (self.start, self.end))
         return replace(self, values=self.values[rows], valid=self.valid[rows], start=start, end=end)
 
 
-@uncollected()
+@paused_gc()
 def read_feature_files(
     source: Path, columns: Sequence[str] | None = None
-) -> dict[str, Callable[[], Series]]:
+) -> dict[str, Callable[[], ImportedRows]]:
     """For each name in the source, a call that gives its rows. A folder is read file by file."""
     if not source.exists():
         raise InputError(f"There is no table or folder at {source}.")
@@ -66,7 +67,7 @@ def read_feature_files(
     }
 
 
-def _array(path: Path) -> Series:
+def _array(path: Path) -> ImportedRows:
     try:
         # Mapping reads no pickle, and believes no header that claims more than the file holds.
         array = np.lib.format.open_memmap(path, mode="r")
@@ -78,7 +79,7 @@ def _array(path: Path) -> Series:
     if array.dtype.kind not in "biuf":
         raise InputError(f"{path} holds {array.dtype}. Save real numbers.")
     values = _float32(np.atleast_2d(array), path)
-    return Series(values, np.ones(len(values), bool))
+    return ImportedRows(values, np.ones(len(values), bool))
 
 
 def _float32(array: np.ndarray, path: Path) -> np.ndarray:
@@ -89,14 +90,14 @@ def _float32(array: np.ndarray, path: Path) -> np.ndarray:
         raise InputError(f"{path} holds a number too large for float32. Scale it.") from None
 
 
-@uncollected()
-def _clip_table(path: Path, columns: Sequence[str] | None) -> Series:
+@paused_gc()
+def _clip_table(path: Path, columns: Sequence[str] | None) -> ImportedRows:
     table = read_table(path, [*TIME_COLUMNS, "frame"])
     series, order = _series(table, columns)
     return _ordered(table, series, order, list(range(len(table.rows))))
 
 
-def _by_id(table: Table, columns: Sequence[str] | None) -> dict[str, Callable[[], Series]]:
+def _by_id(table: Table, columns: Sequence[str] | None) -> dict[str, Callable[[], ImportedRows]]:
     rows: dict[str, list[int]] = defaultdict(list)
     for row, id in enumerate(table.column("id")):
         if not id:
@@ -109,7 +110,7 @@ def _by_id(table: Table, columns: Sequence[str] | None) -> dict[str, Callable[[]
     return {id: partial(found.__getitem__, id) for id in found}
 
 
-def _series(table: Table, wanted: Sequence[str] | None) -> tuple[Series, np.ndarray | None]:
+def _series(table: Table, wanted: Sequence[str] | None) -> tuple[ImportedRows, np.ndarray | None]:
     """All of a table's rows, and the times or frame numbers that put them in order."""
     names, skipped = _feature_columns(table, wanted)
     time = next((key for key in TIME_COLUMNS if key in table.keys), None)
@@ -132,7 +133,7 @@ def _series(table: Table, wanted: Sequence[str] | None) -> tuple[Series, np.ndar
         valid &= read[key] >= MIN_CONFIDENCE if key == "confidence" else read[key] > 0
     values = _float32(np.stack([read[key] for key in names], axis=1), table.path)
     start = read[time] if time else None
-    series = Series(values, valid, start, read.get("end"), tuple(names.values()), skipped)
+    series = ImportedRows(values, valid, start, read.get("end"), tuple(names.values()), skipped)
     return series, read[clock[0]] if clock else None
 
 
@@ -185,7 +186,9 @@ def _holds_numbers(table: Table, place: int) -> bool:
     return "id" not in table.keys and all(row[place].lower() in MISSING for row in table.rows)
 
 
-def _ordered(table: Table, series: Series, order: np.ndarray | None, rows: list[int]) -> Series:
+def _ordered(
+    table: Table, series: ImportedRows, order: np.ndarray | None, rows: list[int]
+) -> ImportedRows:
     places = np.array(rows, int)
     if len(rows) > 1:
         if order is None:

@@ -1,6 +1,5 @@
 """The clips in a folder that has no manifest."""
 
-import os
 import re
 from functools import cache
 from typing import Any
@@ -8,12 +7,7 @@ from typing import Any
 from .drafts import Draft
 from .errors import InputError, some
 from .media_files import IMAGE_SUFFIXES, RECORDING_SUFFIXES, parts, walk
-
-SPLIT_FOLDERS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("dev", "devel", "val", "valid", "validation"), "dev"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
+from .names import SPLIT_NAMES
 
 
 def folder_drafts(
@@ -47,15 +41,15 @@ def folder_drafts(
     @cache
     def from_folders(folder: str) -> dict[str, str]:
         found = {}
-        for name in folder[len(root) :].lower().split(os.sep):  # noqa: PTH206
-            if name in SPLIT_FOLDERS:
-                found["split"] = SPLIT_FOLDERS[name]
+        for name in folder[len(root) :].lower().split("/"):
+            if name in SPLIT_NAMES:
+                found["split"] = SPLIT_NAMES[name]
             elif name.strip():
                 found["label"] = name.strip()
         return found
 
     records: list[dict[str, Any]] = [
-        {"path": path, **from_folders(path.rpartition(os.sep)[0]), "extra": {"corpus": "folder"}}
+        {"path": path, **from_folders(path.rpartition("/")[0]), "extra": {"corpus": "folder"}}
         for path in paths
     ]
     for record in records if frame_folders else ():
@@ -77,7 +71,7 @@ def _match(records: list[dict[str, Any]], root: str, key: str, pattern: str) -> 
         ) from None
     unmatched = []
     for record in records:
-        below = record["path"][len(root) :].replace(os.sep, "/").lstrip("/")
+        below = record["path"][len(root) :].lstrip("/")
         name = below if "/" in pattern else below.rpartition("/")[2]
         found = compiled.search(name)
         value = (found and found[compiled.groupindex.get(key, min(compiled.groups, 1))]) or ""

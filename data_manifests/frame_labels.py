@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from .errors import InputError
 from .media_files import frame_files
-from .tables.cells import numbers, spellings
-from .tables.reading import MAX_ROWS, Table, is_header, read_table, read_text
+from .names import spellings
+from .tables.cells import numbers
+from .tables.reading import read_table, read_text
+from .tables.table import MAX_ROWS, Table, is_header
 
 if TYPE_CHECKING:
     import numpy as np

@@ -14,11 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from .clip import Clip
-from .drafts import Draft, finish, uncollected
+from .drafts import Draft, finish
 from .errors import InputError
+from .garbage_collector import paused_gc
 from .media_files import absolute
 from .tables.cells import numbers
-from .tables.reading import read_table, write_csv
+from .tables.reading import read_table
+from .tables.writing import write_csv
 
 MAX_CLIPS = 1_000_000
 COLUMNS = [field.name for field in fields(Clip) if field.name != "extra"]
@@ -28,7 +30,7 @@ URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 WINDOWS_ROOT = re.compile(r"[a-zA-Z]:[/\\]|\\\\")
 
 
-@uncollected()
+@paused_gc()
 def read_manifest(path: str | Path) -> list[Clip]:
     """The clips of a CSV, TSV, JSON Lines or xlsx manifest. Their files need not exist."""
     return finish(manifest_drafts(Path(absolute(path))))
@@ -92,13 +94,12 @@ class _Paths:
     def absolute(self, written: str) -> str:
         if ":" in written and URL.match(written):
             raise ValueError(f"'{written}' is a URL. Download the file and give its path")
-        if os.name != "nt":
-            if WINDOWS_ROOT.match(written):
-                raise ValueError(
-                    f"'{written}' is on a Windows drive. Write it relative to the manifest"
-                )
-            if "\\" in written and not os.path.exists(os.path.join(self.folder, written)):
-                written = written.replace("\\", "/")
+        if WINDOWS_ROOT.match(written):
+            raise ValueError(
+                f"'{written}' is on a Windows drive. Write it relative to the manifest"
+            )
+        if "\\" in written and not os.path.exists(os.path.join(self.folder, written)):
+            written = written.replace("\\", "/")
         if written.startswith("~/"):
             written = os.path.expanduser(written)
         base = self.real if written.startswith("..") else self.folder
@@ -112,14 +113,12 @@ class _Paths:
         return path
 
     def _from_here(self, folder: str) -> str:
-        if os.path.splitdrive(folder)[0] != os.path.splitdrive(self.real)[0]:
-            return folder
         relative = os.path.relpath(folder, self.folder)
         return os.path.relpath(folder, self.real) if relative.startswith("..") else relative
 
     def relative(self, path: str) -> str:
         folder, name = os.path.split(path if os.path.isabs(path) else absolute(path))
-        written = f"{self._relative_folder(folder)}/{name}".replace(os.sep, "/")
+        written = f"{self._relative_folder(folder)}/{name}"
         bare = written.removeprefix("./")
         return bare if bare[:1].isalnum() or bare[:1] in "._" else written
 

@@ -1,10 +1,11 @@
 """Which files are media, and where they are. Paths are strings: a Path for each is too slow."""
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+from .names import natural_order
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 VIDEO_SUFFIXES = frozenset(
@@ -22,13 +23,10 @@ LFS_POINTER = "version https://git-lfs"
 
 def frame_files(folder: Path) -> list[Path]:
     """The images in a folder, in the order of the numbers in their names."""
-
-    def numbered(path: Path) -> list[str | int]:
-        parts = re.split(r"([0-9]+)", path.name)
-        return [int(part) if place % 2 else part for place, part in enumerate(parts)]
-
-    images = (path for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES)
-    return sorted((path for path in images if not path.name.startswith(".")), key=numbered)
+    images = (
+        p for p in folder.iterdir() if p.suffix.lower() in IMAGE_SUFFIXES and p.name[0] != "."
+    )
+    return sorted(images, key=lambda path: natural_order(path.name))
 
 
 def absolute(path: str | Path) -> str:
@@ -42,7 +40,7 @@ def absolute(path: str | Path) -> str:
 
 def parts(path: str) -> tuple[str, str, str]:
     """A path's folder, stem and lower-case suffix."""
-    folder, _, name = path.rpartition(os.sep)
+    folder, _, name = path.rpartition("/")
     stem, dot, suffix = name.rpartition(".")
     return (folder, stem, dot + suffix.lower()) if stem else (folder, name, "")
 

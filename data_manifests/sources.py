@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .clip import Clip
-from .drafts import Draft, finish, uncollected
+from .drafts import Draft, finish
 from .errors import InputError, NoClipsError, some
 from .folders import folder_drafts
+from .garbage_collector import paused_gc
 from .manifests import manifest_drafts
 from .media_files import absolute, parts
 from .tables.reading import TABLE_SUFFIXES
@@ -32,7 +33,7 @@ class Source:
     """What the user should know, such as files that were left out."""
 
 
-@uncollected()
+@paused_gc()
 def read_sources(sources: Sequence[str | Path]) -> Source:
     """The clips of any mix of manifests, folders and media files."""
     given = [sources] if isinstance(sources, str | Path) else sources

@@ -77,7 +77,7 @@ BUILT_IN = {
                   "google-bert/bert-base-uncased", "Apache-2.0"),
     "sentiment": Entry(".text.sentiment:Sentiment", "2", "each 30 s", "TextBlob's lexicon", "MIT"),
     "mean": Entry(".pooling:Mean", "that of `of`", "1 a clip"),
-    "frame_labels": Entry(".frame_labels:FrameLabels", "2, or text", "each frame"),
+    "frame_labels": Entry(".frame_labels:FrameLabelRows", "2, or text", "each frame"),
 }
 # fmt: on
 

@@ -11,7 +11,7 @@ from .media.video import timeline
 MOST_DIFFERENCE = 0.05
 
 
-class FrameLabels(Scanner):
+class FrameLabelRows(Scanner):
     kind: ClassVar[str] = "frame_labels"
     dtype = "any"
     reads = ("video", "frame_labels")

@@ -6,7 +6,8 @@ from typing import Any
 
 from ..data_manifests import InputError, write_manifest
 from .extraction.report import ExtractReport
-from .extraction.run import Progress, extract
+from .extraction.request import Progress
+from .extraction.run import extract
 
 NOTICE = (
     "This sample is synthetic: one public-domain portrait set in motion, with voices made of "

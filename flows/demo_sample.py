@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from ..data_manifests import Clip
-from ..pipeline.files import committed
+from ..data_manifests.atomic import atomic_write
 
 FPS, RATE, SECONDS, WIDTH, HEIGHT = 20, 16_000, 1.2, 320, 240
 SPEAKER_PITCHES = (110, 135, 170, 205)
@@ -36,10 +36,8 @@ MANNERS = {
 
 
 def portrait() -> np.ndarray:
-    """Grace Hopper in RGB: a US Navy photograph, in the public domain, that matplotlib ships."""
-    import matplotlib
-
-    path = Path(matplotlib.get_data_path()) / "sample_data" / "grace_hopper.jpg"
+    """Grace Hopper in RGB: a US Navy photograph, in the public domain."""
+    path = Path(__file__).with_name("demo_portrait.jpg")
     return np.asarray(cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR_RGB))
 
 
@@ -67,7 +65,7 @@ def _voice(manner: Manner, pitch: float, random: np.random.Generator) -> np.ndar
 def _write(
     path: Path, face: np.ndarray, manner: Manner, pitch: float, random: np.random.Generator
 ) -> None:
-    with committed(path) as temporary, av.open(temporary, "w", format="mp4") as file:
+    with atomic_write(path) as temporary, av.open(temporary, "w", format="mp4") as file:
         video = file.add_stream("mpeg4", FPS, width=WIDTH, height=HEIGHT, bit_rate=1_000_000)
         audio = file.add_stream("aac", RATE, layout="mono")
         assert isinstance(video, av.VideoStream)

@@ -12,8 +12,9 @@ import numpy as np
 from ..data_manifests import Clip, InputError, read_sources, suggest
 from ..features import load_recipe
 from ..features.media.container import probe
-from ..models.bundle import Bundle, Prediction, predicted
+from ..models.bundle import Bundle
 from ..models.data.tasks import Task
+from ..models.inference import Prediction, predicted
 from ..models.results.runs import Run
 from ..pipeline import ClipError, open_store
 from ..pipeline.graph.identity import identity_of, same_meaning
@@ -118,7 +119,7 @@ def _from_media(
         seconds = _seconds(clip)
         windows[clip.id] = _windows(clip, seconds, bundle, window)
         whole = not windows[clip.id] or seconds <= 2 * bundle.clip_seconds["longest"]
-        work += [clip] * whole + windows[clip.id]
+        work += [clip, *windows[clip.id]] if whole else windows[clip.id]
         total += seconds
     with TemporaryDirectory(prefix="emofeat-") as store:
         here = total < SECONDS_IN_PROCESS and running["workers"] is None

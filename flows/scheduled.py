@@ -14,7 +14,8 @@ from prefect.states import Completed, Failed
 from ..data_manifests import NoClipsError
 from .extraction.flow import CLIPS_FAILED, show_failures
 from .extraction.run import extract
-from .serving import RUNNER_PID
+
+RUNNER_PID = "EMOFEAT_RUNNER_PID"
 
 
 def _end_with(runner: int) -> None:
@@ -38,20 +39,12 @@ def update_store(
     device: str = "auto",
     settle: float = 60,
 ) -> Any:
-    """Extract new and changed recordings. Files written to in the last `settle` seconds wait."""
+    """Extract new and changed recordings. Prefect's UI shows these arguments of `extract`."""
+    arguments: dict[str, Any] = dict(locals())
     if runner := os.environ.get(RUNNER_PID):
         threading.Thread(target=_end_with, args=[int(runner)], daemon=True).start()
-    how: dict[str, Any] = {"features": features, "recipe": recipe, "dataset": dataset}
     try:
-        report = extract(
-            sources,
-            store,
-            workers=workers,
-            scheduler=scheduler,
-            device=device,
-            settle=settle,
-            **how,
-        )
+        report = extract(**arguments)
     except NoClipsError:
         return Completed(message="There are no recordings yet.")
     summary = (

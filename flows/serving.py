@@ -16,10 +16,10 @@ from ..pipeline import Store
 from ..pipeline.graph.identity import digest_of
 from ..pipeline.graph.nodes import Graph
 from ..pipeline.running.devices import check_device
+from .extraction.request import Request
 from .orchestration.prefect_server import prefect_api
 
 PORT = 4200
-RUNNER_PID = "EMOFEAT_RUNNER_PID"
 
 
 @dataclass(frozen=True)
@@ -35,19 +35,15 @@ def serve(
     *,
     cron: str,
     timezone: str = "UTC",
-    features: Sequence[str] | None = None,
-    recipe: str | Path | None = None,
-    dataset: str | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    device: str = "auto",
     settle: float = 60,
     port: int = PORT,
     ready: Callable[[Serving], None] = lambda serving: None,
+    **options: Any,
 ) -> None:
     """Run `update_store` on a schedule until interrupted. A run never overlaps the one before.
 
-    Without `PREFECT_API_URL`, a server with a UI listens on this loopback port meanwhile.
+    `options` are those of `extract`. Without `PREFECT_API_URL`, a server with a UI listens on
+    this loopback port meanwhile.
     """
     from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
     from prefect.client.schemas.schedules import CronSchedule
@@ -55,30 +51,24 @@ def serve(
     from prefect.types.entrypoint import EntrypointType
     from pydantic import ValidationError
 
-    from .scheduled import update_store
+    from .scheduled import RUNNER_PID, update_store
 
     # Every mistake that can be is found now, and not at night by the first run.
     try:
         schedule = CronSchedule(cron=cron, timezone=timezone)
     except ValidationError as error:
         raise InputError(f"The schedule is not valid: {error.errors()[0]['msg']}") from error
-    check_device(device)
     paths = [str(Path(source).absolute()) for source in sources]
+    request = Request(paths, store, **options)
+    check_device(request.device)
     with suppress(NoClipsError):
         read_sources(paths)
-    Graph(load_recipe(recipe, features).values())
+    Graph(load_recipe(recipe := request.recipe, request.features).values())
     root = str(Store(store).create().root)
-    if recipe is not None and recipe not in built_in_recipes():
+    if isinstance(recipe, str | Path) and recipe not in built_in_recipes():
         recipe = str(Path(recipe).absolute())
-    parameters: dict[str, Any] = {
-        "sources": paths,
-        "store": root,
-        "features": features,
-        "recipe": recipe,
-    }
-    parameters |= {"dataset": dataset, "workers": workers, "scheduler": scheduler}
-    parameters |= {"device": device, "settle": settle}
-    name = f"extract-{digest_of([paths, root, dataset, features, recipe])[:8]}"
+    parameters = options | {"sources": paths, "store": root, "recipe": recipe, "settle": settle}
+    name = f"extract-{digest_of([paths, root, request.dataset, request.features, recipe])[:8]}"
     home = platformdirs.user_state_path("emofeat") / name
     with prefect_api(port, os.environ.get("EMOFEAT_SERVER_DIR", str(home))) as api:
         # One runner takes one run at a time. Prefect's own limit also holds against other runners.

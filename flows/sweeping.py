@@ -9,9 +9,10 @@ from time import perf_counter
 from typing import Any
 
 from ..data_manifests import InputError
-from ..models.bundle import find_device
+from ..models.fitting.devices import find_device
 from ..models.results.runs import check_place
-from ..models.training import Experiment, Progress
+from ..models.training import Experiment, TrainingProgress
+from ..models.zoo.catalogue import choose
 from ..reports.runs import NAME, run_page
 
 LONGEST_NAME = 200
@@ -35,7 +36,7 @@ def _name(model: str | Path, features: Sequence[str] | None, seed: int) -> str:
 
 
 def _train_all(
-    waiting: Mapping[Path, Experiment], device: str, progress: Progress | None
+    waiting: Mapping[Path, Experiment], device: str, progress: TrainingProgress | None
 ) -> dict[Path, str]:
     """One task for each run, in turn, since a run uses every core. Gives the failures."""
     from .orchestration.prefect_server import prefect_api
@@ -65,6 +66,17 @@ def _train_all(
     return failures
 
 
+def _options_by_model(
+    models: Sequence[str | Path], options: Mapping[str, Any]
+) -> dict[str | Path, dict[str, Any]]:
+    """An option that no model has goes to all of them, and is refused there."""
+    names = {model: choose(model).kind.Settings.model_fields for model in models}
+    owners = {
+        key: [m for m in models if key.split(".")[0] in names[m]] or models for key in options
+    }
+    return {model: {k: v for k, v in options.items() if model in owners[k]} for model in models}
+
+
 def sweep(
     store: str | Path,
     out: str | Path,
@@ -73,24 +85,31 @@ def sweep(
     features: Sequence[Sequence[str] | None] = (None,),
     seeds: Sequence[int] = (0,),
     device: str = "auto",
-    progress: Progress | None = None,
+    progress: TrainingProgress | None = None,
+    options: Mapping[str, Any] | None = None,
     **shared: Any,
 ) -> SweepReport:
     """Train every model on every set of features with every seed, each in a folder under `out`.
 
-    `shared` are further arguments of `train`, such as `split`. A run is skipped if its folder
-    holds a finished one with the same settings, labels and stored values.
+    `shared` are further arguments of `train`, such as `split`. Each model takes those of `options`
+    that it has. A run is skipped if its folder holds a finished one of the same experiment.
     """
     began, out = perf_counter(), Path(out).expanduser()
     find_device(device)
     sets = [tuple(s.split(",") if isinstance(s, str) else s or ()) for s in features]
+    own_options = _options_by_model(models, options or {})
     planned: dict[Path, Experiment] = {}
     for model, names, seed in dict.fromkeys(product(models, sets, seeds)):
         if (folder := out / _name(model, names, seed)) in planned:
             raise InputError(f"Two runs of this sweep would share {folder}. Rename one model.")
         check_place(folder)
         planned[folder] = Experiment(
-            store, model=model, features=names or None, seed=seed, **shared
+            store,
+            model=model,
+            features=names or None,
+            seed=seed,
+            options=own_options[model],
+            **shared,
         )
     if not planned:
         raise InputError("A sweep needs at least one model, one set of features and one seed.")

@@ -7,19 +7,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .bundle import Bundle, Prediction
+    from .bundle import Bundle
     from .data.batches import Batch, Series
     from .data.dataset import ClipDataset, collate
+    from .inference import Prediction
     from .results.comparison import Comparison, compare
     from .results.runs import Run, open_run
     from .training import Experiment, train
 
 _HOMES = {
-    "batches": ("Batch", "Series"),
-    "bundle": ("Bundle", "Prediction"),
-    "comparison": ("Comparison", "compare"),
-    "dataset": ("ClipDataset", "collate"),
-    "runs": ("Run", "open_run"),
+    "bundle": ("Bundle",),
+    "data.batches": ("Batch", "Series"),
+    "data.dataset": ("ClipDataset", "collate"),
+    "inference": ("Prediction",),
+    "results.comparison": ("Comparison", "compare"),
+    "results.runs": ("Run", "open_run"),
     "training": ("Experiment", "train"),
 }
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from ..data_manifests.atomic import atomic_write
 from ..pipeline import Feature
 from ..pipeline.digests import digest
-from ..pipeline.files import cache_folder, committed
+from ..pipeline.files import cache_folder
 from ..pipeline.graph.identity import digest_of
 
 SMALL_SUFFIXES = (".json", ".txt", ".model")  # configuration and vocabulary
@@ -55,7 +56,7 @@ def _link(file: Path, found: str, copy: Path) -> None:
     copy.parent.mkdir(parents=True, exist_ok=True)
     try:
         if not shared.exists():
-            with committed(shared) as temporary:
+            with atomic_write(shared) as temporary:
                 shutil.copyfile(file, temporary)
         copy.hardlink_to(shared)
     except OSError:

@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 import torch
@@ -18,20 +18,23 @@ from ..data_manifests import InputError, suggest
 from ..pipeline import StoredDataset, open_store
 from ..pipeline.files import write_json
 from ..pipeline.store.leases import lease
-from .bundle import Bundle, Trace, check_same, find_device, traces
+from .bundle import Bundle
 from .bundled_weights import copy_weights
 from .data.examples import Examples, read_examples
-from .data.inputs import Input, cast, find_inputs, length
+from .data.inputs import Input, assign_roles, find_inputs, length
 from .data.splits import Fold, hold_out, make_split
 from .data.tasks import column, columns, read_labels
+from .fitting.devices import find_device
 from .fitting.model import Model
+from .fitting.options import PaperOptions
 from .fitting.threads import without_spinning
+from .inference import ClipScores, check_same, clip_scores
 from .results.metrics import HeldOut, evaluate
 from .results.runs import Run, check_place, open_run, replacing, write_predictions
 from .source_code import source_digest
 from .zoo.catalogue import choose
 
-Progress = Callable[[str, int, int], None]
+TrainingProgress = Callable[[str, int, int], None]
 """Told what is about to be done, how many fits are finished, and how many there are."""
 
 
@@ -47,25 +50,40 @@ def _seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-class Experiment:
-    """A training run that has been checked and not yet done. Arguments are those of `train`."""
+class ExperimentSettings(TypedDict, total=False):
+    """The keyword arguments of `train` and `Experiment`."""
 
-    def __init__(
-        self,
-        store: str | Path,
-        *,
-        model: str | Path = "default",
-        features: Sequence[str] | None = None,
-        split: str | None = None,
-        dataset: str | None = None,
-        manifest: str | Path | None = None,
-        seed: int = 0,
-        target: str | None = None,
-        options: Mapping[str, Any] | None = None,
-        test_dataset: str | None = None,
-        test_manifest: str | Path | None = None,
-        by: Sequence[str] = (),
-    ) -> None:
+    model: str | Path
+    features: Sequence[str] | None
+    split: str | None
+    """By default `speakers:5`, or a fold for each speaker if there are fewer."""
+    dataset: str | None
+    manifest: str | Path | None
+    """Chooses clips, and gives their labels anew."""
+    seed: int
+    target: str | None
+    """A column of classes, `valence,arousal` or `frames`."""
+    options: Mapping[str, Any] | None
+    """The model's own."""
+    test_dataset: str | None
+    test_manifest: str | Path | None
+    by: Sequence[str]
+    """Columns to break the scores down by."""
+
+
+class Experiment:
+    """A training run that has been checked and not yet done."""
+
+    def __init__(self, store: str | Path, **settings: Unpack[ExperimentSettings]) -> None:
+        for name in settings.keys() - ExperimentSettings.__annotations__.keys():
+            raise TypeError(f"There is no argument '{name}'.")
+        features, split, manifest = (
+            settings.get("features"),
+            settings.get("split"),
+            settings.get("manifest"),
+        )
+        test_dataset, test_manifest = settings.get("test_dataset"), settings.get("test_manifest")
+        seed, by, target = settings.get("seed", 0), settings.get("by", ()), settings.get("target")
         if not 0 <= seed < 2**32:
             raise InputError(f"The seed is a whole number from 0 to {2**32 - 1}, not {seed}.")
         if test_dataset and split:
@@ -73,8 +91,8 @@ class Experiment:
         if test_manifest and not test_dataset:
             raise InputError("--test-manifest relabels the dataset that --test-dataset names.")
         self.seed, self.by, self.notes = seed, tuple(by), []
-        self.choice = choose(model, options)
-        self.datasets = [open_store(store, dataset)]
+        self.choice = choose(settings.get("model", "default"), settings.get("options"))
+        self.datasets = [open_store(store, settings.get("dataset"))]
         source = self.datasets[0]
         self.task, self.clips = read_labels(source, self.notes, target=target, manifest=manifest)
         named = features.split(",") if isinstance(features, str) else features
@@ -113,11 +131,12 @@ class Experiment:
     def _inputs(self, dataset: StoredDataset, names: Sequence[str] | None) -> list[Input]:
         options, stored = self.choice.options, [clip.stored for clip in self.clips]
         roles = self.choice.kind.roles(options)
-        asked = [name for listed in options.roles.values() for name in listed]
+        assigned = options.roles if isinstance(options, PaperOptions) else {}
+        asked = [name for listed in assigned.values() for name in listed]
         if names is not None:
             names = [*names, *asked]
         elif roles:
-            usual = [f for n, r in roles.items() if n not in options.roles for f in r.features]
+            usual = [f for n, r in roles.items() if n not in assigned for f in r.features]
             if lacking := [name for name in usual if name not in dataset.features]:
                 raise InputError(
                     f"Model '{self.choice.name}' reads {', '.join(lacking)}, which dataset "
@@ -128,7 +147,7 @@ class Experiment:
             self.notes += [f"{name} is empty for every clip and is left out." for name in empty]
             names = [name for name in usual if name not in empty] + asked
         inputs = find_inputs(dataset, stored, names)
-        given = cast(inputs, roles, options.roles)
+        given = assign_roles(inputs, roles, assigned)
         return [replace(item, role=given[item.name]) for item in inputs]
 
     def _fingerprint(self) -> str:
@@ -177,7 +196,7 @@ class Experiment:
         places = [] if examples is None else examples.clips[examples.places]
         return sorted({name for n in places if (name := self.clips[n].record.speaker)})
 
-    def _held_out(self, answers: Mapping[int, tuple[str, Trace, np.ndarray]]) -> HeldOut:
+    def _held_out(self, answers: Mapping[int, tuple[str, ClipScores, np.ndarray]]) -> HeldOut:
         places = sorted(answers)
         clips = [self.clips[place] for place in places]
         folds, found, priors = zip(*(answers[place] for place in places), strict=True)
@@ -216,7 +235,9 @@ class Experiment:
         named: dict[str, float] = dict(zip(("median", "long", "longest"), lengths, strict=True))
         return Bundle(self.choice.name, model, features, named)
 
-    def run(self, out: str | Path, device: str = "auto", progress: Progress | None = None) -> Run:
+    def run(
+        self, out: str | Path, device: str = "auto", progress: TrainingProgress | None = None
+    ) -> Run:
         features = [dataset.feature(i.name) for dataset in self.datasets for i in self.inputs]
         # Until the run pins them, `store gc` must leave these values alone.
         with (
@@ -225,7 +246,7 @@ class Experiment:
         ):
             return self._run(out, device, progress)
 
-    def _run(self, out: str | Path, device: str, progress: Progress | None) -> Run:
+    def _run(self, out: str | Path, device: str, progress: TrainingProgress | None) -> Run:
         began, out, place = perf_counter(), Path(out).expanduser(), find_device(device)
         check_place(out)
         tell, folds = progress or (lambda *_: None), self.split.folds
@@ -251,14 +272,15 @@ class Experiment:
             tell(fold.name, done, count)
             model, record = self._fit_fold(fold, examples)
             prior = np.concatenate([self.clips[n].truth for n in fold.train]).mean(0)
-            for clip, trace in traces(model, examples.of_clips(fold.test)).items():
+            for clip, trace in clip_scores(model, examples.of_clips(fold.test)).items():
                 answers[clip] = fold.name, trace, prior
             keep(fold.name, model, record)
         tell("refitting", len(folds), count)
         seen = [part for fold in folds for part in (fold.train, fold.dev) if part is not None]
         whole = examples.of_clips(np.concatenate(seen))
-        epochs = round(np.median([fit.get("epochs", options.epochs) for fit in fits]))
-        model, record = self._fit(whole, None, epochs=epochs)
+        epochs = [fit["epochs"] for fit in fits if "epochs" in fit]
+        changes = {"epochs": round(np.median(epochs))} if epochs else {}
+        model, record = self._fit(whole, None, **changes)
         model.temperature.fill_(np.median([fit["temperature"] for fit in fits]))
         keep("bundle", model, record | {"speakers": {"train": self._speakers(whole)}})
         held = self._held_out(answers)
@@ -290,40 +312,10 @@ def train(
     store: str | Path,
     out: str | Path,
     *,
-    model: str | Path = "default",
-    features: Sequence[str] | None = None,
-    split: str | None = None,
-    dataset: str | None = None,
-    manifest: str | Path | None = None,
-    seed: int = 0,
     device: str = "auto",
-    target: str | None = None,
-    options: Mapping[str, Any] | None = None,
-    test_dataset: str | None = None,
-    test_manifest: str | Path | None = None,
-    by: Sequence[str] = (),
-    progress: Progress | None = None,
+    progress: TrainingProgress | None = None,
+    **settings: Unpack[ExperimentSettings],
 ) -> Run:
-    """Train and test a model on stored features, and write the run to `out`.
-
-    `split` is `speakers:5` unless given, or as many folds as there are speakers.
-    `manifest` chooses clips and gives their labels anew.
-    `target` is a column of classes, `valence,arousal` or `frames`. `options` are the model's.
-    `by` names columns to break the scores down by.
-    """
+    """Train and test a model on stored features, and write the run to `out`."""
     check_place(Path(out).expanduser())
-    experiment = Experiment(
-        store,
-        model=model,
-        features=features,
-        split=split,
-        dataset=dataset,
-        manifest=manifest,
-        seed=seed,
-        target=target,
-        options=options,
-        test_dataset=test_dataset,
-        test_manifest=test_manifest,
-        by=by,
-    )
-    return experiment.run(out, device, progress)
+    return Experiment(store, **settings).run(out, device, progress)

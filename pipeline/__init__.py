@@ -1,10 +1,11 @@
 """Specs, keys, the planner, the engine and the store. Knows no concrete feature."""
 
 from . import telemetry
+from .graph.feature import Feature
 from .graph.rows import Row, Rows
 from .graph.specs import ClipError, Empty, Mapper, Options, Runtime, Scanner, Spec
 from .store.datasets import NotStoredError, StoredClip, StoredDataset, open_store
-from .store.folder import Feature, Store
+from .store.folder import Store
 from .store.shards import DamagedError
 
 __all__ = [

@@ -14,13 +14,14 @@ import numpy as np
 
 from ..data_manifests import Clip, InputError, suggest
 from ..data_manifests.errors import some
-from ..data_manifests.feature_files import Series, read_feature_files
+from ..data_manifests.feature_files import ImportedRows, read_feature_files
 from ..data_manifests.media_files import MEDIA_SUFFIXES, absolute, parts
-from ..data_manifests.tables.cells import name_key
+from ..data_manifests.names import name_key
+from .graph.feature import Feature
 from .graph.keys import Part, clip_key
 from .graph.rows import Rows
 from .store.datasets import StoredClip, StoredDataset, check_name, open_store, write_dataset
-from .store.folder import Feature, Store
+from .store.folder import Store
 from .store.leases import lease
 from .store.shards import Result
 
@@ -146,7 +147,10 @@ class _Importer:
     """Gives each clip its rows, on its recording's clock, and keeps the report's counts."""
 
     def __init__(
-        self, stored: StoredDataset, given: dict[str, Callable[[], Series]], report: ImportReport
+        self,
+        stored: StoredDataset,
+        given: dict[str, Callable[[], ImportedRows]],
+        report: ImportReport,
     ) -> None:
         self.clips = dict(stored.items())
         self.ids = {clip_key(READS, c.record, c.digests): id for id, c in self.clips.items()}
@@ -201,7 +205,7 @@ class _Importer:
         elif rows.reason and id in self.names:
             report.empty.append({"id": id, "reason": rows.reason})
 
-    def _like_the_first(self, name: str, series: Series) -> np.ndarray:
+    def _like_the_first(self, name: str, series: ImportedRows) -> np.ndarray:
         """The values, with their columns in the order that the first clip has them."""
         report, values = self.report, series.values
         if self.first is None:

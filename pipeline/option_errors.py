@@ -1,4 +1,4 @@
-"""Saying what is wrong with a recipe: the field, and the nearest valid choice."""
+"""Explaining a mistake in a feature's or a model's options, with the nearest valid choice."""
 
 import re
 from typing import Any, get_args
@@ -14,7 +14,7 @@ def _models(annotation: Any) -> list[type[BaseModel]]:
     return [model for argument in get_args(annotation) for model in _models(argument)]
 
 
-def describe(error: ValidationError, model: type[BaseModel], where: str) -> str:
+def explain(error: ValidationError, model: type[BaseModel], where: str) -> str:
     fault = error.errors()[0]
     path, candidates = [where], [model]
     for part in fault["loc"]:
@@ -39,7 +39,7 @@ def describe(error: ValidationError, model: type[BaseModel], where: str) -> str:
         nearest = suggest(given, re.findall(r"'(.*?)'", choices))
         return f"{field}: '{given}' is not a choice. {nearest}"
     if fault["type"] in ("missing", "union_tag_not_found"):
-        return f"{field}{'.method' * (fault['type'] != 'missing')} is needed."
+        return f"{field} is needed." if fault["type"] == "missing" else f"{field}.method is needed."
     if fault["type"] == "value_error":
         return f"{field}: {context['error']}."
     return f"{field}: {fault['msg']}, and got {fault['input']!r}."

@@ -18,8 +18,18 @@ from ..features.media.container import probe
 from ..pipeline import ClipError, Empty, Rows, StoredClip
 from ..pipeline.digests import DigestMemo
 from .plots import Axis, Plot, colour, runs_of
-from .replay import Choice, Replay, replay
-from .survey import SILENCE, Extent, Reader, Source, face_share, nested, source_of, track_of, tracks
+from .replay import FrameChoice, Replay, replay
+from .survey import (
+    SILENCE,
+    Extent,
+    Reader,
+    StoredValues,
+    face_share,
+    nested,
+    track_of,
+    tracks,
+    values_of,
+)
 
 READ_BYTES = 128 << 20
 COMPUTED_SECONDS = 300
@@ -34,7 +44,7 @@ class Sheet(NamedTuple):
 
     name: str | None
     track: Rows
-    choices: list[Choice]
+    choices: list[FrameChoice]
     replay: Replay | None
 
 
@@ -58,7 +68,7 @@ class ClipContent:
     def __post_init__(self) -> None:
         self.record, self.features = self.clip.record, self.clip.dataset.features
         self.extents: dict[str, Extent] = {
-            name: self.reader.extent(source_of(name, feature), self.clip)
+            name: self.reader.extent(values_of(name, feature), self.clip)
             for name, feature in self.features.items()
         }
         self.spans = {name: self._span(name) for name in self.features}
@@ -74,7 +84,7 @@ class ClipContent:
     def _rows(self, name: str) -> Rows:
         if self.extents[name].size > READ_BYTES:
             return Rows.empty("too large to show")
-        return self.reader.rows(source_of(name, self.features[name]), self.clip)
+        return self.reader.rows(values_of(name, self.features[name]), self.clip)
 
     def _span(self, name: str) -> tuple[float, float, int] | None:
         rows = self._rows(name)
@@ -100,8 +110,8 @@ class ClipContent:
             )
         return found == digest
 
-    def _choices(self, track: Source) -> list[Choice]:
-        found: dict[Crops, Choice] = {}
+    def _choices(self, track: StoredValues) -> list[FrameChoice]:
+        found: dict[Crops, FrameChoice] = {}
         for name, feature in self.features.items():
             own = track_of(name, feature)
             entry = next(nested(feature.recipe, "crops"), None)
@@ -109,14 +119,14 @@ class ClipContent:
                 continue
             spec = load_recipe({"features": {"shown": entry}})["shown"]
             assert isinstance(spec, Crops)
-            choice = found.setdefault(spec, Choice(spec, [], None))
+            choice = found.setdefault(spec, FrameChoice(spec, [], None))
             choice.names.append(name)
             row_for_row = entry is feature.recipe or entry is feature.recipe.get("images")
             if row_for_row and choice.spans is None and len(rows := self._rows(name)):
                 choice.spans = np.column_stack([rows.start, rows.end])
         return list(found.values())
 
-    def _sheet(self, track: Source | None) -> Sheet:
+    def _sheet(self, track: StoredValues | None) -> Sheet:
         rows = self.reader.rows(track, self.clip) if track else Rows.empty("not tracked")
         choices, played = [], None
         try:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data_manifests import Clip, InputError
+from ..data_manifests.names import natural_order
 from ..models.data.tasks import column
-from .pages import naturally
 from .plots import GREY, Axis, Plot, histogram
 from .projection import is_embedding, project
 from .survey import SILENCE, Survey
@@ -30,7 +30,7 @@ class Counts(NamedTuple):
     def of(cls, name: str, records: Sequence[Clip]) -> "Counts":
         counts = Counter(column(record, name) or "" for record in records)
         blank = counts.pop("", 0)
-        shown = sorted(counts.most_common(MOST_VALUES), key=lambda pair: naturally(pair[0]))
+        shown = sorted(counts.most_common(MOST_VALUES), key=lambda pair: natural_order(pair[0]))
         return cls(name, dict(shown), len(counts) - len(shown), blank)
 
 

@@ -10,7 +10,7 @@ from ..pipeline import StoredDataset, open_store
 from ..pipeline.digests import DigestMemo
 from .datasets import dataset_content
 from .pages import check_page, write_page
-from .survey import Coverage, Reader, Survey
+from .survey import FeatureSummary, Reader, Survey
 
 MOST_CLIPS = 100
 
@@ -21,7 +21,7 @@ class Inspection:
     dataset: str
     clips: int
     """How many the page is about."""
-    coverage: dict[str, Coverage]
+    coverage: dict[str, FeatureSummary]
     """By feature, over those clips."""
     notes: list[str]
     """What could not be shown, and why."""
@@ -61,11 +61,11 @@ def inspect(
     if stored:
         from .clips import ClipContent  # a dataset's page needs no decoder
 
-        memo = DigestMemo(opened.store.root / "digests.json")
+        memo = DigestMemo(opened.store.layout.digests)
         shown = [ClipContent(reader, clip, memo) for clip in stored]
         notes = [f"{clip.record.id}: {note}" for clip in shown for note in clip.notes]
         coverage = {
-            name: Coverage.of(feature, [clip.extents[name] for clip in shown])
+            name: FeatureSummary.of(feature, [clip.extents[name] for clip in shown])
             for name, feature in opened.features.items()
         }
         template, content = "clips.html", {"clips": shown}

@@ -1,7 +1,6 @@
 """Filling a template, and writing it where it harms nothing."""
 
 import os
-import re
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,8 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ..data_manifests import InputError
-from ..pipeline.files import committed
+from ..data_manifests.atomic import atomic_write
+from ..data_manifests.errors import counted
 from .plots import PALETTE
 
 SIGNATURE = b'<meta name="generator" content="emofeat">'
@@ -30,15 +30,6 @@ def number(value: float | None, score: str = "", sign: str = "") -> str:
     if score.startswith(("ccc", "rmse", "auc")):
         return f"{value:{sign}.3f}"
     return f"{100 * value:+.1f}" if sign else f"{100 * value:.1f}%"  # a difference is in points
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def naturally(name: str) -> list[str]:
-    """A sort key that puts fold2 before fold10."""
-    return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
 
 
 @cache
@@ -75,7 +66,7 @@ def check_page(path: str | Path) -> Path:
 def write_page(path: str | Path, template: str, **content: Any) -> Path:
     path = check_page(path)
     text = _templates().get_template(template).render(content)
-    with committed(path.resolve()) as temporary:
+    with atomic_write(path.resolve()) as temporary:
         # An id made from a file's name need not be UTF-8.
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
     return path

@@ -12,7 +12,7 @@ from .pages import write_page
 from .plots import GREY, Axis, Plot, colour, histogram, runs_of
 
 if TYPE_CHECKING:
-    from ..models.bundle import Prediction
+    from ..models.inference import Prediction
 
 MOST_DETAILED = 30
 MOST_LISTED = 1000

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..pipeline import Rows, StoredClip
-from .survey import Survey, source_of
+from .survey import Survey, values_of
 
 MOST_CLIPS = 1500
 MEAN_VALUES = 1 << 14  # a mean is over evenly spaced rows that hold about this many, or 16 rows
@@ -23,23 +23,15 @@ class Projection:
 
 
 def principal(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Standardised rows on their first two components, and those components' shares.
+    """Standardised rows on their first two components, and those components' shares."""
+    from sklearn.decomposition import PCA
+    from sklearn.preprocessing import StandardScaler
 
-    Subspace iteration: importing scikit-learn for it would take longer than the whole page.
-    """
-    deviation = vectors.std(0)
-    x = (vectors - vectors.mean(0)) / np.where(
-        deviation > 1e-6 * abs(vectors[0]), deviation, np.inf
-    )
-    x = x.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
-    x -= x.mean(0)
-    basis = np.random.default_rng(0).standard_normal((len(x), 12), np.float32)
-    for _ in range(8):
-        basis = np.linalg.qr(x @ (x.T @ basis))[0]
-    turn, sizes, _ = np.linalg.svd(basis.T @ x, full_matrices=False)
-    points = basis @ turn[:, :2] * sizes[:2]
-    points *= np.where((points**3).sum(0) < 0, -1, 1)  # the sign is otherwise arbitrary
-    return points, sizes[:2] ** 2 / max(float(np.square(x).sum()), 1e-30)
+    scaled = StandardScaler().fit_transform(vectors).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+    if not scaled.any():
+        return np.zeros((len(vectors), 2)), np.zeros(2)
+    pca = PCA(2, svd_solver="randomized", random_state=0)
+    return pca.fit_transform(scaled), pca.explained_variance_ratio_
 
 
 def _mean(rows: Rows) -> np.ndarray:
@@ -61,7 +53,7 @@ def is_embedding(survey: Survey, name: str) -> bool:
 
 def project(survey: Survey, name: str) -> Projection | None:
     """A seeded sample of the clips, smaller where they are long. None with fewer than three."""
-    source, extents = source_of(name, survey.features[name]), survey.extents[name]
+    source, extents = values_of(name, survey.features[name]), survey.extents[name]
     clips, vectors, read = [], [], 0
     for place in np.random.default_rng(0).permutation(len(extents)).tolist():
         if len(clips) == MOST_CLIPS or (read > READ_BYTES and len(clips) > 20):

@@ -30,7 +30,7 @@ class Picture(NamedTuple):
 
 
 @dataclass
-class Choice:
+class FrameChoice:
     """The frames that some features were computed from."""
 
     spec: Crops
@@ -116,14 +116,16 @@ class _Player:
         return spec.views(map(Row, *(array[part] for array in arrays)), self.frames(part))
 
 
-def replay(clip: Clip, track: Rows, choices: Sequence[Choice], default: Crops | None) -> Replay:
+def replay(
+    clip: Clip, track: Rows, choices: Sequence[FrameChoice], default: Crops | None
+) -> Replay:
     """The contact sheet and the entropy of each frame. Fills in the crops of `choices`.
 
     Entropy is that of the first choice's framing, or else of `default`.
     """
     player = _Player(clip, track)
     bits = np.full(len(player.starts), np.nan)
-    framings: dict[float, tuple[Crops, list[Choice]]] = {}
+    framings: dict[float, tuple[Crops, list[FrameChoice]]] = {}
     for choice in choices:
         if choice.spans is None and player.whole:
             chosen = choice.spec.select.rows(

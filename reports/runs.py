@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..data_manifests.names import natural_order
 from ..models.results.metrics import HeldOut, summary
 from ..models.results.runs import Run, open_run
-from .pages import naturally, write_page
+from .pages import write_page
 from .plots import GREY, Axis, Plot, colour, heat_image, spread
 
 NAME = "report.html"
@@ -51,7 +52,7 @@ def _breakdowns(run: Run) -> Iterator[Breakdown]:
     ]:
         worst = sorted(groups.items(), key=lambda pair: pair[1][lead])[:MOST_GROUPS]
         if (others := len(groups) - len(worst)) == 0:
-            worst.sort(key=lambda pair: naturally(pair[0]))
+            worst.sort(key=lambda pair: natural_order(pair[0]))
         if len(groups) > 1:
             yield Breakdown(name, worst, others)
 

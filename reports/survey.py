@@ -10,7 +10,7 @@ import numpy as np
 
 from ..pipeline import DamagedError, Feature, Rows, StoredClip, StoredDataset
 from ..pipeline.graph.keys import Part, clip_key
-from ..pipeline.store.folder import FeatureShards
+from ..pipeline.store.feature_shards import FeatureShards
 
 ABSENT, DAMAGED = "not extracted", "damaged"
 SILENCE = -100.0  # dB
@@ -18,7 +18,7 @@ SILENCE = -100.0  # dB
 LOUDNESS = ("prosody", "audio_stats", "spectrogram", "mfcc")
 
 
-class Source(NamedTuple):
+class StoredValues(NamedTuple):
     """Values in the store, which a face track is even where no dataset names it."""
 
     key: str
@@ -26,26 +26,26 @@ class Source(NamedTuple):
     name: str
 
 
-def source_of(name: str, feature: Feature) -> Source:
-    return Source(feature.key, feature.reads, name)
+def values_of(name: str, feature: Feature) -> StoredValues:
+    return StoredValues(feature.key, feature.reads, name)
 
 
-def track_of(name: str, feature: Feature) -> Source | None:
+def track_of(name: str, feature: Feature) -> StoredValues | None:
     """The face track that a feature is, or was computed from."""
     if feature.kind == "faces":
-        return source_of(name, feature)
+        return values_of(name, feature)
     kept = (key for key in feature.kept if key.startswith("faces-"))
-    return next((Source(key, tuple(feature.kept[key]), name) for key in kept), None)
+    return next((StoredValues(key, tuple(feature.kept[key]), name) for key in kept), None)
 
 
-def tracks(features: Mapping[str, Feature]) -> list[Source]:
+def tracks(features: Mapping[str, Feature]) -> list[StoredValues]:
     """Each face track once: first those from a detector, and of them those that are named."""
 
     def rank(name: str) -> tuple[bool, bool]:
         entry = next(nested(features[name].recipe, "faces"), {})
         return entry.get("detector") in ("frame", "cropped"), features[name].kind != "faces"
 
-    found: dict[str, Source] = {}
+    found: dict[str, StoredValues] = {}
     for name in sorted(features, key=rank):
         if track := track_of(name, features[name]):
             found.setdefault(track.key, track)
@@ -90,7 +90,7 @@ class Reader:
         """A message for each damaged shard."""
         self._keys: dict[tuple[object, ...], str] = {}
 
-    def _find(self, source: Source, clip: StoredClip) -> tuple[FeatureShards, str]:
+    def _find(self, source: StoredValues, clip: StoredClip) -> tuple[FeatureShards, str]:
         asked = (source.reads, clip.record.id)
         if asked not in self._keys:
             self._keys[asked] = clip_key(source.reads, clip.record, clip.digests)
@@ -100,7 +100,7 @@ class Reader:
         self.damage.setdefault(str(error.path), str(error))
         return DAMAGED
 
-    def extent(self, source: Source, clip: StoredClip) -> Extent:
+    def extent(self, source: StoredValues, clip: StoredClip) -> Extent:
         shards, key = self._find(source, clip)
         try:
             if key not in shards:
@@ -117,7 +117,7 @@ class Reader:
             self.rows(source, clip)
             return self.extent(source, clip)
 
-    def rows(self, source: Source, clip: StoredClip) -> Rows:
+    def rows(self, source: StoredValues, clip: StoredClip) -> Rows:
         shards, key = self._find(source, clip)
         try:
             try:
@@ -130,7 +130,7 @@ class Reader:
 
 
 @dataclass(frozen=True)
-class Coverage:
+class FeatureSummary:
     """How many clips have a feature, and why the others do not."""
 
     modality: str | None
@@ -141,7 +141,7 @@ class Coverage:
     bytes: int
 
     @classmethod
-    def of(cls, feature: Feature, extents: list[Extent]) -> "Coverage":
+    def of(cls, feature: Feature, extents: list[Extent]) -> "FeatureSummary":
         filled = [extent for extent in extents if extent.rows]
         lacking = Counter(str(extent.reason) for extent in extents if not extent.rows)
         row, size = filled[0].row if filled else "", sum(extent.size for extent in filled)
@@ -184,16 +184,18 @@ class Survey:
         self.extents = {
             name: [reader.extent(source, clip) for clip in self.clips]
             for name, feature in self.features.items()
-            for source in [source_of(name, feature)]
+            for source in [values_of(name, feature)]
         }
-        self.coverage = {n: Coverage.of(f, self.extents[n]) for n, f in self.features.items()}
+        self.coverage = {n: FeatureSummary.of(f, self.extents[n]) for n, f in self.features.items()}
         self.spans: dict[str, tuple[float, float]] = {}
         self.faces = sorted(self._faces())
         self.sound_from: str | None = None
         self.sound = sorted(self._sound())
         self.seconds = self._seconds()
 
-    def _read(self, source: Source, clips: Iterable[StoredClip]) -> Iterator[tuple[str, Rows]]:
+    def _read(
+        self, source: StoredValues, clips: Iterable[StoredClip]
+    ) -> Iterator[tuple[str, Rows]]:
         for clip in clips:
             id, rows = clip.record.id, self.reader.rows(source, clip)
             if len(rows) and rows.end[-1] > rows.start[0]:  # imported rows may have no times
@@ -216,7 +218,7 @@ class Survey:
         telling = (name for kind in LOUDNESS for name in heard if self.features[name].kind == kind)
         if name := next(telling, None):
             self.sound_from, feature = name, self.features[name]
-            for id, rows in self._read(source_of(name, feature), self.clips):
+            for id, rows in self._read(values_of(name, feature), self.clips):
                 yield Amount(level(feature, rows) if len(rows) else -math.inf, id, rows.reason)
         elif heard:
             for clip, extent in zip(self.clips, self.extents[heard[0]], strict=True):
@@ -227,6 +229,6 @@ class Survey:
         for name in self._smallest(self.features):
             pairs = zip(self.clips, self.extents[name], strict=True)
             unknown = [c for c, extent in pairs if extent.rows and c.record.id not in self.spans]
-            for _ in self._read(source_of(name, self.features[name]), unknown):
+            for _ in self._read(values_of(name, self.features[name]), unknown):
                 pass
         return {id: float(last - first) for id, (first, last) in self.spans.items()}

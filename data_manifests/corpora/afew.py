@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from ..drafts import Draft, finish
-from ..folders import SPLIT_FOLDERS
 from ..media_files import walk
+from ..names import SPLIT_NAMES
 from .corpus import Corpus, left_out, recordings, shortfall
 
 LAYOUT = "files such as Train/Angry/000046280.avi"
@@ -21,7 +21,7 @@ def read(root: str) -> Corpus:
         label = folder.name.lower()
         # Train, but also Train_AFEW and Val/videos, as the archives unpack.
         above = str(folder.relative_to(Path(root).parent)).lower()
-        splits = [SPLIT_FOLDERS[w] for w in re.split("[^a-z]+", above) if w in SPLIT_FOLDERS]
+        splits = [SPLIT_NAMES[w] for w in re.split("[^a-z]+", above) if w in SPLIT_NAMES]
         if label in EMOTIONS and splits:
             fields = {"path": path, "label": label, "split": splits[-1]}
             takes.setdefault((splits[-1], label, stem), (fields, path))

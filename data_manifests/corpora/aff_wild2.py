@@ -1,6 +1,5 @@
 """Aff-Wild2 (Kollias and Zafeiriou 2019): long videos with a label for each frame."""
 
-import os
 import re
 
 from ..clip import Clip
@@ -21,7 +20,7 @@ def read(root: str, task: str | None = None) -> Corpus:
     files = list(walk(root))
     tasks: dict[str, dict[str, tuple[str, str]]] = {}
     for path in files:
-        if found := ANNOTATION.search(path.replace(os.sep, "/")):
+        if found := ANNOTATION.search(path):
             split = "dev" if found[2].lower() == "validation" else "train"
             tasks.setdefault(found[1].lower(), {})[parts(path)[1]] = (path, split)
     chosen = task or ("va" if "va" in tasks else "expr")

@@ -1,6 +1,5 @@
 """MELD (Poria et al. 2019). File names repeat across its splits, so ids include the split."""
 
-import os
 import re
 from functools import cache
 
@@ -22,7 +21,7 @@ def read(root: str) -> Corpus:
 
     @cache
     def split_of(folder: str) -> str | None:
-        words = re.split("[^a-z]+", folder[root.rfind(os.sep) :].lower())
+        words = re.split("[^a-z]+", folder[root.rfind("/") :].lower())
         return next((word for word in reversed(words) if word in SPLITS), None)
 
     media = {(split_of(parts(path)[0]), stem): path for stem, path in reversed(recordings(files))}

@@ -1,14 +1,13 @@
-"""What a table's cells mean: numbers, times, and names that are spelled in several ways."""
+"""What a table's cells mean: numbers and times."""
 
 import math
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 
 from ..errors import InputError
-from .reading import NUMBER, Table
+from .table import NUMBER, Table
 
 MISSING = frozenset({"", "-", "--", "?", ".", "na", "n/a", "#n/a", "nan", "-nan", "none", "null"})
 CLOCK = re.compile(r"(?:([0-9]+):)?([0-9]+):([0-5]?[0-9](?:[.,][0-9]+)?)")
@@ -87,17 +86,3 @@ def _number(cell: str, marks: set[str], is_time: bool) -> float:
             "is not a time. Write seconds, or hh:mm:ss.mmm" if is_time else "is not a number"
         )
     return float(text)
-
-
-def name_key(name: str) -> str:
-    """What two spellings of one label, speaker or id have in common."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def spellings(names: Iterable[str]) -> dict[str, str]:
-    """For each name, the most frequent way of writing it: `happy` for `Happy.`, `1` for `1.0`."""
-    counts = Counter(names)
-    keys = {name: re.sub(r"(?<=[0-9])\.0$|\.$", "", name_key(name)) for name in counts}
-    ranked = sorted(counts, key=lambda name: (counts[name], name == keys[name], name))
-    best = {keys[name]: name for name in ranked}
-    return {name: best[keys[name]] for name in counts}

@@ -1,24 +1,26 @@
-"""Tables as people save them (CSV, TSV, JSON Lines, xlsx), and CSV that is safe to open."""
+"""Reading tables as people save them: CSV, TSV, JSON Lines and xlsx."""
 
 import csv
 import io
 import json
-import os
-import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, some
+from ..errors import InputError
 from ..media_files import LFS_POINTER
-
-MAX_BYTES = 1 << 30
-MAX_ROWS = 5_000_000
-HEADER_WITHIN = 50
-"""How many lines of titles and notes may stand above the header."""
+from .table import (
+    FORMULA,
+    HEADER_WITHIN,
+    MAX_ROWS,
+    Records,
+    Table,
+    check_size,
+    column_key,
+    is_header,
+    no_header,
+)
 
 JSON_SUFFIXES = frozenset({".json", ".jsonl", ".ndjson"})
 WORKBOOK_SUFFIXES = frozenset({".xlsx", ".xlsm"})
@@ -29,44 +31,6 @@ TABLE_SUFFIXES = (
     | WORKBOOK_SUFFIXES
     | UNREAD_SUFFIXES
 )
-
-# A spreadsheet runs a cell that starts so. An apostrophe before it makes it text.
-FORMULA = re.compile(r"['\s]*[=+\-@]")
-NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
-
-Records = Iterable[tuple[int, list[str]]]
-"""Rows of cells, each with its number in the file."""
-
-
-@dataclass(frozen=True)
-class Table:
-    """Text cells without surrounding spaces. Every row is as long as the header."""
-
-    path: Path
-    header: list[str]
-    rows: list[list[str]]
-    lines: list[int]
-    """Each row's number as an editor or a spreadsheet shows it."""
-    delimiter: str | None = None
-
-    @cached_property
-    def keys(self) -> list[str]:
-        return [column_key(name) for name in self.header]
-
-    def column(self, key: str) -> list[str]:
-        """A column's cells, which are all empty where the table lacks it."""
-        if key not in self.keys:
-            return [""] * len(self.rows)
-        place = self.keys.index(key)
-        return [row[place] for row in self.rows]
-
-    def where(self, row: int) -> str:
-        return f"{self.path}, row {self.lines[row]}"
-
-
-def column_key(name: str) -> str:
-    """A column's name as it is matched: `Audio Path` is `audio_path`."""
-    return "_".join(name.lower().split())
 
 
 def read_table(path: str | Path, anchors: Collection[str], keep_empty: bool = False) -> Table:
@@ -81,7 +45,7 @@ def read_table(path: str | Path, anchors: Collection[str], keep_empty: bool = Fa
     if suffix in UNREAD_SUFFIXES:
         raise InputError(f"{path}: {suffix} files are not read. Save it as .xlsx or .csv.")
     if suffix in WORKBOOK_SUFFIXES:
-        from .workbooks import sheet_records
+        from .workbooks import sheet_records  # openpyxl is slow to import
 
         records, delimiter = sheet_records(path, anchors), None
     else:
@@ -99,11 +63,6 @@ def _text_records(path: Path, anchors: Collection[str]) -> tuple[Records, str | 
     return _csv_records(path, text, delimiter, skipped), delimiter
 
 
-def check_size(path: Path, size: int) -> None:
-    if size > MAX_BYTES:
-        raise InputError(f"{path} holds more than {MAX_BYTES >> 20:,} MiB, the limit. Split it.")
-
-
 def read_text(path: Path) -> str:
     check_size(path, path.stat().st_size)
     try:
@@ -119,17 +78,6 @@ def read_text(path: Path) -> str:
     if text.startswith(LFS_POINTER):
         raise InputError(f"{path} is a Git LFS pointer. Run `git lfs pull` to get the file.")
     return text
-
-
-def is_header(cells: Iterable[str], anchors: Collection[str]) -> bool:
-    return any(column_key(cell) in anchors for cell in cells)
-
-
-def no_header(path: Path, anchors: Collection[str], first: Sequence[str]) -> InputError:
-    wanted = " or ".join(f"'{name}'" for name in anchors)
-    shown = some((cell[:80] for cell in first), 8)
-    found = f"It starts with: {shown}" if shown else "It is empty."
-    return InputError(f"{path} needs a header row with a column named {wanted}. {found}")
 
 
 def _find_header(path: Path, text: str, anchors: Collection[str]) -> tuple[str, int]:
@@ -255,27 +203,3 @@ def _too_wide(path: Path, line: int, delimiter: str | None) -> InputError:
     return InputError(
         f"{path}, row {line} has more cells than the header. Name every column{quote}."
     )
-
-
-def _inert(cell: Any) -> Any:
-    is_formula = isinstance(cell, str) and FORMULA.match(cell) and not NUMBER.fullmatch(cell)
-    return f"'{cell}" if is_formula else cell
-
-
-def write_csv(path: str | Path, header: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
-    """Write UTF-8 CSV, whole or not at all, in which no text is a formula to a spreadsheet."""
-    path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
-        with temporary.open("w", encoding="utf-8", newline="") as file:
-            writer = csv.writer(file, delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
-            writer.writerow(map(_inert, header))
-            writer.writerows(map(_inert, row) for row in rows)
-        temporary.replace(path)
-    except UnicodeEncodeError as error:
-        raise InputError(
-            f"{path} cannot hold {error.object.strip()!a}, a name that is not UTF-8. Rename it."
-        ) from None
-    finally:
-        temporary.unlink(missing_ok=True)

@@ -14,7 +14,7 @@ import openpyxl
 from openpyxl.worksheet.cell_range import CellRange
 
 from ..errors import InputError, some
-from .reading import HEADER_WITHIN, Records, check_size, is_header, no_header
+from .table import HEADER_WITHIN, Records, check_size, is_header, no_header
 
 
 def sheet_records(path: Path, anchors: Collection[str]) -> Records:

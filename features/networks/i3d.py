@@ -36,7 +36,7 @@ def _pad_same(x: Tensor, kernel: Triple, stride: Triple) -> Tensor:
     return functional.pad(x, padding)
 
 
-class Unit(nn.Module):
+class ConvBlock(nn.Module):
     def __init__(self, given: int, made: int, kernel: int = 1, stride: int = 1) -> None:
         super().__init__()
         self.kernel, self.stride = kernel, stride
@@ -50,7 +50,7 @@ class Unit(nn.Module):
         return self.bn(self.conv3d(x)).relu()
 
 
-class Pool(nn.Module):
+class SamePool(nn.Module):
     def __init__(self, kernel: Triple, stride: Triple) -> None:
         super().__init__()
         self.kernel, self.stride = kernel, stride
@@ -65,10 +65,10 @@ class Pool(nn.Module):
 class Mixed(nn.Module):
     def __init__(self, given: int, widths: tuple[int, ...]) -> None:
         super().__init__()
-        self.b0 = Unit(given, widths[0])
-        self.b1a, self.b1b = Unit(given, widths[1]), Unit(widths[1], widths[2], 3)
-        self.b2a, self.b2b = Unit(given, widths[3]), Unit(widths[3], widths[4], 3)
-        self.b3a, self.b3b = nn.MaxPool3d(3, 1, 1), Unit(given, widths[5])
+        self.b0 = ConvBlock(given, widths[0])
+        self.b1a, self.b1b = ConvBlock(given, widths[1]), ConvBlock(widths[1], widths[2], 3)
+        self.b2a, self.b2b = ConvBlock(given, widths[3]), ConvBlock(widths[3], widths[4], 3)
+        self.b3a, self.b3b = nn.MaxPool3d(3, 1, 1), ConvBlock(given, widths[5])
 
     def forward(self, x: Tensor) -> Tensor:
         pairs = ((self.b1a, self.b1b), (self.b2a, self.b2b), (self.b3a, self.b3b))
@@ -97,14 +97,14 @@ class InceptionI3d(nn.Sequential):
 
     def __init__(self, logits: bool = False) -> None:
         super().__init__()
-        self.add_module("Conv3d_1a_7x7", Unit(3, 64, 7, 2))
-        self.add_module("MaxPool3d_2a_3x3", Pool((1, 3, 3), (1, 2, 2)))
-        self.add_module("Conv3d_2b_1x1", Unit(64, 64))
-        self.add_module("Conv3d_2c_3x3", Unit(64, 192, 3))
+        self.add_module("Conv3d_1a_7x7", ConvBlock(3, 64, 7, 2))
+        self.add_module("MaxPool3d_2a_3x3", SamePool((1, 3, 3), (1, 2, 2)))
+        self.add_module("Conv3d_2b_1x1", ConvBlock(64, 64))
+        self.add_module("Conv3d_2c_3x3", ConvBlock(64, 192, 3))
         pools = {
-            "3b": ("MaxPool3d_3a_3x3", Pool((1, 3, 3), (1, 2, 2))),
-            "4b": ("MaxPool3d_4a_3x3", Pool((3, 3, 3), (2, 2, 2))),
-            "5b": ("MaxPool3d_5a_2x2", Pool((2, 2, 2), (2, 2, 2))),
+            "3b": ("MaxPool3d_3a_3x3", SamePool((1, 3, 3), (1, 2, 2))),
+            "4b": ("MaxPool3d_4a_3x3", SamePool((3, 3, 3), (2, 2, 2))),
+            "5b": ("MaxPool3d_5a_2x2", SamePool((2, 2, 2), (2, 2, 2))),
         }
         channels = 192
         for name, widths in MIXED.items():

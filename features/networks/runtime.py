@@ -15,13 +15,14 @@ from typing import Any, Literal
 import numpy as np
 from filelock import FileLock
 
+from ...data_manifests.atomic import atomic_write, unique_name
 from ...pipeline import Runtime
-from ...pipeline.files import cache_folder, committed, read_json, unique_name, write_json
+from ...pipeline.files import cache_folder, read_json, write_json
 from ...pipeline.graph.identity import digest_of
 
 EXPORT_FORMAT = 2
 Precision = Literal["float32", "bfloat16"]
-Run = Callable[[np.ndarray], list[np.ndarray]]
+Forward = Callable[[np.ndarray], list[np.ndarray]]
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Blueprint:
 
 @dataclass
 class Network:
-    run: Run
+    run: Forward
     notes: dict[str, Any]
 
 
@@ -93,7 +94,7 @@ def _core() -> Any:
     return openvino.Core()
 
 
-def _compile(model: Any, threads: int, precision: Precision) -> Run:
+def _compile(model: Any, threads: int, precision: Precision) -> Forward:
     settings = {
         "INFERENCE_NUM_THREADS": threads,
         # Left alone, OpenVINO picks a lower precision on processors that have one.
@@ -109,7 +110,7 @@ def _compile(model: Any, threads: int, precision: Precision) -> Run:
     )
 
 
-def _in_batches(run: Run, size: int) -> Run:
+def _in_batches(run: Forward, size: int) -> Forward:
     """A fixed shape spares OpenVINO from planning anew for each batch."""
 
     def each(rows: np.ndarray) -> list[np.ndarray]:
@@ -171,8 +172,8 @@ def _export(blueprint: Blueprint, record: Path) -> str | None:
     except Exception as error:  # a network of the user's choosing may use anything
         return " ".join(str(error).split())[:200] or type(error).__name__
     with (
-        committed(record.with_suffix(".xml")) as graph,
-        committed(record.with_suffix(".bin")) as data,
+        atomic_write(record.with_suffix(".xml")) as graph,
+        atomic_write(record.with_suffix(".bin")) as data,
     ):
         named = graph.with_suffix(".xml"), data.with_suffix(".bin")
         openvino.serialize(model, *named)

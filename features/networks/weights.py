@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from ...data_manifests import InputError
+from ...data_manifests.atomic import atomic_write
 from ...pipeline.digests import DigestMemo
-from ...pipeline.files import cache_folder, committed
+from ...pipeline.files import cache_folder
 
 SUFFIXES = (".pt", ".pth", ".safetensors", "")
 # The default models also go by these names in the weights folder. No other model does, or a
@@ -147,6 +148,6 @@ def from_url(
                 raise OSError("the download does not have the published checksum")
         except Exception as error:
             raise unavailable(model, source, f"{file_name(model)}.pt", error) from error
-        with committed(path) as temporary:
+        with atomic_write(path) as temporary:
             temporary.write_bytes(data)
     return Weights((path,))

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from ...data_manifests import InputError, suggest
 from ...pipeline import Spec
 from ...pipeline.graph.specs import spec_class_in
-from ...pipeline.option_errors import describe
+from ...pipeline.option_errors import explain
 from ...pipeline.store.datasets import check_name
 from ..catalogue import find
 
@@ -42,7 +42,7 @@ def load_recipe(
 
     With both, the names pick from the recipe and from the catalogue.
     """
-    folder = Path.cwd()
+    folder, features = Path.cwd(), features.split(",") if isinstance(features, str) else features
     if recipe is None and features is not None:
         content: Any = {}
     elif isinstance(recipe, Mapping):
@@ -139,7 +139,7 @@ class _Builder:
         try:
             return spec_class(**{**preset, **{str(name): value for name, value in options.items()}})
         except ValidationError as error:
-            raise InputError(describe(error, spec_class, where)) from None
+            raise InputError(explain(error, spec_class, where)) from None
 
     def upstream(self, given: Any, default: Any, allowed: type[Spec], where: str) -> Spec:
         spec = self._input(given, default if isinstance(default, Spec) else None, where)

@@ -2,20 +2,19 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from ...data_manifests import Clip
 from ...pipeline import ClipError, Store, StoredDataset
 from ...pipeline.graph.keys import clip_key
-from ...pipeline.running.devices import check_device, runtimes
+from ...pipeline.running.devices import runtimes
 from ...pipeline.running.planner import Job, Plan
-from .launching import run_plainly
 from .report import Failure
-from .request import Recipe, Request, Sources
+from .request import Extraction, Request, with_arguments_of
+from .run import run_plainly
 
 TRIAL_CLIPS = 3
 TRIAL_SECONDS = 20
@@ -44,26 +43,17 @@ class Forecast:
     estimated_bytes: int
 
 
-def forecast(
-    sources: Sources,
-    store: str | Path,
-    *,
-    features: Sequence[str] | None = None,
-    recipe: Recipe = None,
-    dataset: str | None = None,
-    workers: int | None = None,
-    device: str = "auto",
-) -> Forecast:
+@with_arguments_of(Request)
+def forecast(request: Request) -> Forecast:
     """Plan an extraction and leave the store as it is.
 
     Time and disk are scaled up from a trial on a few of the clips, in a temporary folder.
     """
-    check_device(device)
-    request = Request.of(sources, store, features, recipe, dataset)
-    earlier = request.earlier()
-    plan = request.plan(earlier)
-    found = runtimes(device, workers, plan.specs_to_load())
-    seconds, sizes = _trial(plan, device)
+    extraction = Extraction(request)
+    earlier = extraction.earlier()
+    plan = extraction.plan(earlier)
+    found = runtimes(request.device, request.workers, plan.specs_to_load())
+    seconds, sizes = _trial(plan, replace(request, workers=1))
     jobs = {job.clip.id: job for job in plan.jobs}
     clips = {clip.id: clip for clip, _ in plan.clips}
     jobs |= {twin: replace(jobs[first], clip=clips[twin]) for twin, first in plan.twins.items()}
@@ -77,8 +67,8 @@ def forecast(
         size = round(sizes[key] * sum(key in job.keep for job in plan.jobs))
         forecasts[name] = FeatureForecast(len(clips) - len(lacking), len(lacking), dict(why), size)
     return Forecast(
-        dataset=request.name,
-        clips=len(request.source.clips),
+        dataset=extraction.name,
+        clips=len(extraction.source.clips),
         cached=len(clips) - len(jobs),
         to_compute=len(jobs),
         failed=[Failure(*pair) for pair in sorted(plan.failed.items())],
@@ -144,7 +134,7 @@ def _shortened(clip: Clip) -> tuple[Clip, float]:
     return replace(clip, end=start + TRIAL_SECONDS), (end - start) / TRIAL_SECONDS
 
 
-def _trial(plan: Plan, device: str) -> tuple[float, Counter[str]]:
+def _trial(plan: Plan, request: Request) -> tuple[float, Counter[str]]:
     """Seconds for all jobs on one worker, and each feature's bytes for one clip."""
     ordered = sorted(plan.jobs, key=lambda job: job.weight)
     count = min(TRIAL_CLIPS, len(ordered))
@@ -162,7 +152,7 @@ def _trial(plan: Plan, device: str) -> tuple[float, Counter[str]]:
     if not jobs:
         return 0, sizes
     with tempfile.TemporaryDirectory(prefix="emofeat-trial-") as folder:
-        report = run_plainly(replace(plan, store=Store(folder).create(), jobs=jobs), 1, device)
+        report = run_plainly(replace(plan, store=Store(folder).create(), jobs=jobs), request)
         for key in plan.graph:
             if tried := sum(key in job.keep for job in jobs):
                 shards = Store(folder).shards(key).paths()

@@ -23,7 +23,7 @@ from prefect_dask.task_runners import DaskTaskRunner
 
 from ...pipeline.running.planner import Plan
 from ...pipeline.running.units import UnitReport
-from ..orchestration import dask_cluster as clusters
+from ..orchestration import dask_cluster
 
 MOST_FAILURES_SHOWN = 500
 CLIPS_FAILED = "ClipsFailed"
@@ -46,12 +46,12 @@ class _Runner(DaskTaskRunner):
 # The store records what is finished, so Prefect has nothing to cache or keep.
 @task(cache_policy=NO_CACHE, persist_result=False, task_run_name="unit-{number}")
 def extract_unit(run: str, device: str, number: int, unit: bytes) -> UnitReport:
-    return clusters.work(run, device, number, pickle.loads(unit))
+    return dask_cluster.work(run, device, number, pickle.loads(unit))
 
 
 @dataclass
 class _Run:
-    cluster: clusters.Cluster
+    cluster: dask_cluster.Cluster
     advance: Callable[[int, int], None]
     watched: bool
     total: UnitReport = field(default_factory=UnitReport)
@@ -97,7 +97,7 @@ def _drive(run: str, clips: int) -> Any:
 
 
 def run(
-    cluster: clusters.Cluster, plan: Plan, advance: Callable[[int, int], None], watched: bool
+    cluster: dask_cluster.Cluster, plan: Plan, advance: Callable[[int, int], None], watched: bool
 ) -> UnitReport:
     """`watched` says that the server has a UI, in which to show progress and failures."""
     state = _runs[cluster.run] = _Run(cluster, advance, watched)

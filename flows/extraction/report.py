@@ -58,10 +58,8 @@ def summarise(plan: Plan, dataset: str, failed: Mapping[str, str]) -> ExtractRep
 
     features = {}
     for name, key in plan.keys.items():
-        reasons = plan.store.shards(key).reasons()
-        keys = clip_keys(plan.graph[key].reads) if reasons else ()
-        empty = Counter(reasons[found] for found in keys if found in reasons)
-        features[name] = FeatureCounts(computed[key], len(done) - computed[key], dict(empty))
+        empty = plan.store.shards(key).coverage(clip_keys(plan.graph[key].reads)).empty
+        features[name] = FeatureCounts(computed[key], len(done) - computed[key], empty)
     return ExtractReport(
         store=str(plan.store.root),
         dataset=dataset,

@@ -1,9 +1,11 @@
 """From an extraction's arguments to its clips, specs and plan."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from ...data_manifests import Clip, InputError, Source, read_sources
 from ...data_manifests.media_files import absolute
@@ -11,6 +13,7 @@ from ...features import load_recipe
 from ...pipeline import Spec, Store, StoredDataset
 from ...pipeline.digests import DigestMemo
 from ...pipeline.graph.nodes import Graph
+from ...pipeline.running.devices import check_device
 from ...pipeline.running.planner import Plan, make_plan
 from ...pipeline.store.publishing import earlier_dataset, refuse_namesake
 
@@ -18,43 +21,72 @@ Sources = str | Path | Sequence[str | Path] | Sequence[Clip]
 Recipe = str | Path | Mapping[str, Any] | None
 
 
+Progress = Callable[[int, int], None]
+"""Told how many clips are done, and how many there are to compute."""
+Arguments, Outcome = ParamSpec("Arguments"), TypeVar("Outcome")
+
+
 @dataclass
 class Request:
-    source: Source
-    specs: dict[str, Spec]
-    store: Store
-    dataset: str | None
-    """As it was given, if it was."""
+    """The arguments of `extract`, `extract_here` and `forecast`."""
 
-    def __post_init__(self) -> None:
-        self.name = self.source.name if self.dataset is None else self.dataset
-        self.graph = Graph(self.specs.values())
-        self.memo = DigestMemo(self.store.root / "digests.json")
+    sources: Sources
+    """Manifests, folders and media files, or `Clip`s."""
+    store: str | Path
+    _: KW_ONLY
+    features: Sequence[str] | None = None
+    recipe: Recipe = None
+    """Without either, a dataset keeps its own features, and a new one gets the default recipe."""
+    dataset: str | None = None
+    workers: int | None = None
+    scheduler: str | None = None
+    """The address of a Dask cluster to use in place of a local one."""
+    device: str = "auto"
+    settle: float = 0
+    """Files that changed in the last so many seconds are left for the next run."""
+    progress: Progress | None = None
 
-    @classmethod
-    def of(
-        cls,
-        sources: Sources,
-        store: str | Path,
-        features: Sequence[str] | None,
-        recipe: Recipe,
-        dataset: str | None,
-    ) -> "Request":
-        names = features.split(",") if isinstance(features, str) else features
-        specs = None if recipe is None and names is None else load_recipe(recipe, names)
-        opened, source = Store(store), _source(sources)
-        specs = specs or load_recipe(_own_recipe(earlier_dataset(opened, source, dataset)))
-        if any(clip.frame_labels for clip in source.clips):
-            specs = specs | load_recipe(features=["frame_labels"])
-        return cls(source, specs, opened, dataset)
+
+def with_arguments_of(
+    record: Callable[Arguments, Request],
+) -> Callable[[Callable[[Request], Outcome]], Callable[Arguments, Outcome]]:
+    """Let a function of one `Request` be called with that record's arguments."""
+
+    def decorate(function: Callable[[Request], Outcome]) -> Callable[Arguments, Outcome]:
+        @wraps(function)
+        def call(*given: Arguments.args, **named: Arguments.kwargs) -> Outcome:
+            return function(record(*given, **named))
+
+        returned = inspect.signature(function).return_annotation
+        vars(call)["__signature__"] = inspect.signature(record).replace(return_annotation=returned)
+        return call
+
+    return decorate
+
+
+class Extraction:
+    """A request with its clips, specs and store opened. Nothing is written until it is run."""
+
+    def __init__(self, request: Request, specs: dict[str, Spec] | None = None) -> None:
+        check_device(request.device)
+        if specs is None and (request.recipe, request.features) != (None, None):
+            specs = load_recipe(request.recipe, request.features)
+        self.request, self.store = request, Store(request.store)
+        self.source = _source(request.sources)
+        self.name = self.source.name if request.dataset is None else request.dataset
+        self.specs = specs or load_recipe(_own_recipe(self.earlier()))
+        if any(clip.frame_labels for clip in self.source.clips):
+            self.specs |= load_recipe(features=["frame_labels"])
+        self.graph, self.memo = Graph(self.specs.values()), DigestMemo(self.store.layout.digests)
 
     def earlier(self) -> StoredDataset | None:
-        return earlier_dataset(self.store, self.source, self.dataset)
+        return earlier_dataset(self.store, self.source, self.request.dataset)
 
-    def plan(self, earlier: StoredDataset | None, settle: float = 0) -> Plan:
+    def plan(self, earlier: StoredDataset | None) -> Plan:
+        settle = self.request.settle
         plan = make_plan(self.source.clips, self.specs, self.graph, self.store, self.memo, settle)
         if earlier is not None:
-            if self.dataset is None:
+            if self.request.dataset is None:
                 refuse_namesake(plan, self.source, earlier)
             for name in self.specs.keys() & earlier.features.keys():
                 if earlier.features[name].kind == "imported":

@@ -1,106 +1,116 @@
 """`extract`: plan, compute what is missing, and publish the dataset."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
-from pathlib import Path
 
-from ...pipeline import Store
-from ...pipeline.files import unique_name, write_json
-from ...pipeline.running.devices import check_device
-from ...pipeline.running.planner import Plan
+from ...data_manifests import InputError
+from ...data_manifests.atomic import unique_name
+from ...data_manifests.garbage_collector import paused_gc
+from ...pipeline import Spec, Store
+from ...pipeline.files import write_json
+from ...pipeline.running.devices import runtimes
+from ...pipeline.running.planner import Plan, Unit
+from ...pipeline.running.pool import Pool
 from ...pipeline.running.units import UnitReport
 from ...pipeline.store.folder import writing
 from ...pipeline.store.leases import lease
 from ...pipeline.store.publishing import publish
+from ..orchestration.prefect_server import prefect_api, starting_server
 from .report import ExtractReport, summarise
-from .request import Recipe, Request, Sources
-
-Progress = Callable[[int, int], None]
-"""Told how many clips are done, and how many there are to compute."""
+from .request import Extraction, Request, with_arguments_of
 
 
-def extract(
-    sources: Sources,
-    store: str | Path,
-    *,
-    features: Sequence[str] | None = None,
-    recipe: Recipe = None,
-    dataset: str | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    device: str = "auto",
-    settle: float = 0,
-    progress: Progress | None = None,
-) -> ExtractReport:
-    """Compute what the store lacks, as a Prefect flow on Dask. A clip that fails is reported.
-
-    `sources` are manifests, folders and media files, or `Clip`s. Without `features` or a
-    `recipe`, an existing dataset keeps its own features and a new one gets the default recipe.
-    `scheduler` is the address of a Dask cluster to use in place of a local one. Files that
-    changed in the last `settle` seconds are left for the next run.
-    """
-
-    def compute(plan: Plan) -> UnitReport:
-        from .launching import run_flow
-
-        return run_flow(plan, workers, scheduler, device, progress or (lambda done, total: None))
-
-    return _run(
-        time.time(), Request.of(sources, store, features, recipe, dataset), device, compute, settle
-    )
+@with_arguments_of(Request)
+def extract(request: Request) -> ExtractReport:
+    """Compute what the store lacks, as a Prefect flow on Dask. A clip that fails is reported."""
+    return run_extraction(request, run_flow)
 
 
-def extract_here(
-    sources: Sources,
-    store: str | Path,
-    *,
-    features: Sequence[str] | None = None,
-    recipe: Recipe = None,
-    dataset: str | None = None,
-    workers: int | None = None,
-    device: str = "auto",
-) -> ExtractReport:
+@with_arguments_of(Request)
+def extract_here(request: Request) -> ExtractReport:
     """`extract` with the same worker processes but no Prefect or Dask: quicker for a few clips."""
-
-    def compute(plan: Plan) -> UnitReport:
-        from .launching import run_plainly
-
-        return run_plainly(plan, workers, device)
-
-    return _run(time.time(), Request.of(sources, store, features, recipe, dataset), device, compute)
+    if request.scheduler:
+        raise InputError("extract_here runs on this machine. Use extract for a scheduler.")
+    return run_extraction(request, run_plainly)
 
 
-def _run(
-    began: float,
+def run_extraction(
     request: Request,
-    device: str,
-    compute: Callable[[Plan], UnitReport],
-    settle: float = 0,
+    compute: Callable[[Plan, Request], UnitReport],
+    specs: dict[str, Spec] | None = None,
 ) -> ExtractReport:
-    check_device(device)
-    store, earlier = request.store, request.earlier()
+    began, extraction = time.time(), Extraction(request, specs)
+    store, earlier = extraction.store, extraction.earlier()
     with writing(store.root):
         store.create()
-    with lease(store, request.graph):
-        plan = request.plan(earlier, settle)
-        request.memo.save()
+    with lease(store, extraction.graph):
+        plan = extraction.plan(earlier)
+        extraction.memo.save()
         done = UnitReport()
         if plan.jobs:
             with writing(store.root):
                 store.check_writable()
-            done = compute(plan)
-            plan, earlier = replace(plan, store=Store(store.root)), request.earlier()
+            done = compute(plan, request)
+            plan, earlier = replace(plan, store=Store(store.root)), extraction.earlier()
         failed = plan.failed | done.failed
         failed |= {twin: failed[first] for twin, first in plan.twins.items() if first in failed}
-        report = summarise(plan, request.name, failed)
-        report.notes = request.source.notes
+        report = summarise(plan, extraction.name, failed)
+        report.notes = extraction.source.notes
         report.stages = {stage: round(spent, 3) for stage, spent in sorted(done.stages.items())}
         with writing(store.root):
-            publish(plan, request.source, request.name, earlier, failed)
+            publish(plan, extraction.source, extraction.name, earlier, failed)
             report.seconds = round(time.time() - began, 3)
             report.startup_seconds = round(min(done.began - began, report.seconds), 3)
             if plan.jobs:
                 record = {**asdict(report), "keys": plan.keys}
-                write_json(store.root / "runs" / f"{unique_name()}.json", record, indent=2)
+                write_json(store.layout.runs / f"{unique_name()}.json", record, indent=2)
     return report
+
+
+def _local_pool(plan: Plan, request: Request) -> tuple[Pool, list[Unit]]:
+    found = runtimes(request.device, request.workers, plan.specs_to_load())
+    units = list(plan.units(len(found)))
+    return Pool(found[: len(units)]), units
+
+
+def run_plainly(plan: Plan, request: Request) -> UnitReport:
+    pool, units = _local_pool(plan, request)
+    total = UnitReport()
+    with closing(pool):
+        for future in [pool.submit(number, unit) for number, unit in enumerate(units)]:
+            total.add(future.result())
+    return total
+
+
+def run_flow(plan: Plan, request: Request) -> UnitReport:
+    scheduler, progress = request.scheduler, request.progress or (lambda done, total: None)
+    done: dict[int, int] = {}
+
+    def advance(number: int, clips: int) -> None:
+        done[number] = max(clips, done.get(number, 0))
+        progress(sum(list(done.values())), len(plan.jobs))
+
+    progress(0, len(plan.jobs))
+    with ExitStack() as stack:
+        stack.enter_context(starting_server())
+        local = None
+        if scheduler is None:
+            local = pool, units = _local_pool(plan, request)
+            stack.callback(pool.close)
+            pool.progress = advance
+            # The first units do not wait for Prefect and Dask; their tasks take them over.
+            for number in range(len(pool.workers)):
+                pool.submit(number, units[number])
+
+        with paused_gc():
+            from ..orchestration import dask_cluster
+            from . import flow
+
+        api, run = stack.enter_context(prefect_api()), unique_name()
+        if local:
+            cluster = dask_cluster.local(run, *local)
+        else:
+            cluster = dask_cluster.existing(run, str(scheduler), plan, request.device, api.url)
+        return flow.run(stack.enter_context(cluster), plan, advance, api.watched)

@@ -12,7 +12,8 @@ from contextlib import closing, suppress
 from importlib import metadata
 from pathlib import Path
 
-from ...pipeline.files import cache_folder, committed
+from ...data_manifests.atomic import atomic_write
+from ...pipeline.files import cache_folder
 from ...pipeline.running.subprocesses import end_with_parent
 
 
@@ -58,7 +59,7 @@ def main(descriptor: str, kept: str | None = None) -> None:
         asyncio.run(provide_database_interface().create_db())
         with (
             suppress(OSError),
-            committed(blank) as copy,
+            atomic_write(blank) as copy,
             closing(sqlite3.connect(database)) as made,
             closing(sqlite3.connect(copy)) as saved,
         ):

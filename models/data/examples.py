@@ -28,7 +28,7 @@ Timed = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Table:
+class PackedRows:
     """Every example's rows of one feature, end to end, then a row of zeros to pad with."""
 
     values: Tensor
@@ -37,7 +37,7 @@ class Table:
     streamed: bool = False
 
     @classmethod
-    def of(cls, series: Series) -> "Table":
+    def of(cls, series: Series) -> "PackedRows":
         values, times = (
             torch.cat([part[series.mask], torch.zeros_like(part[0, :1])])
             for part in (series.values, series.times)
@@ -67,7 +67,7 @@ class _Memory:
         self.card = torch.cuda.mem_get_info(device)[0] / 2 if device.type == "cuda" else 0
 
 
-class _TableWriter:
+class _RowPacker:
     def __init__(self, shape: tuple[int, ...], memory: _Memory) -> None:
         self.shape, self.memory = shape, memory
         self.dtype = np.dtype(np.float32)
@@ -98,7 +98,7 @@ class _TableWriter:
         else:
             self.file.write(values.data)
 
-    def finish(self) -> Table:
+    def finish(self) -> PackedRows:
         self._write(np.zeros(self.shape, self.dtype))
         if self.file is None:
             flat = np.frombuffer(self.held, self.dtype)
@@ -113,15 +113,15 @@ class _TableWriter:
             self.memory.card -= flat.nbytes
             values, times = values.to(self.memory.device), times.to(self.memory.device)
         streamed = not on_card and (self.file is not None or self.memory.device.type == "cuda")
-        return Table(values, times, np.array(self.offsets), streamed)
+        return PackedRows(values, times, np.array(self.offsets), streamed)
 
 
 @dataclass(frozen=True)
 class Examples:
     """Clips, or windows of clips where labels are per frame. Subsets share their tables."""
 
-    tables: dict[str, Table]
-    frames: Table | None
+    tables: dict[str, PackedRows]
+    frames: PackedRows | None
     spans: Tensor
     targets: Tensor
     clips: np.ndarray
@@ -157,7 +157,7 @@ class Examples:
 
     def derive(self, features: Mapping[str, Series]) -> "Examples":
         """The same examples with other features, such as a fitted first stage's outputs."""
-        tables = {name: Table.of(series) for name, series in features.items()}
+        tables = {name: PackedRows.of(series) for name, series in features.items()}
         spans, clips = self.spans[self.places], self.clips[self.places]
         return Examples(tables, None, spans, self.target, clips, self.group, np.arange(len(self)))
 
@@ -242,9 +242,9 @@ def read_examples(
 ) -> Examples:
     """One example for each clip, or for each `window` seconds of it. `memory` is in bytes."""
     room = _Memory(device, memory)
-    writers = {item: _TableWriter(how.shape(item.shape), room) for item, how in readings.items()}
+    writers = {item: _RowPacker(how.shape(item.shape), room) for item, how in readings.items()}
     per_frame = clips[0].times is not None
-    frames = _TableWriter(clips[0].truth.shape[1:], room)
+    frames = _RowPacker(clips[0].truth.shape[1:], room)
     spans, targets, owners = [], [], []
     for place, clip in enumerate(clips):
         rows = {item: valid_rows(clip.stored, item) for item in readings}

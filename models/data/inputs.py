@@ -90,7 +90,7 @@ def find_inputs(
     return inputs
 
 
-def cast(
+def assign_roles(
     inputs: Sequence[Input], roles: Mapping[str, Role], asked: Mapping[str, Sequence[str]]
 ) -> dict[str, str]:
     """Each feature's role: as asked, else by its name in the recipe, its kind, or its modality."""

@@ -8,16 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from ...data_manifests import InputError, suggest
 from ...data_manifests.errors import some
+from ...data_manifests.names import SPLIT_NAMES, natural_order
 from .tasks import Labelled, column, columns
 
-PARTS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("dev", "devel", "development", "val", "valid", "validation"), "dev"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 VALIDATION_FOLDS = 5  # a fifth of the training speakers
 
 
@@ -75,21 +73,13 @@ def _same_recording(clips: Sequence[Labelled]) -> Iterator[tuple[int, int]]:
 
 
 def _components(count: int, links: Sequence[tuple[int, int]]) -> np.ndarray:
-    parent = list(range(count))
-
-    def root(place: int) -> int:
-        while parent[place] != place:
-            parent[place] = parent[parent[place]]
-            place = parent[place]
-        return place
-
-    for one, other in links:
-        low, high = sorted((root(one), root(other)))
-        parent[high] = low
-    return np.unique([root(place) for place in range(count)], return_inverse=True)[1]
+    """A group number for each clip, equal for clips that are linked directly or through others."""
+    ends = np.array(links, int).reshape(-1, 2).T
+    graph = coo_array((np.ones(len(links), bool), tuple(ends)), (count, count))
+    return connected_components(graph, directed=False)[1].astype(int)
 
 
-def deal(groups: np.ndarray, count: int, salt: object = "") -> np.ndarray:
+def assign_folds(groups: np.ndarray, count: int, salt: object = "") -> np.ndarray:
     """A fold for each clip: whole groups, the largest first, each to the smallest fold."""
     names, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     order = sorted(range(len(names)), key=lambda n: (-sizes[n], _digest(f"{salt} {names[n]}")))
@@ -105,18 +95,15 @@ def hold_out(groups: np.ndarray, salt: object) -> np.ndarray:
     count = min(VALIDATION_FOLDS, len(np.unique(groups)))
     if count < 2:
         return np.zeros(len(groups), bool)
-    folds = deal(groups, count, salt)
+    folds = assign_folds(groups, count, salt)
     return folds == np.abs(np.bincount(folds) / len(folds) - 1 / VALIDATION_FOLDS).argmin()
 
 
 def _each_out(values: Sequence[str]) -> list[Fold]:
-    def in_number_order(name: str) -> list[str]:
-        return [part.zfill(12) for part in re.split(r"(\d+)", name)]
-
     array = np.array(values)
     return [
         Fold(name, np.flatnonzero((array != name) & (array != "")), np.flatnonzero(array == name))
-        for name in sorted(set(values) - {""}, key=in_number_order)
+        for name in sorted(set(values) - {""}, key=natural_order)
     ]
 
 
@@ -130,13 +117,13 @@ def _by_column(clips: Sequence[Labelled], name: str, notes: list[str]) -> tuple[
         )
     if blank := [item.record.id for item, value in zip(clips, values, strict=True) if not value]:
         notes.append(f"{len(blank)} clips have no `{name}` and are left out ({some(blank)}).")
-    parts = np.array([PARTS.get(value.strip().casefold(), value) for value in values])
+    parts = np.array([SPLIT_NAMES.get(value.strip().casefold(), value) for value in values])
     found = set(parts.tolist()) - {""}
     if len(found) < 2:
         raise InputError(f"Every clip's `{name}` is '{found.pop()}', so nothing can be held out.")
-    if not found & set(PARTS):
+    if not found & set(SPLIT_NAMES):
         return _each_out(values), f"each of the {len(found)} values of `{name}` is tested in turn"
-    if "train" not in found or found - set(PARTS):
+    if "train" not in found or found - set(SPLIT_NAMES):
         raise InputError(
             f"`{name}` holds {', '.join(sorted(found))}. Use train with dev or test or both, or "
             "else only names of folds."
@@ -184,7 +171,7 @@ def _by_group(
         if len(set(names)) < available:  # the same name in two corpora
             names = [f"{name} ({group + 1})" for group, name in enumerate(names)]
         return _each_out([names[g] for g in groups]), f"Each of {count} speakers is tested in turn"
-    folds = _each_out([f"fold{fold + 1}" for fold in deal(groups, count)])
+    folds = _each_out([f"fold{fold + 1}" for fold in assign_folds(groups, count)])
     return folds, f"{count} folds of whole {unit}; every clip is tested once"
 
 

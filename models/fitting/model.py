@@ -13,12 +13,16 @@ from ..data.batches import Batch, Reading, Series
 from ..data.examples import Examples
 from ..data.inputs import Input, Role
 from ..data.tasks import Task
-from .loop import Network, Options, Output, class_weights, descend, scored, temperature
+from .calibration import temperature
+from .loop import fit_network, scored
+from .losses import class_weights
+from .network import Output, Trainable
+from .options import LoopOptions, ModelOptions, WeightedOptions
 
 SCALER_EXAMPLES = 4096
 MOST_DEVIATIONS = 6.0
 
-Own = TypeVar("Own", bound=Options)
+OptionsType = TypeVar("Own", bound=ModelOptions)
 
 
 class Scaler(nn.Module):
@@ -59,10 +63,10 @@ class Scaler(nn.Module):
         return series.having(values.clamp_(-MOST_DEVIATIONS, MOST_DEVIATIONS))
 
 
-class Model(Network, Generic[Own]):
+class Model(Trainable, Generic[OptionsType]):
     """A subclass gives `Settings`, builds its layers in `build`, and defines `score`."""
 
-    Settings: ClassVar[type[Options]] = Options
+    Settings: ClassVar[type[ModelOptions]] = ModelOptions
     validation: ClassVar[Literal["stop", "calibrate", "own"]] = "stop"
     """What validation speakers are for: stopping early and calibrating; calibrating alone, after
     which they are trained on too; or nothing, because the model cross-validates within itself."""
@@ -70,10 +74,11 @@ class Model(Network, Generic[Own]):
     prior: Tensor
     target_scale: Tensor
 
-    def __init__(self, inputs: Sequence[Input], task: Task, options: Own) -> None:
+    def __init__(self, inputs: Sequence[Input], task: Task, options: OptionsType) -> None:
         super().__init__()
         self.inputs, self.task, self.options = list(inputs), task, options
         self.width = len(task.names)
+        self.batch_size = options.batch_size if isinstance(options, LoopOptions) else 32
         self.readings = self.readings_of(inputs, options)
         self.shapes = {item.name: how.shape(item.shape) for item, how in self.readings.items()}
         self.scalers = nn.ModuleList(map(Scaler, self.shapes.values()))
@@ -84,16 +89,16 @@ class Model(Network, Generic[Own]):
         self.build()
 
     @classmethod
-    def roles(cls, options: Own) -> Mapping[str, Role]:
+    def roles(cls, options: OptionsType) -> Mapping[str, Role]:
         return {}
 
     @classmethod
-    def reading(cls, item: Input, options: Own) -> Reading:
+    def reading(cls, item: Input, options: OptionsType) -> Reading:
         """Unless a model says otherwise: the mean and deviation over time."""
         return Reading(rows=1, spread=not item.single, grid=False)
 
     @classmethod
-    def readings_of(cls, inputs: Sequence[Input], options: Own) -> dict[Input, Reading]:
+    def readings_of(cls, inputs: Sequence[Input], options: OptionsType) -> dict[Input, Reading]:
         """A coarse grid is read as one vector, so that each of its cells has its own weights."""
         readings = {item: cls.reading(item, options) for item in inputs}
         return {item: replace(how, flat=item.cells) for item, how in readings.items()}
@@ -107,14 +112,15 @@ class Model(Network, Generic[Own]):
 
     def learn(self, train: Examples, valid: Examples | None) -> dict[str, Any]:
         """Fit everything but the scalers, and return what is worth recording."""
+        assert isinstance(self.options, LoopOptions)
         with self.stage("descent"):
-            return descend(self, self.task, self.options, train, valid)
+            return fit_network(self, self.task, self.options, train, valid)
 
     def weights(self) -> dict[str, Any]:
         """Learned weights that a person can read: `features`, `modalities`, `layers`."""
         return {}
 
-    def playing(self, *roles: str) -> list[Input]:
+    def inputs_of(self, *roles: str) -> list[Input]:
         return [item for item in self.inputs if item.role in roles]
 
     @contextmanager
@@ -155,8 +161,9 @@ class Model(Network, Generic[Own]):
             self.target_scale.copy_(train.target.std(0, correction=0).clamp(min=1e-6))
         record = self.learn(train, valid)
         if valid is not None and self.task.classes:
+            assert isinstance(self.options, WeightedOptions)
             weights = class_weights(self.task, self.options, train.target)
-            held = scored(self, valid, self.options.batch_size)
+            held = scored(self, valid, self.batch_size)
             self.temperature.fill_(temperature(*held, weights))
         self.eval()
         return record

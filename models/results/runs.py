@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from ...data_manifests import InputError, write_csv
-from ...pipeline.files import UNFINISHED, read_json, unique_name, write_json
+from ...data_manifests.atomic import UNFINISHED, unique_name
+from ...pipeline.files import read_json, write_json
 from ..data.tasks import Task
 from .metrics import HeldOut, by_group
 

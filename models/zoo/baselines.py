@@ -5,7 +5,7 @@ need no pickle and run as every other model's do.
 """
 
 import math
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -14,12 +14,15 @@ from torch import Tensor, nn
 
 from ..data.batches import Batch
 from ..data.examples import Examples
-from ..fitting.layers import dense, masked_softmax
-from ..fitting.loop import Options, Output, class_weights, rebalancing
-from ..fitting.model import Model, Own
+from ..fitting.layers import dense, late_average
+from ..fitting.losses import class_weights, rebalancing
+from ..fitting.model import Model
+from ..fitting.network import Output
+from ..fitting.options import ModelOptions, NetworkOptions, WeightedOptions
+from ..fitting.svm import KERNEL_EXAMPLES, apply_svm, fit_svm
 from ..fitting.threads import cores
 
-KERNEL_EXAMPLES = 10_000  # a kernel matrix grows with the square
+Weighted = TypeVar("Weighted", bound=WeightedOptions)
 
 
 def joined(batch: Batch) -> Tensor:
@@ -27,7 +30,7 @@ def joined(batch: Batch) -> Tensor:
     return torch.cat([series.values.flatten(1) for series in batch.features.values()], 1)
 
 
-class Majority(Model[Options]):
+class Majority(Model[ModelOptions]):
     """The commonest class of the training clips, or their mean."""
 
     validation = "own"
@@ -40,7 +43,7 @@ class Majority(Model[Options]):
         return Output(scores.expand(len(batch), -1))
 
 
-class Classical(Model[Own]):
+class Classical(Model[Weighted]):
     validation = "calibrate"
     most_examples = 50_000
     learned: tuple[str, ...] = ()
@@ -79,7 +82,7 @@ class Classical(Model[Own]):
         return (votes + 0.02 / self.width).log() if self.task.classes else votes
 
 
-class LinearOptions(Options):
+class LinearOptions(WeightedOptions):
     c: float | None = Field(default=None, gt=0)
     """The inverse of the penalty; by default 15 over the number of values."""
 
@@ -122,36 +125,7 @@ class LinearProbe(Classical[LinearOptions]):
         return x @ learned[0] + learned[1]
 
 
-def radial_kernel(x: Tensor, support: Tensor) -> Tensor:
-    """For values of about unit variance."""
-    return torch.exp(-torch.cdist(x, support).square() / x.shape[1])
-
-
-def fit_svm(
-    x: np.ndarray, y: np.ndarray, weights: np.ndarray, classes: bool, c: float
-) -> list[np.ndarray]:
-    """Support vectors, coefficients and intercepts: a machine for each class, or each number."""
-    from sklearn.svm import SVC, SVR
-
-    kernel = radial_kernel(torch.from_numpy(x), torch.from_numpy(x)).double().numpy()
-    coefficients, intercepts = np.zeros(y.shape), np.zeros(y.shape[1])
-    for n, target in enumerate(y.T):
-        if classes and target.min() == target.max():
-            intercepts[n] = 6 * target[0] - 3
-            continue
-        machine: Any = (SVC if classes else SVR)(kernel="precomputed", C=c)
-        machine.fit(kernel, target, weights)
-        coefficients[machine.support_, n] = machine.dual_coef_[0]
-        intercepts[n] = machine.intercept_[0]
-    used = coefficients.any(1)
-    return [x[used], coefficients[used], intercepts]
-
-
-def apply_svm(x: Tensor, support: Tensor, coefficients: Tensor, intercepts: Tensor) -> Tensor:
-    return radial_kernel(x, support) @ coefficients + intercepts
-
-
-class SvmOptions(Options):
+class SvmOptions(WeightedOptions):
     c: float = Field(default=10.0, gt=0)
 
 
@@ -167,7 +141,7 @@ class Svm(Classical[SvmOptions]):
         return apply_svm(x, *learned)
 
 
-class NeighbourOptions(Options):
+class NeighbourOptions(WeightedOptions):
     neighbours: int = Field(default=15, ge=1)
 
 
@@ -190,7 +164,7 @@ class NearestNeighbours(Classical[NeighbourOptions]):
         return self.from_votes(votes / weights.sum(1, keepdim=True))
 
 
-class TreeOptions(Options):
+class TreeOptions(WeightedOptions):
     depth: int = Field(default=12, ge=1, le=100)
     leaf: int = Field(default=2, ge=1)
     """The fewest clips in a leaf."""
@@ -252,7 +226,7 @@ class RandomForest(DecisionTree):
         return kind(self.options.trees, **shared).fit(x, y, weights).estimators_
 
 
-class DenseOptions(Options):
+class DenseOptions(NetworkOptions):
     hidden: int = Field(default=128, ge=1)
 
 
@@ -271,15 +245,6 @@ class Concatenation(Model[DenseOptions]):
 
     def score(self, batch: Batch) -> Output:
         return Output(self.head(joined(batch)))
-
-
-def late_average(parts: list[tuple[Tensor, Tensor]], trust: Tensor, classes: bool) -> Tensor:
-    """The weighted mean of the probabilities, or numbers, of the branches that saw each clip."""
-    scores, present = (torch.stack(each, 1) for each in zip(*parts, strict=True))
-    shares = masked_softmax(trust.expand_as(present), present)[..., None]
-    if not classes:
-        return (scores * shares).sum(1)
-    return ((scores.float().softmax(2) * shares).sum(1) + 1e-8).log()
 
 
 class LateOptions(DenseOptions):

@@ -10,8 +10,9 @@ import yaml
 from pydantic import ValidationError
 
 from ...data_manifests import InputError, suggest
-from ..fitting.loop import Options
+from ...pipeline.option_errors import explain
 from ..fitting.model import Model
+from ..fitting.options import ModelOptions
 
 MODELS = {
     "default": "default.model:Default",
@@ -32,10 +33,10 @@ MODELS = {
 
 
 @dataclass(frozen=True)
-class Choice:
+class ModelChoice:
     name: str
     kind: type[Model[Any]]
-    options: Options
+    options: ModelOptions
     features: list[str] | None = None
     """Those that the model's file names."""
 
@@ -64,8 +65,13 @@ def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
     return merged
 
 
-def choose(model: str | Path, options: Mapping[str, Any] | None = None) -> Choice:
-    """A model from its name, a YAML file, `package.module:Class` or `file.py:Class`."""
+def choose(
+    model: str | Path, options: Mapping[str, Any] | None = None, lenient: bool = False
+) -> ModelChoice:
+    """A model from its name, a YAML file, `package.module:Class` or `file.py:Class`.
+
+    With `lenient`, those of `options` that the model does not have are passed over.
+    """
     name, entries, features, folder = str(model), {}, None, Path()
     if Path(name).suffix.lower() in (".yaml", ".yml", ".json"):
         folder, entries = Path(name).expanduser().parent, _read_file(Path(name).expanduser())
@@ -87,13 +93,10 @@ def choose(model: str | Path, options: Mapping[str, Any] | None = None) -> Choic
             f"There is no model '{name}'. {suggest(name, MODELS)} A YAML file, or a class of your "
             "own as module:Class, also serves."
         )
+    known = kind.Settings.model_fields
+    given = {k: v for k, v in (options or {}).items() if not lenient or k.split(".")[0] in known}
     try:
-        settings = kind.Settings.model_validate(_merged(_merged({}, entries), options or {}))
+        settings = kind.Settings.model_validate(_merged(_merged({}, entries), given))
     except ValidationError as error:
-        fault = error.errors()[0]
-        key = ".".join(map(str, fault["loc"]))
-        if fault["type"] == "extra_forbidden":
-            hint = suggest(key, kind.Settings.model_fields)
-            raise InputError(f"Model '{name}' has no option '{key}'. {hint}") from None
-        raise InputError(f"Option '{key}' of model '{name}': {fault['msg']}.") from None
-    return Choice(name, kind, settings, features)
+        raise InputError(explain(error, kind.Settings, name)) from None
+    return ModelChoice(name, kind, settings, features)

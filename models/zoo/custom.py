@@ -13,24 +13,25 @@ from torch import Tensor, nn
 from ...data_manifests import InputError
 from ..data.batches import Batch, Reading
 from ..data.inputs import Input
-from ..fitting.loop import Options, Output
 from ..fitting.model import Model
+from ..fitting.network import Output
+from ..fitting.options import StoppingOptions
 
 
-class OwnOptions(Options):
+class CustomOptions(StoppingOptions):
     arguments: dict[str, Any] = Field(default_factory=dict)
     """Passed to the class by name."""
     max_rows: int | None = Field(default=2000, ge=1)
 
 
-class OwnModule(Model[OwnOptions]):
+class CustomModel(Model[CustomOptions]):
     """Calls `Class(shapes, outputs, **arguments)`, then `module(batch)` for (clips, outputs)."""
 
-    Settings = OwnOptions
+    Settings = CustomOptions
     module_class: ClassVar[type[nn.Module]]
 
     @classmethod
-    def readings_of(cls, inputs: Sequence[Input], options: OwnOptions) -> dict[Input, Reading]:
+    def readings_of(cls, inputs: Sequence[Input], options: CustomOptions) -> dict[Input, Reading]:
         return dict.fromkeys(inputs, Reading(rows=options.max_rows))
 
     def build(self) -> None:
@@ -55,7 +56,7 @@ class OwnModule(Model[OwnOptions]):
         return Output(scores)
 
 
-def wrap(path: str, folder: Path) -> tuple[str, type[OwnModule]]:
+def wrap(path: str, folder: Path) -> tuple[str, type[CustomModel]]:
     """The path as a bundle should keep it, and a model around that class."""
     home, _, title = path.rpartition(":")
     beside = folder / f"{home}.py"
@@ -77,4 +78,4 @@ def wrap(path: str, folder: Path) -> tuple[str, type[OwnModule]]:
     found = getattr(module, title, None)
     if not (isinstance(found, type) and issubclass(found, nn.Module)):
         raise InputError(f"{home} has no torch.nn.Module class named '{title}'.")
-    return f"{home}:{title}", type(title, (OwnModule,), {"module_class": found})
+    return f"{home}:{title}", type(title, (CustomModel,), {"module_class": found})

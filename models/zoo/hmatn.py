@@ -15,13 +15,14 @@ from ..data.batches import Batch, Reading, Series
 from ..data.inputs import Input, Role
 from ..fitting.alignment import align, steps_of
 from ..fitting.layers import Attention, BiLstm, Projections
-from ..fitting.loop import Options, Output
 from ..fitting.model import Model
+from ..fitting.network import Output
+from ..fitting.options import PaperOptions
 
 HEADS = 4
 
 
-class HmatnOptions(Options):
+class HmatnOptions(PaperOptions):
     batch_size: int = Field(default=16, ge=1)
     window: float = Field(default=8.5, ge=0.02)  # 8 steps
     step: float = Field(default=32 / 30, ge=0.02)
@@ -154,14 +155,14 @@ class Hmatn(Model[HmatnOptions]):
         return Reading(rows=options.max_steps * per_step, grid=False)
 
     def build(self) -> None:
-        options, width, video = self.options, self.options.hidden, self.playing("video")
+        options, width, video = self.options, self.options.hidden, self.inputs_of("video")
         self.lead = next((item for item in video if not item.single), None)
         self.grid = next((item for item in video if len(self.shapes[item.name]) == 3), None)
         self.places = self.grid and nn.Linear(self.grid.width, width)
         self.video = Projections([item for item in video if item != self.grid], width)
-        self.audio = Projections(self.playing("audio"), width)
+        self.audio = Projections(self.inputs_of("audio"), width)
         self.spectrograms = nn.ModuleList(
-            SpectrogramEncoder(width, options.patch) for _ in self.playing("spectrogram")
+            SpectrogramEncoder(width, options.patch) for _ in self.inputs_of("spectrogram")
         )
         self.cssa = Cssa(width, options.cssa and options.semat, options.cssa and options.spaat)
         self.memories = nn.ModuleList(BiLstm(width, width // 2) for _ in range(2))
@@ -174,7 +175,7 @@ class Hmatn(Model[HmatnOptions]):
     def score(self, batch: Batch) -> Output:
         steps = steps_of(batch, self.inputs, self.options.step, self.options.max_steps, self.lead)
         audio, hears = self.audio(batch, steps)
-        for item, encoder in zip(self.playing("spectrogram"), self.spectrograms, strict=True):
+        for item, encoder in zip(self.inputs_of("spectrogram"), self.spectrograms, strict=True):
             values, seen = encoder(batch[item.name], steps)
             audio, hears = audio + values, hears | seen
         video, sees = self.video(batch, steps)

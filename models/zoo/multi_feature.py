@@ -16,15 +16,17 @@ from ..data.examples import Examples
 from ..data.inputs import Input, Role
 from ..fitting.alignment import steps_of
 from ..fitting.layers import Attention, BiLstm, Projections, dense, masked_softmax
-from ..fitting.loop import Options, Output, class_weights
+from ..fitting.losses import class_weights
 from ..fitting.model import Model
-from .baselines import KERNEL_EXAMPLES, apply_svm, fit_svm
+from ..fitting.network import Output
+from ..fitting.options import PaperOptions
+from ..fitting.svm import KERNEL_EXAMPLES, apply_svm, fit_svm
 
 HEADS = 8
 SVM = ("support", "coefficients", "intercepts")
 
 
-class MultiFeatureOptions(Options):
+class MultiFeatureOptions(PaperOptions):
     learning_rate: float = Field(default=3e-4, gt=0)
     hidden: int = Field(default=512, ge=HEADS, multiple_of=HEADS)
     step: float = Field(default=0.2, ge=0.01)
@@ -88,7 +90,7 @@ class MultiFeature(Model[MultiFeatureOptions]):
 
     def build(self) -> None:
         options, width = self.options, self.options.hidden
-        self.video, self.audio = (Encoder(self.playing(r), options) for r in ("video", "audio"))
+        self.video, self.audio = (Encoder(self.inputs_of(r), options) for r in ("video", "audio"))
         attends = options.fusion == "attention"
         self.fusion = CrossAttentionFusion(width, options.dropout) if attends else None
         self.norm = nn.LayerNorm(width if attends else 2 * width, elementwise_affine=False)
@@ -98,7 +100,7 @@ class MultiFeature(Model[MultiFeatureOptions]):
             self.register_buffer(name, torch.zeros(0))
 
     def fused(self, batch: Batch) -> tuple[Tensor, dict[str, Series] | None]:
-        seen, heard, most = self.playing("video"), self.playing("audio"), self.options.max_steps
+        seen, heard, most = self.inputs_of("video"), self.inputs_of("audio"), self.options.max_steps
         # Video steps are the selected frames, however far apart they lie.
         frames = steps_of(batch, seen, 1e6, most, next((i for i in seen if not i.single), None))
         video = self.video(batch, frames)
@@ -136,5 +138,5 @@ class MultiFeature(Model[MultiFeatureOptions]):
         return record
 
     def weights(self) -> dict[str, Any]:
-        names = [item.name for item in self.playing("audio")]
+        names = [item.name for item in self.inputs_of("audio")]
         return {"features": dict(zip(names, self.audio.shares.softmax(0).tolist(), strict=True))}

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from ..digests import DigestMemo, signature
 from ..files import write_json
-from ..store.folder import FeatureShards, Store, writing
+from ..store.feature_shards import FeatureShards
+from ..store.folder import Store, writing
 from ..store.leases import EXPIRY_SECONDS, claim, expired, leased_keys, running
 from ..store.shards import DamagedError, Shard
 from .listing import PinEntry
@@ -22,7 +23,6 @@ from .rewriting import (
     remove_shard,
     set_aside,
     size,
-    temporaries,
     tidy,
 )
 
@@ -86,7 +86,7 @@ def collect_garbage(
             report.orphaned_pins = [PinEntry.of(pin) for pin in orphans]
         files = {
             "pin": [pin.path for pin in orphans if release_pins],
-            "temporary": [path for path in temporaries(opened) if _is_stale(path, leased)],
+            "temporary": [path for path in opened.layout.temporaries() if _is_stale(path, leased)],
             "lease": expired(opened),
             "damaged": set_aside(opened),
         }
@@ -219,7 +219,7 @@ def _groups(parts: list[_Remainder]) -> Iterator[list[_Remainder]]:
 
 
 def _prune_memo(store: Store, holding: list[Holder], yes: bool) -> int:
-    memo = DigestMemo(store.root / "digests.json")
+    memo = DigestMemo(store.layout.digests)
     used = set().union(
         *{held.table: held.table.files for held in holding if held.features}.values()
     )

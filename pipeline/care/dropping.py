@@ -25,8 +25,8 @@ from .references import (
     saved_feature,
     unfinished_ids,
 )
-from .rewriting import examine, remove_if_empty, salvage, set_aside, temporaries, tidy
-from .tracing import Record, Trace, trace
+from .rewriting import examine, remove_if_empty, salvage, set_aside, tidy
+from .tracing import PersonTrace, Record, trace
 
 Check = Callable[[], None] | None
 """What `claim` gives; None where nothing is to be changed."""
@@ -148,19 +148,19 @@ def _by_dataset(records: Iterable[Record]) -> dict[str, list[str]]:
 
 def _forget_files(store: Store, is_kept: Callable[[str, str], bool]) -> None:
     """`is_kept` is asked about each path in the digest memo, with its digest."""
-    memo = DigestMemo(store.root / "digests.json")
+    memo = DigestMemo(store.layout.digests)
     if memo.file.exists():
         write_json(memo.file, {p: entry for p, entry in memo.known.items() if is_kept(p, entry[1])})
 
 
 def _remove_dataset(store: Store, name: str) -> None:
     """Its table goes last: until then, it can be dropped again."""
-    folder = store.root / "datasets" / name
+    table = store.layout.clip_table(name)
+    folders = store.layout.feature_names(name), store.layout.former(name)
     paths = [path for path, run in run_records(store).items() if run.get("dataset") == name]
-    paths += [*visible(folder / "features", ".json"), *visible(folder / "former", ".json")]
-    for path in (*paths, folder / "clips.json"):
+    for path in (*paths, *(file for folder in folders for file in visible(folder, ".json")), table):
         path.unlink(missing_ok=True)
-    for empty in (folder / "features", folder / "former", folder):
+    for empty in (*folders, table.parent):
         with suppress(OSError):
             empty.rmdir()
 
@@ -171,7 +171,7 @@ class _Erasure:
 
     store: Store
     holding: list[Holder]
-    found: Trace
+    found: PersonTrace
     ids: set[str]
     dataset: str | None
     keep_untraced: bool
@@ -199,7 +199,7 @@ class _Erasure:
         ]
         self._values(report, check)
         if check:
-            for path in (*temporaries(self.store), *set_aside(self.store)):
+            for path in (*self.store.layout.temporaries(), *set_aside(self.store)):
                 path.unlink(missing_ok=True)
             digests = {digest for record in theirs for digest in record.digests}
             _forget_files(
@@ -300,7 +300,7 @@ def _drop_names(
     reads = {key: _possible_reads(store, key, holding) for key in store.feature_keys()}
     if check and names:
         for name in going:
-            (current.path.parent / "features" / f"{name}.json").unlink()
+            (store.layout.feature_names(dataset) / f"{name}.json").unlink()
     elif check:
         files = set().union(*(held.table.files for held in own))
         files.difference_update(*(held.table.files for held in rest))

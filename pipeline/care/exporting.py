@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...data_manifests import InputError, suggest
-from ..files import UNFINISHED, committed, unique_name, visible
+from ...data_manifests.atomic import UNFINISHED, atomic_write, unique_name
+from ..files import visible
 from ..store.datasets import open_store
 from ..store.leases import lease
 from .formats import NPY_CONTENTS, Column, write_hdf5, write_npy, write_parquet
@@ -75,7 +76,7 @@ def export(
             finally:
                 shutil.rmtree(staging, ignore_errors=True)
         else:
-            with committed(path) as temporary:
+            with atomic_write(path) as temporary:
                 WRITERS[format](temporary, clips, columns)
                 _check_place(path, False, overwrite)
     return ExportReport(

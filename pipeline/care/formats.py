@@ -14,9 +14,9 @@ import numpy as np
 
 from ...data_manifests import InputError, write_csv
 from ..files import write_json
+from ..graph.feature import Feature
 from ..graph.rows import Rows
 from ..store.datasets import CLIP_FIELDS, StoredClip
-from ..store.folder import Feature
 from ..store.shards import ARRAYS
 
 BATCH_BYTES = 32 << 20

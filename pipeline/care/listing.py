@@ -1,28 +1,17 @@
 """`store ls`: what a store holds."""
 
 import json
-from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..store.feature_shards import Coverage
 from ..store.folder import Store
 from ..store.leases import running
 from ..store.shards import DamagedError
 from .references import Holder, holders, names_of, referred, run_records, saved_feature
 from .rewriting import set_aside, size
-
-
-@dataclass
-class Coverage:
-    """How many of a dataset's clips have a feature. The empty ones are among the stored."""
-
-    key: str
-    stored: int
-    missing: int
-    empty: dict[str, int]
-    """By reason."""
 
 
 @dataclass
@@ -97,12 +86,10 @@ def list_store(store: str | Path) -> Listing:
 
 
 def _dataset(store: Store, holder: Holder) -> DatasetEntry:
-    table, features = holder.table, {}
-    for name, feature in holder.features.items():
-        shards, keys = store.shards(feature.key), table.keys(feature.reads)
-        stored, reasons = sum(map(shards.index.__contains__, keys)), shards.reasons()
-        empty = Counter(reasons[key] for key in keys if key in reasons)
-        features[name] = Coverage(feature.key, stored, len(keys) - stored, dict(empty))
+    table = holder.table
+    features = {
+        n: store.shards(f.key).coverage(table.keys(f.reads)) for n, f in holder.features.items()
+    }
     speakers = {clip.speaker for clip, _ in table.clips} - {None}
     source = table.saved["source"]
     return DatasetEntry(

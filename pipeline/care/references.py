@@ -10,12 +10,14 @@ from typing import Any, Literal
 
 from ...data_manifests import Clip, InputError
 from ..files import read_json, visible, write_json
+from ..graph.feature import Feature
 from ..graph.keys import Digests, Part, clip_key
 from ..store.datasets import clip_table, open_store, table_clips
-from ..store.folder import Feature, Store
+from ..store.folder import Store
+from ..store.layout import spec_path
 
 
-class Table:
+class ClipTable:
     """A table of clips. Pins mostly repeat one, and then share the work of making its keys."""
 
     def __init__(self, saved: Mapping[str, Any]) -> None:
@@ -46,7 +48,7 @@ class Holder:
     kind: Literal["dataset", "pin", "former"]
     path: Path
     dataset: str
-    table: Table
+    table: ClipTable
     features: dict[str, Feature] = field(default_factory=dict)
     run: str | None = None
     """The run folder that made a pin."""
@@ -66,11 +68,11 @@ class Holder:
 
 def holders(store: Store, faults: dict[Path, str] | None = None) -> list[Holder]:
     """Every one. One that cannot be read is an error, or is noted in `faults` if that is given."""
-    tables: list[Table] = []
+    tables: list[ClipTable] = []
 
-    def shared(saved: Mapping[str, Any]) -> Table:
+    def shared(saved: Mapping[str, Any]) -> ClipTable:
         if (table := next((t for t in tables if t.saved == saved), None)) is None:
-            tables.append(table := Table(saved))
+            tables.append(table := ClipTable(saved))
         return table
 
     def dataset(path: Path) -> Holder:
@@ -85,12 +87,14 @@ def holders(store: Store, faults: dict[Path, str] | None = None) -> list[Holder]
         return Holder("pin", path, saved["dataset"], table, features, saved["holder"])
 
     def former(path: Path) -> Holder:
-        return Holder("former", path, path.parents[1].name, Table(read_json(path)))
+        return Holder("former", path, path.parents[1].name, ClipTable(read_json(path)))
 
-    folders = visible(store.root / "datasets", "")
-    files = [(dataset, store.root / "datasets" / n / "clips.json") for n in store.dataset_names()]
-    files += [(pin, path) for path in visible(store.root / "pins", ".json")]
-    files += [(former, path) for f in folders for path in visible(f / "former", ".json")]
+    folders = visible(store.layout.datasets, "")
+    files = [(dataset, store.layout.clip_table(n)) for n in store.dataset_names()]
+    files += [(pin, path) for path in visible(store.layout.pins, ".json")]
+    files += [
+        (former, path) for f in folders for path in visible(store.layout.former(f.name), ".json")
+    ]
     found = []
     for read, path in files:
         try:
@@ -129,7 +133,7 @@ def ids_of(holder: Holder, name: str, keys: Container[str]) -> list[str]:
 def saved_feature(store: Store, key: str) -> Feature | None:
     """What a feature's folder says of it, if that can be read."""
     with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
-        feature = Feature.from_json(read_json(store.shards(key).folder / "spec.json"))
+        feature = Feature.from_json(read_json(spec_path(store.shards(key).folder)))
         clip_key(feature.reads, Clip("", ""), Digests("", ""))  # refuses unknown parts
         return feature if feature.key == key else None
     return None
@@ -138,7 +142,7 @@ def saved_feature(store: Store, key: str) -> Feature | None:
 def run_records(store: Store) -> dict[Path, dict[str, Any]]:
     """Oldest first. One that cannot be read is empty."""
     records: dict[Path, dict[str, Any]] = {}
-    for path in visible(store.root / "runs", ".json"):
+    for path in visible(store.layout.runs, ".json"):
         with suppress(FileNotFoundError):
             try:
                 records[path] = dict(read_json(path))

@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..files import UNFINISHED, sync_folder, visible
+from ..files import sync_folder, visible
 from ..store.folder import Store
-from ..store.shards import DamagedError, Result, Shard, file_checksum, receipt_path, write_shard
+from ..store.layout import receipt_path, receipts_folder, spec_path
+from ..store.shards import DamagedError, Result, Shard, file_checksum, write_shard
 
 Places = dict[str, tuple[Shard, int]]
 """Where rows are, by clip key."""
-ASIDE = "damaged"
 
 
 def size(paths: Iterable[Path]) -> int:
@@ -30,15 +30,7 @@ def size(paths: Iterable[Path]) -> int:
 
 
 def set_aside(store: Store) -> list[Path]:
-    return [path for folder in visible(store.root / ASIDE, "") for path in visible(folder, ".h5")]
-
-
-def temporaries(store: Store) -> list[Path]:
-    """Unfinished files, in the store's own folders only."""
-    folders = ["", "pins/", "runs/", "leases/", "features/*/", "receipts/*/", "datasets/*/"]
-    folders += ["datasets/*/features/", "datasets/*/former/"]
-    found = (path for folder in folders for path in store.root.glob(f"{folder}.*{UNFINISHED}"))
-    return [path for path in found if path.is_file()]
+    return [path for folder in visible(store.layout.damaged, "") for path in visible(folder, ".h5")]
 
 
 @dataclass
@@ -133,7 +125,7 @@ def salvage(
 def tidy(store: Store, key: str, is_lost: Callable[[str], bool]) -> None:
     """Narrow the receipts of vanished shards to the clips that are still missed."""
     folder = store.shards(key).folder
-    receipts = receipt_path(folder / "any").parent
+    receipts = receipts_folder(folder)
     for receipt in visible(receipts, ".json"):
         if not (path := folder / f"{receipt.stem}.h5").exists():
             written, checksum = Shard.from_receipt(path) or (None, "")
@@ -148,7 +140,7 @@ def remove_if_empty(store: Store, key: str) -> None:
     """Only for a feature that no run has leased, since a run may be about to write here."""
     folder = store.shards(key).folder
     if not visible(folder, ".h5"):
-        (folder / "spec.json").unlink(missing_ok=True)
-    for empty in (folder, receipt_path(folder / "any").parent, store.root / ASIDE / key):
+        spec_path(folder).unlink(missing_ok=True)
+    for empty in (folder, receipts_folder(folder), store.layout.damaged / key):
         with suppress(OSError):
             empty.rmdir()

@@ -44,7 +44,7 @@ class _Stretches:
         return any((clip.start or 0) < end and start < (clip.end or inf) for clip in others)
 
 
-class Trace(NamedTuple):
+class PersonTrace(NamedTuple):
     asked: list[Record]
     """The records that bear the ids and names that were given."""
     theirs: list[Record]
@@ -59,7 +59,7 @@ def trace(
     speakers: Collection[str],
     dataset: str | None,
     unfinished: Collection[str],
-) -> Trace:
+) -> PersonTrace:
     """`unfinished` are the ids of clips that failed, of which there may be no record."""
     records = [Record(held, *pair) for held in holding for pair in held.table.clips]
     current = [record for record in records if record.holder.kind == "dataset"]
@@ -93,7 +93,7 @@ def trace(
         )
     }
     others = [record for record in records if record.content() not in contents]
-    return Trace(
+    return PersonTrace(
         asked=[*by_id, *by_speaker],
         theirs=[record for record in records if record.content() in contents],
         others=others,

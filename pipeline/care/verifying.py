@@ -8,9 +8,10 @@ from pathlib import Path
 from ...data_manifests import InputError
 from ..files import write_json
 from ..store.folder import Store
+from ..store.layout import spec_path
 from ..store.leases import claim
 from .references import Holder, holders, ids_of, names_of, saved_feature
-from .rewriting import ASIDE, Examined, examine, salvage, size, tidy
+from .rewriting import Examined, examine, salvage, size, tidy
 
 
 @dataclass
@@ -114,7 +115,7 @@ class _Check:
             lost = set(written.clips if written else ()) - self.good
             self.lost |= lost
             if cause or lost:
-                aside = (store.root / ASIDE / key / path.name).exists()
+                aside = (store.layout.damaged / key / path.name).exists()
                 cause = cause or ("it was damaged, and set aside" if aside else "it is missing")
                 report.faults.append(Fault(str(path), cause, len(lost)))
 
@@ -122,7 +123,7 @@ class _Check:
         if self.good and not saved_feature(store, key) and shards.paths():
             known = (f for held in holding for f in held.features.values() if f.key == key)
             if spec := next(known, None):
-                report.faults.append(Fault(str(shards.folder / "spec.json"), "it cannot be read"))
+                report.faults.append(Fault(str(spec_path(shards.folder)), "it cannot be read"))
                 self.spec = spec
 
     def needs_repair(self) -> bool:
@@ -134,11 +135,11 @@ class _Check:
         for found in self.wanting:
             with suppress(FileNotFoundError):  # another command got there first
                 if found.cause:
-                    salvage(found, (), check, self.store.root / ASIDE / self.key)
+                    salvage(found, (), check, self.store.layout.damaged / self.key)
                 elif found.written and found.path.exists():
                     found.written.write_receipt(found.checksum)
         if self.spec and shards.paths():
-            write_json(shards.folder / "spec.json", asdict(self.spec), indent=2)
+            write_json(spec_path(shards.folder), asdict(self.spec), indent=2)
         if forget:
             named = names_of(self.key, holders(self.store))
             wanted = {k for held, name in named for k in held.table.keys(held.features[name].reads)}

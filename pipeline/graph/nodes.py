@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ...data_manifests import InputError
-from ..store.folder import Feature
+from .feature import Feature
 from .identity import Identity, identity_of, key_of
 from .keys import Part
 from .specs import Spec

@@ -45,21 +45,21 @@ class Stopwatch:
         return previous
 
 
-class Pass:
+class ClipRun:
     """One clip on its way through the graph."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
         self.results = {key: Result() for key in job.keep}
         self.failure: str | None = None
-        self.passing = False
+        self.transient = False
         """Whether the failure came from reading or writing, and may not happen again."""
 
 
 class Channel:
     """The rows that one step has made and another has not yet read."""
 
-    def __init__(self, reader: "Step") -> None:
+    def __init__(self, reader: "NodeRun") -> None:
         self.reader = reader
         self.rows: deque[Row] = deque()
         self.closed = False
@@ -75,10 +75,10 @@ class Channel:
             raise Empty(self.reason)
 
 
-class Step:
+class NodeRun:
     """One node at work on one clip."""
 
-    def __init__(self, node: Node, clip: Pass, stage: str, watch: Stopwatch) -> None:
+    def __init__(self, node: Node, clip: ClipRun, stage: str, watch: Stopwatch) -> None:
         self.node, self.clip, self.stage, self.watch = node, clip, stage, watch
         self.result = clip.results.get(node.key)
         self.outputs: list[Channel] = []
@@ -139,7 +139,7 @@ class Step:
         reason = str(error) if isinstance(error, ClipError) else unexpected
         if self.clip.failure is None:
             self.clip.failure = reason
-            self.clip.passing = isinstance(error, OSError) or isinstance(error.__cause__, OSError)
+            self.clip.transient = isinstance(error, OSError) or isinstance(error.__cause__, OSError)
 
     def close(self, reason: str | None = None) -> None:
         if self.done:
@@ -163,14 +163,14 @@ class Batcher:
         self, operator: Callable[..., Any], size: int, background: Executor | None
     ) -> None:
         self.operator, self.size, self.background = operator, size, background
-        self.waiting: list[tuple[Step, Row]] = []
-        self.ended: list[Step] = []
+        self.waiting: list[tuple[NodeRun, Row]] = []
+        self.ended: list[NodeRun] = []
         self.bytes = 0
-        self.running: tuple[list[tuple[Step, Row]], Callable[[], list[Any]], list[Step]] | None = (
-            None
-        )
+        self.running: (
+            tuple[list[tuple[NodeRun, Row]], Callable[[], list[Any]], list[NodeRun]] | None
+        ) = None
 
-    def feed(self, step: Step, rows: Channel) -> None:
+    def feed(self, step: NodeRun, rows: Channel) -> None:
         try:
             for row in rows:
                 self.waiting.append((step, row))
@@ -181,7 +181,7 @@ class Batcher:
             step.close(str(reason))
         self.ended.append(step)
 
-    def apply(self, batch: list[tuple[Step, Row]]) -> list[Any]:
+    def apply(self, batch: list[tuple[NodeRun, Row]]) -> list[Any]:
         return list(self.operator([row.value for _, row in batch])) if batch else []
 
     def launch(self) -> None:
@@ -204,7 +204,7 @@ class Batcher:
             for step in ended:
                 step.close()
 
-    def deliver(self, batch: list[tuple[Step, Row]], values: Callable[[], list[Any]]) -> None:
+    def deliver(self, batch: list[tuple[NodeRun, Row]], values: Callable[[], list[Any]]) -> None:
         steps = list(dict.fromkeys(step for step, _ in batch))
         try:
             mapped = list(zip(batch, values(), strict=True))
@@ -243,15 +243,17 @@ class Engine:
             if key in operators and isinstance(node.spec, Mapper)
         }
 
-    def start(self, job: Job) -> Pass:
+    def start(self, job: Job) -> ClipRun:
         """Run a clip as far as it goes. Its last rows may wait for a batch until `finish`."""
-        clip = Pass(job)
-        steps = {key: Step(self.graph[key], clip, "store", self.watch) for key in job.replay}
+        clip = ClipRun(job)
+        steps = {key: NodeRun(self.graph[key], clip, "store", self.watch) for key in job.replay}
         sources = list(steps.values())
         for step in sources:
             step.worker = greenlet(lambda step=step: step.scan(lambda: self._stored(step)))
         for key in job.compute:
-            step = steps[key] = Step(self.graph[key], clip, self.graph[key].spec.kind, self.watch)
+            step = steps[key] = NodeRun(
+                self.graph[key], clip, self.graph[key].spec.kind, self.watch
+            )
             channels = [Channel(step) for _ in step.node.inputs]
             for upstream, channel in zip(step.node.inputs, channels, strict=True):
                 steps[upstream].outputs.append(channel)
@@ -262,13 +264,13 @@ class Engine:
             step.wake()
         return clip
 
-    def _stored(self, step: Step) -> list[Rows]:
+    def _stored(self, step: NodeRun) -> list[Rows]:
         rows = self.replay(step.node, step.clip.job)
         if rows.reason:
             raise Empty(rows.reason)
         return [rows]
 
-    def _work(self, step: Step, inputs: list[Channel]) -> None:
+    def _work(self, step: NodeRun, inputs: list[Channel]) -> None:
         key = step.node.key
         if key in self.batchers:
             self.batchers[key].feed(step, *inputs)

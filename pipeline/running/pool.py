@@ -149,11 +149,15 @@ class Pool:
                 if last_try or error.errno in LASTING_ERRORS:
                     with writing(unit.store):
                         raise
-                report = UnitReport(passing=[job.clip.id for job in jobs])
-            if report.passing and not last_try:
+                report = UnitReport(transient=[job.clip.id for job in jobs])
+            if report.transient and not last_try:
                 time.sleep(RETRY_SECONDS[tries])
-                waiting.append(([job for job in jobs if job.clip.id in report.passing], tries + 1))
-                report.failed = {k: v for k, v in report.failed.items() if k not in report.passing}
+                waiting.append(
+                    ([job for job in jobs if job.clip.id in report.transient], tries + 1)
+                )
+                report.failed = {
+                    k: v for k, v in report.failed.items() if k not in report.transient
+                }
             total.add(report)
         return total
 

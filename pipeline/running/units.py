@@ -17,7 +17,7 @@ from ..graph.nodes import Graph, Node
 from ..graph.rows import Row, Rows
 from ..graph.specs import ClipError, Runtime
 from ..store.folder import Store
-from .engine import Engine, Pass, Stopwatch
+from .engine import ClipRun, Engine, Stopwatch
 from .planner import Job, Unit
 
 # A unit of bulky results, such as crops of every frame, is committed in parts of this size.
@@ -34,7 +34,7 @@ class UnitReport:
     """The reason for each failed clip, by id."""
     stages: dict[str, float] = field(default_factory=dict)
     """Seconds of a worker's time."""
-    passing: list[str] = field(default_factory=list)
+    transient: list[str] = field(default_factory=list)
     """The failed clips that are worth another try."""
     began: float = math.inf
     """When the first clip was started, once everything was loaded; seconds since the epoch."""
@@ -92,7 +92,7 @@ def _changed(job: Job) -> bool:
         return True
 
 
-def _commit(store: Store, graph: Graph, passes: list[Pass], runtime: Runtime) -> None:
+def _commit(store: Store, graph: Graph, passes: list[ClipRun], runtime: Runtime) -> None:
     for clip in passes:
         if _changed(clip.job):
             clip.failure = "its file changed during the run; run again once it is complete"
@@ -125,7 +125,7 @@ def run_unit(
     watch.seconds["load"] = watch.since - loading
     while place < len(unit.jobs):
         engine = Engine(graph, operators, partial(_replay, unit.store), runtime, watch)
-        passes: list[Pass] = []
+        passes: list[ClipRun] = []
         held = 0
         while place < len(unit.jobs) and held < HELD_BYTES:
             at(place)
@@ -137,6 +137,6 @@ def run_unit(
         _commit(Store(unit.store).require(), graph, passes, runtime)
         watch.turn("other")
         report.failed |= {clip.job.clip.id: clip.failure for clip in passes if clip.failure}
-        report.passing += [clip.job.clip.id for clip in passes if clip.passing]
+        report.transient += [clip.job.clip.id for clip in passes if clip.transient]
     report.stages = dict(watch.seconds)
     return report

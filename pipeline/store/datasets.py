@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from ...data_manifests import Clip, InputError, suggest
-from ...data_manifests.drafts import uncollected
+from ...data_manifests.atomic import unique_name
 from ...data_manifests.errors import some
-from ..files import read_json, unique_name, visible, write_json
+from ...data_manifests.garbage_collector import paused_gc
+from ..files import read_json, visible, write_json
+from ..graph.feature import Feature
 from ..graph.keys import Digests, clip_key
 from ..graph.rows import Rows
-from .folder import Feature, Store
+from .folder import Store
 from .leases import lease
 
 CLIP_FIELDS = [field.name for field in fields(Clip)]
@@ -166,11 +168,11 @@ class StoredDataset(Mapping[str, StoredClip]):
 
     def is_current(self) -> bool:
         """Whether opening the dataset again would give the same clips and names."""
-        return self._stamp == _stamp(self.store.root / "datasets" / self.name)
+        return self._stamp == _stamp(self.store, self.name)
 
     def pin(self, holder: Path) -> Path:
         """Keep these values from `store gc` until the file that this returns is deleted."""
-        path = self.store.root / "pins" / f"{unique_name()}.json"
+        path = self.store.layout.pins / f"{unique_name()}.json"
         with lease(self.store, [feature.key for feature in self.features.values()]):
             snapshot = self.snapshot()
             if not self.is_current():  # a clip that was dropped meanwhile must not come back
@@ -183,15 +185,15 @@ class StoredDataset(Mapping[str, StoredClip]):
         return path
 
 
-def _stamp(folder: Path) -> object:
+def _stamp(store: Store, name: str) -> object:
     try:
-        paths = (folder / "clips.json", *visible(folder / "features", ".json"))
+        paths = store.layout.clip_table(name), *visible(store.layout.feature_names(name), ".json")
         return [(path.name, (s := path.stat()).st_ino, s.st_mtime_ns, s.st_size) for path in paths]
     except FileNotFoundError:
         return []
 
 
-@uncollected()
+@paused_gc()
 def table_clips(table: Mapping[str, Any]) -> list[tuple[Clip, Digests]]:
     """The reverse of `clip_table`."""
     names, columns = list(table["clips"]), table["clips"].values()
@@ -205,7 +207,7 @@ def table_clips(table: Mapping[str, Any]) -> list[tuple[Clip, Digests]]:
     ]
 
 
-@uncollected()
+@paused_gc()
 def clip_table(
     clips: Iterable[tuple[Clip, Digests]], failed: Mapping[str, str], source: str
 ) -> dict[str, Any]:
@@ -233,15 +235,15 @@ def write_dataset(
 
     Each name is its own file, so runs that add different features at once lose none.
     """
-    folder = store.create().root / "datasets" / check_name(name, "dataset")
+    folder = store.create().layout.feature_names(check_name(name, "dataset"))
     for feature_name, feature in features.items():
-        path = folder / "features" / f"{check_name(feature_name, 'feature')}.json"
+        path = folder / f"{check_name(feature_name, 'feature')}.json"
         write_json(path, asdict(feature), indent=2)
     if table is not None:
-        write_json(folder / "clips.json", table)
+        write_json(store.layout.clip_table(name), table)
 
 
-@uncollected()
+@paused_gc()
 def open_store(path: str | Path, dataset: str | None = None) -> StoredDataset:
     """Open a dataset for reading. Its name is needed only where the store holds several."""
     store = Store(path).require()
@@ -255,10 +257,10 @@ def open_store(path: str | Path, dataset: str | None = None) -> StoredDataset:
     name = dataset or names[0]
     if name not in names:
         raise InputError(f"{store.root} has no dataset '{name}'. {suggest(name, names)}")
-    folder = store.root / "datasets" / name
+    folder = store.layout.datasets / name
     try:
-        stamp, table = _stamp(folder), read_json(folder / "clips.json")
-        entries = visible(folder / "features", ".json")
+        stamp, table = _stamp(store, name), read_json(store.layout.clip_table(name))
+        entries = visible(store.layout.feature_names(name), ".json")
         features = {entry.stem: Feature.from_json(read_json(entry)) for entry in entries}
         opened = StoredDataset(store, name, table, features)
         opened._stamp = stamp

@@ -18,7 +18,8 @@ from pathlib import Path
 from typing import Any
 
 from ...data_manifests import InputError
-from ..files import read_json, unique_name, visible, write_json
+from ...data_manifests.atomic import unique_name
+from ..files import read_json, visible, write_json
 from .folder import Store, writing
 
 RENEW_SECONDS = 30
@@ -42,7 +43,7 @@ class _Notice:
     """A file in `leases/` that is kept fresh for as long as its holder lives."""
 
     def __init__(self, store: Store, suffix: str, keys: Iterable[str] = ()) -> None:
-        self.path = store.root / "leases" / f"{unique_name()}{suffix}"
+        self.path = store.layout.leases / f"{unique_name()}{suffix}"
         self.content = {"keys": sorted(keys), "machine": _machine(), "pid": os.getpid()}
         self.renewed, self.lapsed = time.time(), False
         self._over = threading.Event()
@@ -92,7 +93,7 @@ def _live(path: Path) -> dict[str, Any] | None:
 
 
 def _held(store: Store, suffix: str) -> dict[Path, dict[str, Any]]:
-    paths = visible(store.root / "leases", suffix)
+    paths = visible(store.layout.leases, suffix)
     return {path: notice for path in paths if (notice := _live(path)) is not None}
 
 
@@ -156,5 +157,5 @@ def leased_keys(store: Store) -> set[str]:
 
 def expired(store: Store) -> list[Path]:
     """The leases and claims of processes that were killed."""
-    paths = (path for suffix in (LEASE, CLAIM) for path in visible(store.root / "leases", suffix))
+    paths = (path for suffix in (LEASE, CLAIM) for path in visible(store.layout.leases, suffix))
     return [path for path in paths if _live(path) is None]

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping
 from operator import attrgetter
 
 from ...data_manifests import Clip, InputError, Source
-from ...data_manifests.drafts import uncollected
-from ..files import unique_name, write_json
+from ...data_manifests.atomic import unique_name
+from ...data_manifests.garbage_collector import paused_gc
+from ..files import write_json
 from ..graph.keys import Digests, clip_key
 from ..running.planner import Plan
 from .datasets import StoredDataset, check_name, clip_table, open_store, table_clips, write_dataset
@@ -42,11 +43,11 @@ def _record_former(
     """Note the clips that leave a table or never reach it, so that `store drop` can trace them."""
     staying = {(_origin(clip), digests) for clip, digests in clips}
     if former := [pair for pair in before if (_origin(pair[0]), pair[1]) not in staying]:
-        path = store.root / "datasets" / name / "former" / f"{unique_name()}.json"
+        path = store.layout.former(name) / f"{unique_name()}.json"
         write_json(path, clip_table(former, {}, ""))
 
 
-@uncollected()
+@paused_gc()
 def publish(
     plan: Plan, source: Source, name: str, earlier: StoredDataset | None, failed: Mapping[str, str]
 ) -> None:

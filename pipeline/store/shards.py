@@ -14,15 +14,24 @@ import numpy as np
 import xxhash
 
 from ...data_manifests import InputError
-from ..files import committed, read_json, unique_name, write_json
+from ...data_manifests.atomic import atomic_write, unique_name
+from ..files import read_json, write_json
 from ..graph.rows import Rows
+from .layout import receipt_path
 
 BLOCK_BYTES = 8 << 20
 ARRAYS = ("values", "start", "end", "valid")
 # Errors that say nothing about a file's bytes. HDF5 gives others when it follows a bad address.
-PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE, errno.ENFILE, errno.ENOMEM}
+TRANSIENT_ERRORS = {
+    errno.EIO,
+    errno.ESTALE,
+    errno.ETIMEDOUT,
+    errno.EMFILE,
+    errno.ENFILE,
+    errno.ENOMEM,
+}
 
-Layout = list[tuple[int, np.dtype, tuple[int, ...]]]
+ArrayLayout = list[tuple[int, np.dtype, tuple[int, ...]]]
 """Each array's place in the file, type and shape; the values come first."""
 
 
@@ -109,11 +118,6 @@ class _Checksum:
         return self.state.intdigest()
 
 
-def receipt_path(shard: Path) -> Path:
-    """Outside the feature's folder, so that it outlives the loss of that."""
-    return shard.parents[2] / "receipts" / shard.parent.name / f"{shard.stem}.json"
-
-
 def file_checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, cast(Any, xxhash.xxh3_64)).hexdigest()
@@ -125,7 +129,7 @@ def _index(entries: list[tuple[Any, ...]]) -> np.ndarray:
     return np.array(entries, [*fields, ("reason", reason)])
 
 
-def _layout(file: h5py.Group) -> Layout:
+def _layout(file: h5py.Group) -> ArrayLayout:
     arrays = [cast(h5py.Dataset, file[name]) for name in ARRAYS]
     return [(array.id.get_offset() or 0, array.dtype, array.shape) for array in arrays]
 
@@ -155,7 +159,7 @@ def write_shard(
         row += result.length
     index, path = _index(entries), folder / f"{name or unique_name()}.h5"
     # Through a Python file, a full disk is an ordinary OSError and HDF5 takes no lock.
-    with committed(path) as temporary:
+    with atomic_write(path) as temporary:
         with temporary.open("w+b") as raw:
             # From version 1.10 on, HDF5 keeps checksums of all its own headers.
             with h5py.File(raw, "w", libver=("v110", "v110")) as file:
@@ -184,7 +188,7 @@ class Shard:
         self,
         path: Path,
         index: np.ndarray | None = None,
-        layout: Layout | None = None,
+        layout: ArrayLayout | None = None,
         provenance: dict[str, Any] | None = None,
     ) -> None:
         """What is not given is read from the file."""
@@ -226,7 +230,7 @@ class Shard:
         except (FileNotFoundError, PermissionError):
             raise
         except Exception as error:  # h5py raises many types on damaged metadata
-            if isinstance(error, OSError) and error.errno in PASSING:
+            if isinstance(error, OSError) and error.errno in TRANSIENT_ERRORS:
                 raise
             raise DamagedError(self.path, str(error)) from error
 
@@ -236,7 +240,7 @@ class Shard:
             return self._inspect(lambda file: json.loads(file.attrs["provenance"]))
         return self._provenance
 
-    def layout(self) -> Layout:
+    def layout(self) -> ArrayLayout:
         layout = self._layout = self._layout or self._inspect(_layout)
         return layout
 

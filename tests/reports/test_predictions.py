@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from emofeat.flows.predicting import Predictions
-from emofeat.models.bundle import predicted
 from emofeat.models.data.tasks import Task
+from emofeat.models.inference import predicted
 from emofeat.reports import prediction_page
 from tests.reports.conftest import HOSTILE, cells
 

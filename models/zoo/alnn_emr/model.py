@@ -21,8 +21,10 @@ from ...data.inputs import Input, Role
 from ...data.splits import hold_out
 from ...fitting.alignment import align, even_steps
 from ...fitting.layers import vectors
-from ...fitting.loop import Options, Output, descend
+from ...fitting.loop import fit_network
 from ...fitting.model import Model
+from ...fitting.network import Output
+from ...fitting.options import PaperOptions
 from .bald_hawk import minimise
 
 LAYERS = ((64, 5), (128, 5), (256, 5), (64, 3))  # channels and kernel
@@ -31,7 +33,7 @@ SELECTION_EXAMPLES = 4096
 TRIAL_EXAMPLES = 128
 
 
-class AlnnEmrOptions(Options):
+class AlnnEmrOptions(PaperOptions):
     epochs: int = Field(default=30, ge=1)
     batch_size: int = Field(default=16, ge=1)
     learning_rate: float = Field(default=3e-4, gt=0)
@@ -156,7 +158,7 @@ class AlnnEmr(Model[AlnnEmrOptions]):
         def trial(point: np.ndarray) -> float:
             options = self.options.model_copy(update={**self._tuned(point), "epochs": 1})
             self.dropout.p = options.dropout
-            record = descend(self, self.task, options, train, valid)
+            record = fit_network(self, self.task, options, train, valid)
             self.load_state_dict(start)
             return record["curve"][0]["valid_loss"]
 
@@ -177,4 +179,4 @@ class AlnnEmr(Model[AlnnEmrOptions]):
         options = self.options.model_copy(update=tuned)
         self.dropout.p = options.dropout
         with self.stage("descent"):
-            return descend(self, self.task, options, train, valid) | {"tuned": tuned}
+            return fit_network(self, self.task, options, train, valid) | {"tuned": tuned}

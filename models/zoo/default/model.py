@@ -17,11 +17,14 @@ from ...data.batches import Batch, Reading, Series
 from ...data.dataset import join
 from ...data.examples import Examples
 from ...data.inputs import Input
-from ...data.splits import deal
+from ...data.splits import assign_folds
 from ...fitting.alignment import align, even_steps
 from ...fitting.layers import masked_softmax
-from ...fitting.loop import Network, Options, Output, class_weights, descend
+from ...fitting.loop import fit_network
+from ...fitting.losses import class_weights
 from ...fitting.model import Model
+from ...fitting.network import Output, Trainable
+from ...fitting.options import LoopOptions
 from ...fitting.threads import in_parallel
 from .probes import Probes
 
@@ -32,7 +35,7 @@ WEAK_SHARE = 0.2  # of the strongest feature's influence on the scores
 RESERVE = 10.0  # lowers a logit of trust so far that any other feature outweighs it
 
 
-class DefaultOptions(Options):
+class DefaultOptions(LoopOptions):
     epochs: int = Field(default=60, ge=1)
     batch_size: int = Field(default=2048, ge=1)
     learning_rate: float = Field(default=0.05, gt=0)
@@ -43,7 +46,7 @@ class DefaultOptions(Options):
     modality_dropout: float = Field(default=0.1, ge=0, lt=1)
 
 
-class Fusion(Network):
+class Fusion(Trainable):
     """Attention over each feature's stretches, then over the features that a clip has."""
 
     offset: Tensor
@@ -148,7 +151,9 @@ class Default(Model[DefaultOptions]):
     def learn(self, train: Examples, valid: Examples | None) -> dict[str, Any]:
         train = train.at_most(PROBE_EXAMPLES)
         groups = train.group if len(set(train.group)) > 1 else np.arange(len(train))
-        fold = deal(groups, min(self.options.inner_folds, len(set(groups))), torch.initial_seed())
+        fold = assign_folds(
+            groups, min(self.options.inner_folds, len(set(groups))), torch.initial_seed()
+        )
         order = np.argsort(fold, kind="stable")  # so that the folds' evidence joins up in order
         train, fold = train.take(order), fold[order]
         with self.stage("probes"):
@@ -161,7 +166,7 @@ class Default(Model[DefaultOptions]):
             self.fusion.offset.copy_(shares.clamp(min=1e-6).log())
         self.fusion.examples = len(train)
         with self.stage("descent"):
-            record = descend(self.fusion, self.task, self.options, evidence, None)
+            record = fit_network(self.fusion, self.task, self.options, evidence, None)
         self.fusion.reserve_weak_features(evidence.batch(evidence.places))
         return record
 

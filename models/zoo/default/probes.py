@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from ...data.batches import Series
-from ...fitting.loop import temperature
+from ...fitting.calibration import temperature
 from ...fitting.model import MOST_DEVIATIONS
 from .solvers import logistic, ridge
 

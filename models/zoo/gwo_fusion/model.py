@@ -18,15 +18,17 @@ from ...data.dataset import join
 from ...data.examples import Examples
 from ...data.inputs import Input, Role
 from ...fitting.layers import dense
-from ...fitting.loop import Network, Options, Output, descend
+from ...fitting.loop import fit_network
 from ...fitting.model import Model
+from ...fitting.network import Output, Trainable
+from ...fitting.options import LoopOptions, PaperOptions
 from .correlation_selection import relevance, select
 
 SELECTION_VALUES = 100_000_000  # clips times values that selection holds at once
 KERNEL, CHANNELS = 32, 16
 
 
-class GwoFusionOptions(Options):
+class GwoFusionOptions(PaperOptions):
     epochs: int = Field(default=60, ge=1)
     patience: int = Field(default=12, ge=1)
     learning_rate: float = Field(default=0.02, gt=0)
@@ -61,7 +63,7 @@ class LearningAutomaton:
             self.odds += self.penalty * ((1 - taken) / (len(self.odds) - 1) - self.odds)
 
 
-class Selection(nn.Module):
+class SelectedValues(nn.Module):
     """One modality's chosen values, standardised. Places left unused stay zero."""
 
     columns: Tensor
@@ -98,7 +100,7 @@ class ConvolutionalFusion(nn.Module):
         return reduced * weights * series.mask
 
 
-class Classifier(Network):
+class Classifier(Trainable):
     def __init__(self, model: "GwoFusion") -> None:
         super().__init__()
         self.options, self.finish = model.options, model.finished
@@ -115,7 +117,7 @@ class Classifier(Network):
     def forward(self, batch: Batch) -> Output:
         return self.finish(self.score(batch))
 
-    def optimiser(self, options: Options) -> torch.optim.Optimizer:
+    def optimiser(self, options: LoopOptions) -> torch.optim.Optimizer:
         rate, momentum = options.learning_rate, self.options.momenta[0]
         return torch.optim.SGD(self.parameters(), rate, momentum, weight_decay=options.weight_decay)
 
@@ -145,13 +147,13 @@ class GwoFusion(Model[GwoFusionOptions]):
     def build(self) -> None:
         self.sizes: dict[str, int] = {}
         for role in self.roles(self.options):
-            if size := sum(math.prod(item.shape) for item in self.playing(role)):
+            if size := sum(math.prod(item.shape) for item in self.inputs_of(role)):
                 self.sizes[role] = min(size, self.options.most) if self.options.selection else size
-        self.selections = nn.ModuleDict({role: Selection(n) for role, n in self.sizes.items()})
+        self.selections = nn.ModuleDict({role: SelectedValues(n) for role, n in self.sizes.items()})
         self.classifier = Classifier(self)
 
     def flat(self, batch: Batch, role: str) -> Series:
-        own = [batch[item.name] for item in self.playing(role)]
+        own = [batch[item.name] for item in self.inputs_of(role)]
         mask = torch.stack([series.mask for series in own]).any(0)
         return Series(
             torch.cat([series.values.flatten(2) for series in own], 2), mask, own[0].times
@@ -164,9 +166,9 @@ class GwoFusion(Model[GwoFusionOptions]):
     def _choose(self, role: str, train: Examples) -> Series:
         """Fit one modality's selection, and give the training clips as it leaves them."""
         options, selection = self.options, self.selections[role]
-        assert isinstance(selection, Selection)
-        own = train.only(*(item.name for item in self.playing(role)))
-        size = sum(math.prod(item.shape) for item in self.playing(role))
+        assert isinstance(selection, SelectedValues)
+        own = train.only(*(item.name for item in self.inputs_of(role)))
+        size = sum(math.prod(item.shape) for item in self.inputs_of(role))
         sample = own.at_most(max(2, SELECTION_VALUES // size))
         with self.stage("gathering"):
             parts = [self.flat(self.standardised(batch), role) for batch in sample.batches(64)]
@@ -194,6 +196,6 @@ class GwoFusion(Model[GwoFusionOptions]):
                 {role: join([part[role] for part in parts]) for role in self.sizes}
             )
         with self.stage("descent"):
-            record = descend(self.classifier, self.task, self.options, train, valid)
+            record = fit_network(self.classifier, self.task, self.options, train, valid)
         counts = {r: int(s.get_buffer("scale").count_nonzero()) for r, s in self.selections.items()}
         return record | {"selected": counts}

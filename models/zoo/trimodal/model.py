@@ -15,16 +15,16 @@ from torch import Tensor, nn
 from ...data.batches import Batch, Reading, Series
 from ...data.inputs import Input, Role
 from ...fitting.alignment import align, steps_of
-from ...fitting.layers import BiLstm, dense, vectors
-from ...fitting.loop import Options, Output
+from ...fitting.layers import BiLstm, dense, late_average, vectors
 from ...fitting.model import Model
-from ..baselines import late_average
+from ...fitting.network import Output
+from ...fitting.options import PaperOptions
 
 WIDTHS = {"video": 1024, "audio": 256, "text": 512}
 SQUEEZE = 16
 
 
-class TrimodalOptions(Options):
+class TrimodalOptions(PaperOptions):
     learning_rate: float = Field(default=5e-4, gt=0)
     face: Literal["vgg16", "light"] = "vgg16"
     fusion: Literal["attention", "late"] = "attention"
@@ -171,8 +171,8 @@ class Trimodal(Model[TrimodalOptions]):
 
     def build(self) -> None:
         options = self.options
-        own = {role: self.playing(role) for role in WIDTHS}
-        own["audio"] += self.playing("spectrogram")
+        own = {role: self.inputs_of(role) for role in WIDTHS}
+        own["audio"] += self.inputs_of("spectrogram")
         self.branches = nn.ModuleDict(
             {role: Branch(inputs, WIDTHS[role], options) for role, inputs in own.items() if inputs}
         )

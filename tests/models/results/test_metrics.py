@@ -4,7 +4,8 @@ import torch
 from sklearn import metrics as reference
 
 from emofeat.models.data.tasks import Task
-from emofeat.models.fitting.loop import concordance, temperature
+from emofeat.models.fitting.calibration import temperature
+from emofeat.models.fitting.losses import concordance
 from emofeat.models.results.metrics import HeldOut, evaluate, reliability
 
 

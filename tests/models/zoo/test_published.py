@@ -9,7 +9,7 @@ import torch
 from emofeat.data_manifests import InputError
 from emofeat.models import Bundle, train
 from emofeat.models.data.tasks import Task
-from emofeat.models.fitting.loop import rebalancing
+from emofeat.models.fitting.losses import rebalancing
 from emofeat.models.zoo.alnn_emr.bald_hawk import minimise
 from emofeat.models.zoo.gwo_fusion.correlation_selection import relevance, select
 from emofeat.models.zoo.gwo_fusion.model import LearningAutomaton

@@ -5,7 +5,7 @@ import resource
 import pytest
 
 from emofeat.data_manifests import InputError
-from emofeat.flows.extraction.launching import run_plainly
+from emofeat.flows.extraction.run import run_plainly
 from emofeat.pipeline import Spec, open_store
 from emofeat.pipeline.running import pool
 from emofeat.pipeline.running.devices import runtimes

@@ -1,0 +1,119 @@
+"""All shards of one feature, as one index by clip key."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import count, repeat
+from pathlib import Path
+from typing import Any
+
+from ...data_manifests import InputError
+from ...data_manifests.garbage_collector import paused_gc
+from ..files import visible, write_json
+from ..graph.feature import Feature
+from ..graph.rows import Rows
+from .layout import receipts_folder, spec_path
+from .shards import DamagedError, Result, Shard, write_shard
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How many of some clips have a feature. The empty ones are among the stored."""
+
+    key: str
+    stored: int
+    missing: int
+    empty: dict[str, int]
+    """By reason."""
+
+
+class FeatureShards:
+    """The values of one feature, by clip key, as they stood when first asked for."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.readable: list[Shard] = []
+        self.unreadable: list[DamagedError] = []
+        """These two are filled when the index is."""
+
+    def paths(self) -> list[Path]:
+        # One listing can miss both a compacted shard and the one that replaces it.
+        before, now = None, visible(self.folder, ".h5")
+        while now != before:
+            before, now = now, visible(self.folder, ".h5")
+        return now
+
+    @cached_property
+    def index(self) -> dict[str, tuple[Shard, int]]:
+        """Where each clip is. Of duplicates, every reader takes the one whose name sorts first."""
+        while True:
+            readable, unreadable = [], []
+            for path in self.paths():
+                try:
+                    readable.append(Shard(path))
+                except DamagedError as error:
+                    unreadable.append(error)
+                except FileNotFoundError as error:
+                    if path.is_symlink():
+                        raise InputError(f"The shard {path} is a broken link.") from error
+                    break  # compacted while we were listing
+            else:
+                break
+        found: dict[str, tuple[Shard, int]] = {}
+        with paused_gc():
+            for shard in reversed(readable):
+                found.update(zip(shard.clips, zip(repeat(shard), count()), strict=False))
+        self.readable, self.unreadable = readable, unreadable
+        return found
+
+    def missing(self) -> list[tuple[Shard, str]]:
+        """The receipts of shards that are no longer there. Those removed on purpose have none."""
+        receipts = visible(receipts_folder(self.folder), ".json")
+        paths = (self.folder / f"{receipt.stem}.h5" for receipt in receipts)
+        return [found for p in paths if not p.exists() and (found := Shard.from_receipt(p))]
+
+    @cached_property
+    def _gone(self) -> dict[str, Path]:
+        return {clip: shard.path for shard, _ in self.missing() for clip in shard.clips}
+
+    def check_absent(self, clip: str) -> None:
+        """Raise if a clip that the index lacks is, or may be, among the damage."""
+        for error in self.unreadable:
+            written = Shard.from_receipt(error.path)
+            if written is None or clip in written[0].clips:
+                raise error
+        if clip in self._gone:
+            raise DamagedError(self._gone[clip], "it was stored and is gone")
+
+    def __contains__(self, clip: str) -> bool:
+        return clip in self.index
+
+    def coverage(self, clips: Sequence[str]) -> Coverage:
+        """Of these clip keys."""
+        index = self.index
+        lengths = ((shard, shard.index["length"]) for shard in self.readable)
+        empty = {shard.clips[at] for shard, length in lengths for at in (length == 0).nonzero()[0]}
+        reasons = Counter(Shard.reason(*index[clip]) for clip in clips if clip in empty)
+        stored = sum(map(index.__contains__, clips))
+        counts = {reason: count for reason, count in reasons.items() if reason}
+        return Coverage(self.folder.name, stored, len(clips) - stored, counts)
+
+    def read(self, clip: str) -> Rows:
+        while True:
+            shard, place = self.index[clip]
+            try:
+                return shard.read(place)
+            except FileNotFoundError:  # compacted since we listed; the rows are in another shard
+                vars(self).pop("index", None)
+                vars(self).pop("_gone", None)
+
+    def write(
+        self,
+        feature: Feature,
+        results: Mapping[str, Result],
+        provenance: Mapping[str, Any] | None = None,
+    ) -> Path:
+        if not spec_path(self.folder).exists():
+            write_json(spec_path(self.folder), asdict(feature), indent=2)
+        return write_shard(self.folder, results, provenance)
