@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/emofeat demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

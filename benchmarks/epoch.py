@@ -87,10 +87,10 @@ class PerClip(Dataset[Any]):
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __getitem__(self, place: int) -> Any:
+    def __getitem__(self, index: int) -> Any:
         self.file = self.file or h5py.File(self.path)
-        rows = [torch.from_numpy(self.file[f"{self.ids[place]}/{n}"][()]) for n in self.names]
-        return rows, place % 8
+        rows = [torch.from_numpy(self.file[f"{self.ids[index]}/{n}"][()]) for n in self.names]
+        return rows, index % 8
 
 
 def padded(items: list[Any]) -> list[torch.Tensor]:

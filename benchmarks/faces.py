@@ -42,10 +42,10 @@ def main() -> None:
         expected = [reference(path) for path in paths]
         frames, main, nearest = 0, [], []
         for track, faces in zip(tracks, expected, strict=True):
-            for place, boxes in enumerate(faces):
+            for index, boxes in enumerate(faces):
                 frames += bool(len(boxes))
-                if len(boxes) and len(track) and track.valid[place]:
-                    shared = overlaps(boxes, track.values[place])
+                if len(boxes) and len(track) and track.valid[index]:
+                    shared = overlaps(boxes, track.values[index])
                     main.append(shared[0])
                     nearest.append(shared.max())
         rows.append(

@@ -26,7 +26,7 @@ import numpy as np
 
 from emofeat.data_manifests import Clip, write_manifest
 from emofeat.flows import extract
-from emofeat.flows.extraction.request import Request
+from emofeat.flows.extraction.request import Extraction, Request
 from emofeat.pipeline import Rows, care, open_store
 from emofeat.pipeline.digests import SETTLED_SECONDS
 from emofeat.pipeline.graph.keys import clip_key
@@ -51,7 +51,7 @@ def write_media(folder: Path, count: int) -> None:
 
 def fill(folder: Path) -> None:
     """Store what the plan asks for. Every 50th result is empty."""
-    request = Request.of(folder / "clips.csv", folder / "store", None, None, None)
+    request = Extraction(Request(folder / "clips.csv", folder / "store"))
     request.store.create()
     plan = request.plan(None)
     request.memo.save()

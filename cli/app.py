@@ -10,7 +10,7 @@ from typing import Annotated, cast
 
 import typer
 
-from ..data_manifests.errors import InputError
+from ..data_manifests import InputError
 from . import care, datasets, extraction, modelling, pages, scheduling
 from .output import console
 
@@ -45,10 +45,10 @@ def _options(
 
 
 def main() -> None:
-    # An id in any script must be printable in any locale.
+    # Ids may be in any script, and the terminal in any locale.
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as tidily as on Ctrl-C
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # see models/threads.py
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # see models/fitting/threads.py
     try:
         app()
     except (InputError, OSError) as error:
@@ -57,4 +57,4 @@ def main() -> None:
             print(json.dumps({"error": str(error)}))
         sys.exit(2)
     finally:
-        gc.freeze()  # or the exit would spend half a second collecting what the libraries built
+        gc.freeze()  # saves half a second of garbage collection at exit

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from rich.filesize import decimal
 
-from ..data_manifests.errors import some
+from ..data_manifests import some
 from .output import DatasetName, Json, StoreFolder, finish, names, table
 
 app = typer.Typer(help="Look after a store.", no_args_is_help=True, rich_markup_mode=None)

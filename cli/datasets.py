@@ -8,8 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ..data_manifests import CORPORA, read_corpus, write_manifest
-from ..data_manifests.errors import counted, some
+from ..data_manifests import CORPORA, counted, read_corpus, some, write_manifest
 from .output import DatasetName, Json, StoreFolder, finish, names
 
 app = typer.Typer()

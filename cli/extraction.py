@@ -1,14 +1,14 @@
 """Commands that fill a store."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from .output import Device, Json, StoreFolder, console, finish, names, table, with_options
+from .progress import progress_display
 
 if TYPE_CHECKING:
     from ..flows import ExtractReport
@@ -48,41 +48,6 @@ def extraction_options(
     device: Device = "auto",
 ) -> dict[str, Any]:
     return locals() | {"features": names(features)}
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[int, int], None]]:
-    """On a terminal a bar; in a log, a line at every tenth of the way."""
-    from rich import progress
-
-    terminal = console(stderr=True)
-    columns = (progress.BarColumn(), progress.MofNCompleteColumn(), "clips,")
-    bar = progress.Progress(
-        *columns,
-        progress.TimeRemainingColumn(),
-        "left",
-        console=terminal,
-        transient=True,
-        refresh_per_second=2,
-        speed_estimate_period=300,
-    )
-    task, tenths = bar.add_task("", start=False), set()
-
-    def show(done: int, total: int) -> None:
-        bar.start_task(task)
-        bar.update(task, completed=done, total=total)
-        if terminal.is_terminal:
-            bar.start()
-        elif 10 * done // total not in tenths:
-            tenths.add(10 * done // total)
-            left = bar.tasks[0].time_remaining
-            terminal.print(f"{done}/{total} clips" + (f", {left:.0f} s left" if left else ""))
-
-    try:
-        yield show
-    finally:
-        if terminal.is_terminal:
-            bar.stop()
 
 
 def _counts(counts: dict[str, int]) -> str:
@@ -128,8 +93,8 @@ def extract(
     if dry_run:
         _show_forecast(flows.forecast(**request), as_json)
         return
-    with _progress_bar() as show:
-        report = flows.extract(**request, progress=show)
+    with progress_display() as show:
+        report = flows.extract(**request, progress=partial(show, "clips"))
     finish(asdict(report), as_json, *_described(report), faults=bool(report.failed))
 
 
@@ -181,8 +146,8 @@ def demo(
     from ..flows.demo import NOTICE, run_demo
 
     console(stderr=True).print(NOTICE)
-    with _progress_bar() as show:
-        made = run_demo(folder, device, show)
-    places = table("what", "where", rows=made.paths.items())
+    with progress_display() as show:
+        made = run_demo(folder, device, partial(show, "clips"))
+    paths = table("what", "where", rows=made.paths.items())
     score = f"\nAccuracy on unseen synthetic speakers: {made.metrics['accuracy']:.0%}\n"
-    finish({"synthetic": True, **asdict(made)}, as_json, *_described(made.extract), score, places)
+    finish({"synthetic": True, **asdict(made)}, as_json, *_described(made.extract), score, paths)

@@ -1,25 +1,24 @@
 """Commands that train, compare and use models."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..data_manifests.errors import InputError
+from ..data_manifests import InputError
 from .output import (
     DatasetName,
     Device,
     Json,
     StoreFolder,
-    console,
     finish,
     names,
     table,
     with_options,
 )
+from .progress import progress_display
 
 if TYPE_CHECKING:
     from ..models import Comparison, Prediction, Run
@@ -81,23 +80,6 @@ def _options(settings: list[str] | None) -> dict[str, Any]:
     return options
 
 
-@contextmanager
-def _progress() -> Iterator[Callable[[str, int, int], None]]:
-    """On a terminal a bar; in a log, a line for each step."""
-    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
-    terminal = console(stderr=True)
-    if not terminal.is_terminal:
-        yield lambda doing, done, total: terminal.print(f"{done}/{total} done; {doing}")
-        return
-    parts = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
-    with Progress(*parts, console=terminal, transient=True) as bar:
-        task = bar.add_task("starting", total=None)
-        yield lambda doing, done, total: bar.update(
-            task, description=doing, completed=done, total=total
-        )
-
-
 def _number(score: str, value: float, sign: str = "") -> str:
     return f"{value:{sign}.3f}" if score.startswith(("ccc", "rmse")) else f"{100 * value:{sign}.1f}"
 
@@ -154,12 +136,23 @@ def train(
     """
     from .. import reports
 
-    with _progress() as progress:
+    with progress_display() as progress:
         run = reports.train(
             out=out, model=model, features=names(features), seed=seed, progress=progress, **shared
         )
-    told = ("model", "features", "split", "split_description", "shares_speakers", "seed", "notes")
-    value = {"run": run.path, **{key: run.config[key] for key in (*told, "seconds", "stages")}}
+    shown_parts = (
+        "model",
+        "features",
+        "split",
+        "split_description",
+        "shares_speakers",
+        "seed",
+        "notes",
+    )
+    value = {
+        "run": run.path,
+        **{key: run.config[key] for key in (*shown_parts, "seconds", "stages")},
+    }
     finish(value | run.metrics, as_json, *_run_tables(run))
 
 
@@ -234,7 +227,7 @@ def sweep(
 
     if not all(seed.isdecimal() for seed in names(seeds) or []):
         raise InputError(f"--seeds takes whole numbers, such as 0,1,2, not '{seeds}'.")
-    with _progress() as progress:
+    with progress_display() as progress:
         report = sweeping.sweep(
             out=out,
             models=names(models) or [],
@@ -258,8 +251,8 @@ def _prediction_row(name: str, said: "Prediction") -> list[str]:
     scores = (said.scores or {}).items()
     if said.label is not None:
         scores = sorted(scores, key=lambda pair: -pair[1])
-    told = ", ".join(f"{key}\N{NO-BREAK SPACE}{value:.2f}" for key, value in scores)
-    return [name, f"{said.start:.1f}-{said.end:.1f}", told or "-"]
+    shown_parts = ", ".join(f"{key}\N{NO-BREAK SPACE}{value:.2f}" for key, value in scores)
+    return [name, f"{said.start:.1f}-{said.end:.1f}", shown_parts or "-"]
 
 
 @app.command()

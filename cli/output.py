@@ -25,7 +25,7 @@ Device = Annotated[str, typer.Option("--device", metavar="auto|cpu|cuda", help="
 
 
 def console(stderr: bool = False) -> Console:
-    """A console that takes no text for markup, since ids and labels are the user's."""
+    """A console with markup off, since ids and labels are the user's text."""
     made = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
     if not made.is_terminal:
         made.width = 1000  # a row of a table stays one line in a log or a pipe
@@ -36,10 +36,10 @@ def table(*headers: str, rows: Any, title: str | None = None) -> Table:
     """A plain table. Columns that hold only numbers are set to the right."""
     rows = [list(row) for row in rows]
     made = Table(title=title and Text(title), title_justify="left", box=None, pad_edge=False)
-    for place, header in enumerate(headers):
-        numeric = all(isinstance(row[place], int | float) for row in rows)
+    for index, header in enumerate(headers):
+        numeric = all(isinstance(row[index], int | float) for row in rows)
         made.add_column(
-            Text(header), justify="right" if numeric else "left", overflow="fold", no_wrap=not place
+            Text(header), justify="right" if numeric else "left", overflow="fold", no_wrap=not index
         )
     for row in rows:
         made.add_row(*(Text(str(cell)) for cell in row))

@@ -32,5 +32,5 @@ def inspect(
     from .. import reports
 
     found = reports.inspect(store, out, clips or (), dataset=dataset, features=names(features))
-    told = [*found.notes, *found.damage, f"Wrote {found.page}"]
-    finish(asdict(found), as_json, *told, faults=bool(found.damage))
+    shown_parts = [*found.notes, *found.damage, f"Wrote {found.page}"]
+    finish(asdict(found), as_json, *shown_parts, faults=bool(found.damage))

@@ -1,28 +1,16 @@
 """Clip records, manifest files and corpus readers."""
 
+from .atomic import UNFINISHED, atomic_write, unique_name
 from .clip import Clip
 from .corpora import CORPORA, Corpus, read_corpus
-from .errors import InputError, NoClipsError, suggest
+from .errors import InputError, NoClipsError, counted, some, suggest
 from .frame_labels import FrameLabels, read_frame_labels
+from .garbage_collector import paused_gc
 from .manifests import read_manifest, write_manifest
-from .media_files import frame_files
+from .media_files import absolute, frame_files, parts
+from .names import SPLIT_NAMES, name_key, natural_order
 from .sources import Source, read_sources
 from .tables.writing import write_csv
 
-__all__ = [
-    "CORPORA",
-    "Clip",
-    "Corpus",
-    "FrameLabels",
-    "InputError",
-    "NoClipsError",
-    "Source",
-    "frame_files",
-    "read_corpus",
-    "read_frame_labels",
-    "read_manifest",
-    "read_sources",
-    "suggest",
-    "write_csv",
-    "write_manifest",
-]
+__all__ = ["Clip", "Corpus", "InputError", "read_corpus", "read_frame_labels", "read_manifest"]
+__all__ += ["read_sources", "write_manifest"]

@@ -1,11 +1,10 @@
 """Writing a file so that a reader sees all of it or none."""
 
-import datetime
 import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC
+from datetime import UTC, datetime
 from pathlib import Path
 
 UNFINISHED = ".tmp"

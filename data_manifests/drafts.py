@@ -1,4 +1,4 @@
-"""Clips before they have seen each other: ids are made unique, and spellings made one."""
+"""Turning rows into clips: ids are made unique, and spellings are unified."""
 
 import os
 from collections import Counter, defaultdict
@@ -38,7 +38,7 @@ def finish(drafts: Sequence[Draft]) -> list[Clip]:
 
 
 def _segment_name(fields: dict[str, Any]) -> str:
-    """Made of what the row selects, so that it stays the same when rows are sorted or added."""
+    """An id suffix from a row's segment and face, so that it does not depend on the rows' order."""
     start, end, face = fields.get("start"), fields.get("end"), fields.get("face")
     times = [repr(time).removesuffix(".0") for time in (start or 0, end or 0)]
     span = f"@{times[0]}-{times[1] if end else 'end'}" if start or end else ""

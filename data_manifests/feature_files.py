@@ -115,9 +115,9 @@ def _series(table: Table, wanted: Sequence[str] | None) -> tuple[ImportedRows, n
     names, skipped = _feature_columns(table, wanted)
     time = next((key for key in TIME_COLUMNS if key in table.keys), None)
     flags = [key for key in ("success", "valid") if key in table.keys]
-    for place in map(table.keys.index, flags):
+    for index in map(table.keys.index, flags):
         for row in table.rows:
-            row[place] = FLAGS.get(row[place].lower(), row[place])
+            row[index] = FLAGS.get(row[index].lower(), row[index])
     gates = [*flags, "confidence"] if _is_openface(table) else flags
     clock = [key for key in (time or "frame", time and "end") if key in table.keys and key]
     keys = [*names, *gates, *clock]
@@ -164,8 +164,8 @@ def _feature_columns(
         return {key: name for key, name in offered.items() if key in chosen}, ()
     names = {
         key: offered[key]
-        for place, key in enumerate(table.keys)
-        if key in offered and key not in ANSWERS and _holds_numbers(table, place)
+        for index, key in enumerate(table.keys)
+        if key in offered and key not in ANSWERS and _holds_numbers(table, index)
     }
     if not names:
         raise InputError(
@@ -175,32 +175,32 @@ def _feature_columns(
     return names, tuple(name for key, name in offered.items() if key not in names)
 
 
-def _holds_numbers(table: Table, place: int) -> bool:
-    """One number makes a column numeric, so that a slip in it is an error, not a lost column."""
+def _holds_numbers(table: Table, index: int) -> bool:
+    """A column with any number is numeric, so a typo in it raises and does not drop the column."""
     if any(
-        NUMBER.fullmatch(row[place].replace(",", ".").lstrip("\N{MINUS SIGN}"))
+        NUMBER.fullmatch(row[index].replace(",", ".").lstrip("\N{MINUS SIGN}"))
         for row in table.rows
     ):
         return True
     # In one clip's file, a feature may be missing throughout.
-    return "id" not in table.keys and all(row[place].lower() in MISSING for row in table.rows)
+    return "id" not in table.keys and all(row[index].lower() in MISSING for row in table.rows)
 
 
 def _ordered(
     table: Table, series: ImportedRows, order: np.ndarray | None, rows: list[int]
 ) -> ImportedRows:
-    places = np.array(rows, int)
+    indices = np.array(rows, int)
     if len(rows) > 1:
         if order is None:
             raise InputError(
                 f"{table.where(rows[1])} has the same id as row {table.lines[rows[0]]}. Remove "
                 "one, or add a `start` or `frame` column."
             )
-        places = places[np.argsort(order[places], kind="stable")]
-        for twin in np.flatnonzero(np.diff(order[places]) == 0)[:1]:
+        indices = indices[np.argsort(order[indices], kind="stable")]
+        for twin in np.flatnonzero(np.diff(order[indices]) == 0)[:1]:
             cause = "a second face beside" if "face_id" in table.keys else "the same time as"
             raise InputError(
-                f"{table.where(int(places[twin + 1]))} has {cause} row "
-                f"{table.lines[places[twin]]}. Keep one row for each time."
+                f"{table.where(int(indices[twin + 1]))} has {cause} row "
+                f"{table.lines[indices[twin]]}. Keep one row for each time."
             )
-    return series.take(places)
+    return series.take(indices)

@@ -83,7 +83,7 @@ def _check(record: dict[str, Any]) -> None:
 
 
 class _Paths:
-    """Turns paths into those that a manifest in one folder holds, and back."""
+    """Converts between absolute paths and paths relative to a manifest's folder."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = str(folder)

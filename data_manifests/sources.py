@@ -27,7 +27,7 @@ class Source:
     name: str
     location: str
     """The manifest or folder; of several sources, the folder that holds them all."""
-    whole: bool
+    complete: bool
     """Manifests and folders define a whole dataset. Loose files are added to one."""
     notes: list[str] = field(default_factory=list)
     """What the user should know, such as files that were left out."""

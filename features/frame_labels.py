@@ -1,7 +1,6 @@
 """`frame_labels`: a corpus's labels for each frame, given those frames' times."""
 
 from collections.abc import Iterator
-from typing import ClassVar
 
 from ..data_manifests import Clip, InputError, read_frame_labels
 from ..pipeline import ClipError, Row, Rows, Scanner
@@ -12,7 +11,7 @@ MOST_DIFFERENCE = 0.05
 
 
 class FrameLabelRows(Scanner):
-    kind: ClassVar[str] = "frame_labels"
+    kind = "frame_labels"
     dtype = "any"
     reads = ("video", "frame_labels")
     empty = "no labels"

@@ -1,7 +1,6 @@
 """`mean`: one row for a clip, from the valid rows of another feature."""
 
 from collections.abc import Iterator
-from typing import ClassVar
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from ..pipeline import Row, Scanner, Spec
 
 
 class Mean(Scanner):
-    kind: ClassVar[str] = "mean"
+    kind = "mean"
     dtype = "any"
 
     of: Spec

@@ -9,10 +9,17 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 
-from ..data_manifests import Clip, InputError, read_frame_labels, read_sources
-from ..data_manifests.errors import some
+from ..data_manifests import (
+    Clip,
+    InputError,
+    frame_files,
+    parts,
+    read_frame_labels,
+    read_sources,
+    some,
+)
 from ..data_manifests.manifests import COLUMNS
-from ..data_manifests.media_files import IMAGE_SUFFIXES, frame_files, is_lfs_pointer, parts
+from ..data_manifests.media_files import IMAGE_SUFFIXES, is_lfs_pointer
 from ..features.media.container import Probe, probe
 from ..pipeline import ClipError
 from ..pipeline.digests import digest
@@ -23,7 +30,7 @@ LONG_TIMES_MEDIAN = 10
 END_SLACK_SECONDS = 0.5
 """Annotations often end a little after their recording does."""
 LEAKY_CORPORA = ("meld", "afew", "aff-wild2")
-"""Their published splits share people. That belongs beside the results, and is no user's fault."""
+"""These corpora's official splits share speakers, so that is an observation and not a fault."""
 OTHER_NAMES = {"emotion": "label", "class": "label", "actor": "speaker", "transcript": "text"}
 
 File = tuple[str, float | None]
@@ -62,19 +69,19 @@ def check(sources: Sequence[str | Path]) -> CheckReport:
         probes = dict(zip(files, pool.map(_probe, files), strict=True))
         readable = {file: found for file, found in probes.items() if isinstance(found, Probe)}
         content = _contents({path for path, _ in readable}, pool)
-    whole = [clip for clip in clips if all(file in readable for file in _files(clip))]
-    lengths = {clip.id: _length(clip, readable) for clip in whole}
+    usable = [clip for clip in clips if all(file in readable for file in _files(clip))]
+    lengths = {clip.id: _length(clip, readable) for clip in usable}
     known = {id: length for id, length in lengths.items() if length is not None}
 
     faults = [
         *_unreadable(clips, probes),
-        *_outside(whole, readable),
-        *_duplicates(whole, content),
+        *_outside(usable, readable),
+        *_duplicates(usable, content),
         *_frame_labels(clips),
     ]
     observations = [
         *(Finding("note", note, []) for note in source.notes),
-        *_streams(whole, readable),
+        *_streams(usable, readable),
         *_durations(known),
         *_columns(clips),
     ]

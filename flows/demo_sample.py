@@ -7,8 +7,7 @@ import av
 import cv2
 import numpy as np
 
-from ..data_manifests import Clip
-from ..data_manifests.atomic import atomic_write
+from ..data_manifests import Clip, atomic_write
 
 FPS, RATE, SECONDS, WIDTH, HEIGHT = 20, 16_000, 1.2, 320, 240
 SPEAKER_PITCHES = (110, 135, 170, 205)

@@ -1,7 +1,7 @@
 """Predictions for new media: extract what training saw, and apply the run's bundle."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -14,10 +14,9 @@ from ..features import load_recipe
 from ..features.media.container import probe
 from ..models.bundle import Bundle
 from ..models.data.tasks import Task
-from ..models.inference import Prediction, predicted
+from ..models.inference import Prediction, Predictions, predicted
 from ..models.results.runs import Run
-from ..pipeline import ClipError, open_store
-from ..pipeline.graph.identity import identity_of, same_meaning
+from ..pipeline import ClipError, identity_of, open_store, same_meaning
 from .extraction.run import extract, extract_here
 
 WINDOW_SECONDS = (2.0, 10.0)  # the range within which a window follows the training clips' median
@@ -25,21 +24,8 @@ SHORTEST_WINDOW = 0.5
 SECONDS_IN_PROCESS = 120  # of media; below this, starting workers costs more than they save
 
 
-@dataclass(frozen=True)
-class Predictions:
-    """What a run's model says of some clips."""
-
-    model: str
-    task: Task
-    features: list[str]
-    clips: list[Prediction]
-    failed: list[dict[str, str]]
-    """The `id` and `reason` of each clip or window that could not be read."""
-    seconds: float
-
-
 def _recipe(bundle: Bundle, without: Sequence[str]) -> dict[str, Any]:
-    """The features to extract, once it is sure that they will be those that training saw."""
+    """The recipe of the bundle's features. Raises if they would differ from training's."""
     wanted = {name: feature for name, feature in bundle.features.items() if name not in without}
     if imported := [name for name, feature in wanted.items() if feature.kind == "imported"]:
         raise InputError(
@@ -67,7 +53,7 @@ def _seconds(clip: Clip) -> float:
 
 
 def _windows(clip: Clip, seconds: float, bundle: Bundle, window: float | None) -> list[Clip]:
-    """Stretches as long as training clips were. Each is a clip, as features of whole clips need."""
+    """Cut a long clip into windows of the training clips' length, each a clip of its own."""
     if bundle.task.per_frame:
         return []
     if window is None:

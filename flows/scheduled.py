@@ -19,7 +19,7 @@ RUNNER_PID = "EMOFEAT_RUNNER_PID"
 
 
 def _end_with(runner: int) -> None:
-    """Prefect leaves a run going when the process that served it is killed."""
+    """Stop this run when `serve` dies. Prefect itself would leave it running."""
     while psutil.pid_exists(runner):
         time.sleep(1)
     os.kill(os.getpid(), signal.SIGTERM)

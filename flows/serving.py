@@ -12,9 +12,7 @@ import platformdirs
 
 from ..data_manifests import InputError, NoClipsError, read_sources
 from ..features import built_in_recipes, load_recipe
-from ..pipeline import Store
-from ..pipeline.graph.identity import digest_of
-from ..pipeline.graph.nodes import Graph
+from ..pipeline import Graph, Store, digest_of
 from ..pipeline.running.devices import check_device
 from .extraction.request import Request
 from .orchestration.prefect_server import prefect_api
@@ -53,7 +51,7 @@ def serve(
 
     from .scheduled import RUNNER_PID, update_store
 
-    # Every mistake that can be is found now, and not at night by the first run.
+    # Check the arguments now, so that mistakes do not surface in the first scheduled run.
     try:
         schedule = CronSchedule(cron=cron, timezone=timezone)
     except ValidationError as error:

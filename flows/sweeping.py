@@ -9,8 +9,8 @@ from time import perf_counter
 from typing import Any
 
 from ..data_manifests import InputError
-from ..models.fitting.devices import find_device
-from ..models.results.runs import check_place
+from ..models.fitting import find_device
+from ..models.results.runs import check_run_folder
 from ..models.training import Experiment, TrainingProgress
 from ..models.zoo.catalogue import choose
 from ..reports.runs import NAME, run_page
@@ -102,7 +102,7 @@ def sweep(
     for model, names, seed in dict.fromkeys(product(models, sets, seeds)):
         if (folder := out / _name(model, names, seed)) in planned:
             raise InputError(f"Two runs of this sweep would share {folder}. Rename one model.")
-        check_place(folder)
+        check_run_folder(folder)
         planned[folder] = Experiment(
             store,
             model=model,

@@ -25,20 +25,8 @@ _HOMES = {
     "training": ("Experiment", "train"),
 }
 
-__all__ = [
-    "Batch",
-    "Bundle",
-    "ClipDataset",
-    "Comparison",
-    "Experiment",
-    "Prediction",
-    "Run",
-    "Series",
-    "collate",
-    "compare",
-    "open_run",
-    "train",
-]
+__all__ = ["Batch", "Bundle", "ClipDataset", "Comparison", "Experiment", "Prediction", "Run"]
+__all__ += ["Series", "collate", "compare", "open_run", "train"]
 
 
 def __getattr__(name: str) -> Any:

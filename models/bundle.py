@@ -8,13 +8,11 @@ from typing import Any
 import torch
 from safetensors.torch import load_file, save
 
-from ..pipeline import Feature, StoredClip
-from ..pipeline.files import read_json, write_json
+from ..pipeline import Feature, StoredClip, read_json, write_json
 from .bundled_weights import with_own_weights
 from .data.inputs import Input
 from .data.tasks import Task
-from .fitting.devices import find_device
-from .fitting.model import Model
+from .fitting import Model, find_device
 from .inference import Prediction, predict_stored
 from .results.runs import Run, open_run, read_task, reading
 from .zoo.catalogue import choose
@@ -56,7 +54,7 @@ class Bundle:
         """From a run, or from its `bundle` folder copied elsewhere."""
         alone = not isinstance(run, Run) and (Path(run) / "bundle.json").is_file()
         folder = Path(str(run)) if alone else open_run(run).path / "bundle"
-        place = find_device(device)
+        torch_device = find_device(device)
         with reading(folder), torch.random.fork_rng([]):
             entries = read_json(folder / "bundle.json")
             choice = choose(entries["model"], entries["options"], lenient=True)
@@ -66,8 +64,8 @@ class Bundle:
             features = {name: Feature.from_json(e) for name, e in entries["features"].items()}
             for name, feature in features.items():
                 features[name] = replace(feature, recipe=with_own_weights(feature.recipe, folder))
-            return cls(choice.name, model.to(place), features, entries["clip_seconds"])
+            return cls(choice.name, model.to(torch_device), features, entries["clip_seconds"])
 
     def apply(self, clips: Sequence[StoredClip], without: Sequence[str] = ()) -> list[Prediction]:
         """Predict from stored features, treating those named in `without` as missing."""
-        return predict_stored(self, clips, without)
+        return predict_stored(self.model, self.features, clips, without)

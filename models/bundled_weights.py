@@ -5,11 +5,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..data_manifests.atomic import atomic_write
-from ..pipeline import Feature
+from ..data_manifests import atomic_write
+from ..pipeline import Feature, cache_folder, digest_of
 from ..pipeline.digests import digest
-from ..pipeline.files import cache_folder
-from ..pipeline.graph.identity import digest_of
 
 SMALL_SUFFIXES = (".json", ".txt", ".model")  # configuration and vocabulary
 
@@ -74,6 +72,6 @@ def with_own_weights(recipe: Any, bundle: Path) -> Any:
         return recipe
     changed = {name: with_own_weights(value, bundle) for name, value in recipe.items()}
     if isinstance(given := recipe.get("weights"), str) and Path(given).is_absolute():
-        places = (_copy_of(given, bundle).absolute(), Path(given))
-        changed["weights"] = next((str(path) for path in places if path.exists()), None)
+        candidates = (_copy_of(given, bundle).absolute(), Path(given))
+        changed["weights"] = next((str(path) for path in candidates if path.exists()), None)
     return changed

@@ -1,27 +1,21 @@
 """Applying a trained model to stored clips."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 
 from ..data_manifests import InputError
-from ..pipeline import Feature, StoredClip
-from ..pipeline.graph.identity import same_meaning
+from ..pipeline import Feature, StoredClip, same_meaning
 from .data.batches import Series
 from .data.examples import Examples, read_examples
-from .data.inputs import length
+from .data.inputs import length, why_absent
 from .data.tasks import Labelled, Task
-from .fitting.loop import outputs
-from .fitting.model import Model
-from .fitting.threads import without_spinning
+from .fitting import Model, outputs, without_spinning
 from .zoo.trimodal.sentiment_rule import overall_sentiment
-
-if TYPE_CHECKING:
-    from .bundle import Bundle
 
 CLIPS_AT_ONCE = 256
 
@@ -41,7 +35,7 @@ class ClipScores:
         return np.stack([np.interp(seconds, centres, part) for part in np.array(self.scores).T], 1)
 
 
-def _real(series: Series) -> Iterator[tuple[list[Any], list[list[float]]]]:
+def _without_padding(series: Series) -> Iterator[tuple[list[Any], list[list[float]]]]:
     parts = (series.values.tolist(), series.times.tolist(), series.mask.sum(1).tolist())
     return ((values[:count], times[:count]) for values, times, count in zip(*parts, strict=True))
 
@@ -49,21 +43,21 @@ def _real(series: Series) -> Iterator[tuple[list[Any], list[list[float]]]]:
 def clip_scores(
     model: Model[Any], examples: Examples, attention: bool = False
 ) -> dict[int, ClipScores]:
-    """Answers by the clip's place."""
+    """Scores by the clip's index."""
     found: dict[int, ClipScores] = {}
-    owners = iter(examples.clips[examples.places].tolist())
+    owners = iter(examples.clips[examples.indices].tolist())
     for output, batch in outputs(model, examples, min(model.batch_size, CLIPS_AT_ONCE)):
         clips = [found.setdefault(next(owners), ClipScores()) for _ in range(len(batch))]
         steps = output.steps if model.task.per_frame else None
-        whole = torch.ones(len(batch), 1, dtype=torch.bool)
-        steps = steps or Series(output.scores[:, None], whole, batch.span[:, None])
+        all_real = torch.ones(len(batch), 1, dtype=torch.bool)
+        steps = steps or Series(output.scores[:, None], all_real, batch.span[:, None])
         if model.task.classes:
             steps = steps._replace(values=steps.values.softmax(2))
-        for trace, (values, times) in zip(clips, _real(steps), strict=True):
+        for trace, (values, times) in zip(clips, _without_padding(steps), strict=True):
             trace.scores += values
             trace.times += times
         for name, series in (output.attention or {}).items() if attention else ():
-            for trace, (values, times) in zip(clips, _real(series), strict=True):
+            for trace, (values, times) in zip(clips, _without_padding(series), strict=True):
                 rows = ([*span, value] for span, value in zip(times, values, strict=True))
                 trace.attention.setdefault(name, []).extend(rows)
     return found
@@ -105,53 +99,60 @@ def predicted(task: Task, id: str, span: Sequence[float], row: Any, **rest: Any)
 
 @without_spinning()
 def predict_stored(
-    bundle: "Bundle", clips: Sequence[StoredClip], without: Sequence[str] = ()
+    model: Model[Any],
+    features: Mapping[str, Feature],
+    clips: Sequence[StoredClip],
+    without: Sequence[str] = (),
 ) -> list[Prediction]:
     """Predict from stored features, treating those named in `without` as missing."""
     for dataset in {id(clip.dataset): clip.dataset for clip in clips}.values():
-        for name in bundle.model.shapes.keys() - set(without):
-            check_same(name, bundle.features[name], dataset.feature(name))
+        for name in model.shapes.keys() - set(without):
+            check_same(name, features[name], dataset.feature(name))
     if without:
-        clips = [_lacking(clip, without) for clip in clips]
-    found, blank = [], np.zeros((1, len(bundle.task.names)), np.float32)
+        clips = [_without_features(clip, without) for clip in clips]
+    found, blank = [], np.zeros((1, len(model.task.names)), np.float32)
     for first in range(0, len(clips), CLIPS_AT_ONCE):
         part = clips[first : first + CLIPS_AT_ONCE]
         examples = read_examples(
             [Labelled(clip, clip.record, blank) for clip in part],
-            bundle.model.readings,
-            bundle.model.prior.device,
-            window=bundle.model.options.window if bundle.task.per_frame else None,
+            model.readings,
+            model.prior.device,
+            window=model.options.window if model.task.per_frame else None,
         )
-        answers = clip_scores(bundle.model, examples, attention=True)
-        found += [_predict(bundle, clip, answers[place]) for place, clip in enumerate(part)]
+        answers = clip_scores(model, examples, attention=True)
+        found += [
+            _predict(model, features, clip, answers[index]) for index, clip in enumerate(part)
+        ]
     return found
 
 
-def _predict(bundle: "Bundle", clip: StoredClip, trace: ClipScores) -> Prediction:
+def _predict(
+    model: Model[Any], features: Mapping[str, Feature], clip: StoredClip, trace: ClipScores
+) -> Prediction:
     id, span = clip.record.id, (trace.times[0][0], trace.times[-1][1])
     missing = {
-        item.name: (item.name in clip and clip.extent(item.name)[1]) or "not extracted"
-        for item in bundle.model.inputs
+        item.name: why_absent(clip, item.name)
+        for item in model.inputs
         if not length(clip, item.name)
     }
-    if len(missing) == len(bundle.model.inputs):
+    if len(missing) == len(model.inputs):
         span = (clip.record.start or 0.0, clip.record.end or clip.record.start or 0.0)
-        return predicted(bundle.task, id, span, None, missing=missing)
-    told: dict[str, Any] = {"missing": missing, "attention": trace.attention}
-    for name, feature in bundle.features.items():
+        return predicted(model.task, id, span, None, missing=missing)
+    details: dict[str, Any] = {"missing": missing, "attention": trace.attention}
+    for name, feature in features.items():
         if feature.kind in ("transcript", "sentiment") and length(clip, name):
             values = clip[name].values[clip[name].valid]
             if feature.kind == "transcript":
-                told["transcript"] = " ".join(values.tolist())
+                details["transcript"] = " ".join(values.tolist())
             elif len(values):
-                told["polarity"] = float(values[:, 0].mean())
-    if bundle.task.per_frame:
+                details["polarity"] = float(values[:, 0].mean())
+    if model.task.per_frame:
         steps = zip(trace.times, trace.scores, strict=True)
-        told["windows"] = [predicted(bundle.task, id, times, row) for times, row in steps]
-    return predicted(bundle.task, id, span, np.mean(trace.scores, 0), **told)
+        details["windows"] = [predicted(model.task, id, times, row) for times, row in steps]
+    return predicted(model.task, id, span, np.mean(trace.scores, 0), **details)
 
 
-def _lacking(clip: StoredClip, names: Sequence[str]) -> StoredClip:
+def _without_features(clip: StoredClip, names: Sequence[str]) -> StoredClip:
     dataset = copy(clip.dataset)
     dataset.features = {n: feature for n, feature in dataset.features.items() if n not in names}
     return StoredClip(dataset, clip.record, clip.digests)
@@ -167,3 +168,16 @@ def check_same(name: str, trained: Feature, found: Feature) -> None:
             f"{'its columns are others' if imported else 'other settings or weights made it'}. "
             "Make it the same way for both."
         )
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """What a run's model says of some clips."""
+
+    model: str
+    task: Task
+    features: list[str]
+    clips: list[Prediction]
+    failed: list[dict[str, str]]
+    """The `id` and `reason` of each clip or window that could not be read."""
+    seconds: float

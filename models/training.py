@@ -15,27 +15,22 @@ import numpy as np
 import torch
 
 from ..data_manifests import InputError, suggest
-from ..pipeline import StoredDataset, open_store
-from ..pipeline.files import write_json
-from ..pipeline.store.leases import lease
+from ..pipeline import StoredDataset, lease, open_store, write_json
 from .bundle import Bundle
 from .bundled_weights import copy_weights
 from .data.examples import Examples, read_examples
-from .data.inputs import Input, assign_roles, find_inputs, length
+from .data.inputs import Input, assign_roles, find_inputs, length, why_absent
 from .data.splits import Fold, hold_out, make_split
 from .data.tasks import column, columns, read_labels
-from .fitting.devices import find_device
-from .fitting.model import Model
-from .fitting.options import PaperOptions
-from .fitting.threads import without_spinning
+from .fitting import Model, PaperOptions, find_device, without_spinning
 from .inference import ClipScores, check_same, clip_scores
 from .results.metrics import HeldOut, evaluate
-from .results.runs import Run, check_place, open_run, replacing, write_predictions
+from .results.runs import Run, check_run_folder, open_run, replacing, write_predictions
 from .source_code import source_digest
 from .zoo.catalogue import choose
 
 TrainingProgress = Callable[[str, int, int], None]
-"""Told what is about to be done, how many fits are finished, and how many there are."""
+"""Called with the next step's name, the number of finished fits, and their total."""
 
 
 @contextmanager
@@ -156,9 +151,9 @@ class Experiment:
         keys = [d.feature(item.name).key for d in self.datasets for item in self.inputs]
         digest = hashlib.sha256(json.dumps([self.config, code, keys]).encode())
         for clip in self.clips:
-            told = [column(clip.record, name) for name in self.columns]
+            cells = [column(clip.record, name) for name in self.columns]
             held = [item.name in clip.stored and clip.stored.key(item.name) for item in self.inputs]
-            digest.update(json.dumps([clip.record.id, told, held]).encode() + clip.truth.tobytes())
+            digest.update(json.dumps([clip.record.id, cells, held]).encode() + clip.truth.tobytes())
         return digest.hexdigest()
 
     def finished(self, out: str | Path) -> Run | None:
@@ -177,36 +172,36 @@ class Experiment:
             return model, model.fit(train, valid)
 
     def _fit_fold(self, fold: Fold, examples: Examples) -> tuple[Model[Any], dict[str, Any]]:
-        whole, use = examples.of_clips(fold.train), self.choice.kind.validation
+        everything, use = examples.of_clips(fold.train), self.choice.kind.validation
         if use == "own" or (use == "calibrate" and not self.task.classes):
-            train, valid = whole, None
+            train, valid = everything, None
         elif fold.dev is not None:
-            train, valid = whole, examples.of_clips(fold.dev)
+            train, valid = everything, examples.of_clips(fold.dev)
         else:
-            held = hold_out(whole.group, f"{self.seed} {fold.name}")
-            train, valid = whole.take(~held), whole.take(held) if held.any() else None
+            held = hold_out(everything.group, f"{self.seed} {fold.name}")
+            train, valid = everything.take(~held), everything.take(held) if held.any() else None
         model, record = self._fit(train, valid)
-        if use == "calibrate" and len(train) < len(whole):
-            calibrated, (model, record) = model.temperature, self._fit(whole, None)
+        if use == "calibrate" and len(train) < len(everything):
+            calibrated, (model, record) = model.temperature, self._fit(everything, None)
             model.temperature.copy_(calibrated)
         parts = {"train": train, "valid": valid, "test": examples.of_clips(fold.test)}
         return model, record | {"speakers": {n: self._speakers(p) for n, p in parts.items()}}
 
     def _speakers(self, examples: Examples | None) -> list[str]:
-        places = [] if examples is None else examples.clips[examples.places]
-        return sorted({name for n in places if (name := self.clips[n].record.speaker)})
+        indices = [] if examples is None else examples.clips[examples.indices]
+        return sorted({name for n in indices if (name := self.clips[n].record.speaker)})
 
     def _held_out(self, answers: Mapping[int, tuple[str, ClipScores, np.ndarray]]) -> HeldOut:
-        places = sorted(answers)
-        clips = [self.clips[place] for place in places]
-        folds, found, priors = zip(*(answers[place] for place in places), strict=True)
+        indices = sorted(answers)
+        clips = [self.clips[index] for index in indices]
+        folds, found, priors = zip(*(answers[index] for index in indices), strict=True)
         times = [np.zeros((1, 2)) if clip.times is None else clip.times for clip in clips]
         owner = np.repeat(np.arange(len(clips)), [len(part) for part in times])
         scores = [trace.at(part.mean(1)) for trace, part in zip(found, times, strict=True)]
         return HeldOut(
             ids=np.array([clip.record.id for clip in clips]),
             fold=np.array(folds),
-            unit=self.split.groups[places],
+            unit=self.split.groups[indices],
             columns={n: np.array([column(c.record, n) or "" for c in clips]) for n in self.columns},
             clip=owner,
             time=np.concatenate(times)[:, 0],
@@ -217,20 +212,19 @@ class Experiment:
 
     def _gaps(self) -> Iterator[str]:
         for item in self.inputs:
-            stored = [c.stored for c in self.clips if not length(c.stored, item.name)]
-            why = Counter(s.extent(item.name)[1] if item.name in s else None for s in stored)
-            if stored:
-                causes = ", ".join(f"{n} {cause or 'not extracted'}" for cause, n in why.items())
-                yield f"{item.name} is missing for {len(stored)} clips ({causes})."
+            absent = [c.stored for c in self.clips if not length(c.stored, item.name)]
+            if reasons := Counter(why_absent(clip, item.name) for clip in absent):
+                causes = ", ".join(f"{count} {reason}" for reason, count in reasons.items())
+                yield f"{item.name} is missing for {len(absent)} clips ({causes})."
 
     def _bundle(self, model: Model[Any], examples: Examples) -> Bundle:
-        worded = any(item.modality == "text" for item in self.inputs)
+        reads_text = any(item.modality == "text" for item in self.inputs)
         features = {
             name: feature
             for name, feature in self.datasets[0].features.items()
-            if name in model.shapes or (worded and feature.kind in ("transcript", "sentiment"))
+            if name in model.shapes or (reads_text and feature.kind in ("transcript", "sentiment"))
         }
-        seconds = examples.spans[examples.places].diff(dim=1).cpu().numpy()
+        seconds = examples.spans[examples.indices].diff(dim=1).cpu().numpy()
         lengths = np.quantile(seconds, [0.5, 0.95, 1]).tolist()
         named: dict[str, float] = dict(zip(("median", "long", "longest"), lengths, strict=True))
         return Bundle(self.choice.name, model, features, named)
@@ -247,15 +241,15 @@ class Experiment:
             return self._run(out, device, progress)
 
     def _run(self, out: str | Path, device: str, progress: TrainingProgress | None) -> Run:
-        began, out, place = perf_counter(), Path(out).expanduser(), find_device(device)
-        check_place(out)
-        tell, folds = progress or (lambda *_: None), self.split.folds
+        began, out, torch_device = perf_counter(), Path(out).expanduser(), find_device(device)
+        check_run_folder(out)
+        report, folds = progress or (lambda *_: None), self.split.folds
         options, count = self.choice.options, len(folds) + 1
-        tell("reading features", 0, count)
+        report("reading features", 0, count)
         examples = read_examples(
             self.clips,
             self.choice.kind.readings_of(self.inputs, options),
-            place,
+            torch_device,
             window=options.window if self.task.per_frame else None,
             groups=self.split.groups,
             memory=options.memory_gb and options.memory_gb * 1e9,
@@ -269,27 +263,27 @@ class Experiment:
             fits.append({"fold": name, **record, **learned, "stages": model.stages})
 
         for done, fold in enumerate(folds):
-            tell(fold.name, done, count)
+            report(fold.name, done, count)
             model, record = self._fit_fold(fold, examples)
             prior = np.concatenate([self.clips[n].truth for n in fold.train]).mean(0)
             for clip, trace in clip_scores(model, examples.of_clips(fold.test)).items():
                 answers[clip] = fold.name, trace, prior
             keep(fold.name, model, record)
-        tell("refitting", len(folds), count)
+        report("refitting", len(folds), count)
         seen = [part for fold in folds for part in (fold.train, fold.dev) if part is not None]
-        whole = examples.of_clips(np.concatenate(seen))
+        everything = examples.of_clips(np.concatenate(seen))
         epochs = [fit["epochs"] for fit in fits if "epochs" in fit]
         changes = {"epochs": round(np.median(epochs))} if epochs else {}
-        model, record = self._fit(whole, None, **changes)
+        model, record = self._fit(everything, None, **changes)
         model.temperature.fill_(np.median([fit["temperature"] for fit in fits]))
-        keep("bundle", model, record | {"speakers": {"train": self._speakers(whole)}})
+        keep("bundle", model, record | {"speakers": {"train": self._speakers(everything)}})
         held = self._held_out(answers)
         if not np.isfinite(held.scores).all():
             raise InputError(f"Model '{self.choice.name}' gave scores that are not finite numbers.")
         config = self.config | {
             "fingerprint": self.fingerprint,
             "notes": [*self.notes, *self._gaps()],
-            "device": place.type,
+            "device": torch_device.type,
             "versions": {name: version(name) for name in ("emofeat", "torch", "scikit-learn")},
             "stages": dict(stages),
             "pins": [],
@@ -299,7 +293,7 @@ class Experiment:
             write_json(folder / "fits.json", fits)
             write_json(folder / "snapshot.json", [dataset.snapshot() for dataset in self.datasets])
             write_predictions(folder, self.task, held)
-            bundle = self._bundle(model, whole)
+            bundle = self._bundle(model, everything)
             bundle.save(folder / "bundle")
             config["notes"] += copy_weights(bundle.features, folder / "bundle")
             with suppress(OSError):  # a store may be read-only
@@ -317,5 +311,5 @@ def train(
     **settings: Unpack[ExperimentSettings],
 ) -> Run:
     """Train and test a model on stored features, and write the run to `out`."""
-    check_place(Path(out).expanduser())
+    check_run_folder(Path(out).expanduser())
     return Experiment(store, **settings).run(out, device, progress)

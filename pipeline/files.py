@@ -7,7 +7,7 @@ from typing import Any
 
 import platformdirs
 
-from ..data_manifests.atomic import atomic_write
+from ..data_manifests import atomic_write
 
 
 def cache_folder() -> Path:

@@ -12,11 +12,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ..data_manifests import Clip, InputError, suggest
-from ..data_manifests.errors import some
+from ..data_manifests import Clip, InputError, absolute, name_key, parts, some, suggest
 from ..data_manifests.feature_files import ImportedRows, read_feature_files
-from ..data_manifests.media_files import MEDIA_SUFFIXES, absolute, parts
-from ..data_manifests.names import name_key
+from ..data_manifests.media_files import MEDIA_SUFFIXES
 from .graph.feature import Feature
 from .graph.keys import Part, clip_key
 from .graph.rows import Rows

@@ -17,6 +17,7 @@ from ..features.media.audio import Audio
 from ..features.media.container import probe
 from ..pipeline import ClipError, Empty, Rows, StoredClip
 from ..pipeline.digests import DigestMemo
+from ..pipeline.graph.rows import concatenate
 from .plots import Axis, Plot, colour, runs_of
 from .replay import FrameChoice, Replay, replay
 from .survey import (
@@ -46,12 +47,6 @@ class Sheet(NamedTuple):
     track: Rows
     choices: list[FrameChoice]
     replay: Replay | None
-
-
-def _joined(blocks: list[Rows], columns: tuple[str, ...] | None = None) -> Rows:
-    parts = zip(*((b.values, b.start, b.end, b.valid) for b in blocks), strict=True)
-    values, start, end, valid = map(np.concatenate, parts)
-    return Rows(values, start, end, valid, columns=columns)
 
 
 def _middles(rows: Rows) -> np.ndarray:
@@ -160,9 +155,9 @@ class ClipContent:
                 return spectrum, prosody
             for row in Audio().scan(record):
                 if not spectrum[0]:
-                    spectrum = how, _joined(list(LOGMEL.measure(row.value)))
+                    spectrum = how, concatenate(list(LOGMEL.measure(row.value)))
                 if not prosody[0]:
-                    prosody = how, _joined(list(PROSODY.measure(row.value)))
+                    prosody = how, concatenate(list(PROSODY.measure(row.value)))
         except Empty:
             pass
         except UNREADABLE as error:
@@ -203,13 +198,15 @@ class ClipContent:
             )
         yield plot, "low"
         if played and not np.isnan(played.entropy).all():
-            title = f"Entropy{of}, bits" + ("" if played.whole else ", near the frames shown")
+            title = f"Entropy{of}, bits" + (
+                "" if played.fully_decoded else ", near the frames shown"
+            )
             plot = Plot(self.time, Axis.around(played.entropy, title))
             plot.line(_middles(track), played.entropy)
             for n, (choice, spans) in enumerate(pair for pair in chosen if not pair[0].windows):
-                places = np.searchsorted(track.start, spans[:, 0]).clip(0, len(track) - 1)
+                indices = np.searchsorted(track.start, spans[:, 0]).clip(0, len(track) - 1)
                 name = f"selected for {', '.join(choice.names)}"
-                plot.dots(_middles(track)[places], played.entropy[places], colour(n + 1), name)
+                plot.dots(_middles(track)[indices], played.entropy[indices], colour(n + 1), name)
             yield plot, "low"
 
     def _spectrogram(self, name: str, rows: Rows) -> Plot:

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data_manifests import Clip, InputError
-from ..data_manifests.names import natural_order
+from ..data_manifests import Clip, InputError, natural_order
 from ..models.data.tasks import column
 from .plots import GREY, Axis, Plot, histogram
 from .projection import is_embedding, project
@@ -47,8 +46,8 @@ def _cloud(survey: Survey, name: str, colourings: list[Counts]) -> dict[str, Any
     points = []
     for clip, point in zip(found.clips, plot.points(x, y), strict=True):
         values = [column(clip.record, counts.name) or "" for counts in colourings]
-        places = [known.get(value, GREY) for known, value in zip(colours, values, strict=True)]
-        classes = " ".join(f"{by}{place}" for by, place in zip("ab", places or [0], strict=False))
+        indices = [known.get(value, GREY) for known, value in zip(colours, values, strict=True)]
+        classes = " ".join(f"{by}{index}" for by, index in zip("ab", indices or [0], strict=False))
         points.append((point, classes, ", ".join(filter(None, [clip.record.id, *values]))))
     return {"plot": plot, "points": points}
 

@@ -1,4 +1,4 @@
-"""Filling a template, and writing it where it harms nothing."""
+"""Rendering a template to a page, without overwriting other files."""
 
 import os
 from functools import cache
@@ -7,9 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from ..data_manifests import InputError
-from ..data_manifests.atomic import atomic_write
-from ..data_manifests.errors import counted
+from ..data_manifests import InputError, atomic_write, counted
 from .plots import PALETTE
 
 SIGNATURE = b'<meta name="generator" content="emofeat">'
@@ -47,7 +45,7 @@ def _templates() -> Environment:
 
 
 def check_page(path: str | Path) -> Path:
-    """Refuse, before any work, a place where a page would harm something or cannot go."""
+    """Refuse a path that holds another file or cannot be written, before any work."""
     path = Path(path).expanduser()
     if path.is_file():
         with path.open("rb") as file:

@@ -49,7 +49,7 @@ class Axis:
     low: float
     high: float
     title: str = ""
-    whole: bool = False
+    integer_ticks: bool = False
     """Ticks fall on whole numbers only."""
     ticked: bool = True
 
@@ -62,7 +62,7 @@ class Axis:
         room = 0.06 * (high - low) or 0.5
         return cls(float(low - room), float(high + room), title, ticked=ticked)
 
-    def place(self, values: ArrayLike) -> np.ndarray:
+    def index(self, values: ArrayLike) -> np.ndarray:
         """From 0 at the low end to 1 at the high end."""
         return ((np.asarray(values, float) - self.low) / (self.high - self.low or 1)).clip(0, 1)
 
@@ -70,15 +70,15 @@ class Axis:
         """Round values: how far along each is in per cent, and its text."""
         if not (self.ticked and self.high > self.low):
             return []
-        rough = max((self.high - self.low) / most, self.whole)
+        rough = max((self.high - self.low) / most, self.integer_ticks)
         power = 10.0 ** math.floor(math.log10(rough))
         step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
         numbers = range(math.ceil(self.low / step - 1e-9), math.floor(self.high / step + 1e-9) + 1)
-        return [(round(100 * float(self.place(n * step)), 2), f"{n * step:,.8g}") for n in numbers]
+        return [(round(100 * float(self.index(n * step)), 2), f"{n * step:,.8g}") for n in numbers]
 
 
-def colour(place: int) -> int:
-    return min(place, GREY)
+def colour(index: int) -> int:
+    return min(index, GREY)
 
 
 def spread(count: int, most: int) -> np.ndarray:
@@ -108,7 +108,7 @@ class Plot:
 
     def points(self, x: ArrayLike, y: ArrayLike) -> list[str]:
         """Each point as a path writes it; empty where it is not a number."""
-        across, down = (SIDE * self.x.place(x)).tolist(), (SIDE * (1 - self.y.place(y))).tolist()
+        across, down = (SIDE * self.x.index(x)).tolist(), (SIDE * (1 - self.y.index(y))).tolist()
         pairs = zip(across, down, strict=True)
         return ["" if math.isnan(a + d) else f"{a:.0f} {d:.0f}" for a, d in pairs]
 
@@ -118,7 +118,7 @@ class Plot:
         """A line that breaks where `y` is not a number. A long one keeps its extremes."""
         x, y = np.asarray(x, float), np.asarray(y, float)
         if len(x) > MOST_POINTS:
-            firsts = np.unique((SIDE // 2 * self.x.place(x)).astype(int), return_index=True)[1]
+            firsts = np.unique((SIDE // 2 * self.x.index(x)).astype(int), return_index=True)[1]
             y = np.column_stack([np.fmin.reduceat(y, firsts), np.fmax.reduceat(y, firsts)]).ravel()
             x = x[firsts].repeat(2)
         points, firsts_lasts = self.points(x, y), zip(*runs_of(~np.isnan(y)), strict=True)
@@ -143,8 +143,8 @@ class Plot:
         name: str = "",
     ) -> Self:
         """Rectangles, none of them too narrow to see."""
-        across = (SIDE * self.x.place(side) for side in (left, right))
-        down = (SIDE * (1 - self.y.place(side)) for side in (bottom, top))
+        across = (SIDE * self.x.index(side) for side in (left, right))
+        down = (SIDE * (1 - self.y.index(side)) for side in (bottom, top))
         sides = np.column_stack(np.broadcast_arrays(*across, *down)).round().astype(int).tolist()
         parts = (f"M{a} {c}H{max(b, a + 1)}V{d}H{a}z" for a, b, c, d in sides)
         self.marks.append(Mark("fill", "".join(dict.fromkeys(parts)), colour, name))
@@ -170,7 +170,9 @@ class Plot:
 def histogram(values: np.ndarray, title: str, counting: str = "clips") -> Plot:
     counts, edges = np.histogram(values, int(np.clip(2 * math.sqrt(len(values)), 5, 40)))
     gap = 0.06 * (edges[1] - edges[0])
-    plot = Plot(Axis.around(edges, title), Axis(0, 1.08 * counts.max(), counting, whole=True))
+    plot = Plot(
+        Axis.around(edges, title), Axis(0, 1.08 * counts.max(), counting, integer_ticks=True)
+    )
     return plot.boxes(edges[:-1] + gap, edges[1:] - gap, 0, counts)
 
 

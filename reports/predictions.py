@@ -1,9 +1,9 @@
 """The page for what a model says of new clips."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,26 +12,11 @@ from .pages import write_page
 from .plots import GREY, Axis, Plot, colour, histogram, runs_of
 
 if TYPE_CHECKING:
-    from ..models.inference import Prediction
+    from ..models.inference import Prediction, Predictions
 
 MOST_DETAILED = 30
 MOST_LISTED = 1000
 MOST_CLASSES = 12
-
-
-class Answers(Protocol):
-    """What `emofeat.flows.predicting.predict` returns."""
-
-    @property
-    def model(self) -> str: ...
-    @property
-    def task(self) -> Task: ...
-    @property
-    def features(self) -> Sequence[str]: ...
-    @property
-    def clips(self) -> Sequence["Prediction"]: ...
-    @property
-    def failed(self) -> Sequence[Mapping[str, str]]: ...
 
 
 def _scores(task: Task, parts: Sequence["Prediction"]) -> np.ndarray:
@@ -104,7 +89,7 @@ def _detail(task: Task, clip: "Prediction") -> dict[str, Any]:
     }
 
 
-def prediction_page(predictions: Answers, out: str | Path) -> Path:
+def prediction_page(predictions: "Predictions", out: str | Path) -> Path:
     """Write what `emofeat.flows.predicting.predict` found."""
     task, clips = predictions.task, [clip for clip in predictions.clips if clip.scores]
     return write_page(

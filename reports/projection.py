@@ -55,11 +55,11 @@ def project(survey: Survey, name: str) -> Projection | None:
     """A seeded sample of the clips, smaller where they are long. None with fewer than three."""
     source, extents = values_of(name, survey.features[name]), survey.extents[name]
     clips, vectors, read = [], [], 0
-    for place in np.random.default_rng(0).permutation(len(extents)).tolist():
+    for index in np.random.default_rng(0).permutation(len(extents)).tolist():
         if len(clips) == MOST_CLIPS or (read > READ_BYTES and len(clips) > 20):
             break
-        read += extents[place].size
-        if (rows := survey.reader.rows(source, survey.clips[place])).valid.any():
-            clips.append(survey.clips[place])
+        read += extents[index].size
+        if (rows := survey.reader.rows(source, survey.clips[index])).valid.any():
+            clips.append(survey.clips[index])
             vectors.append(_mean(rows))
     return Projection(clips, *principal(np.array(vectors))) if len(clips) > 2 else None

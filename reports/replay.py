@@ -18,7 +18,7 @@ from .plots import SIDE, photograph, runs_of, spread
 SHEET_FRAMES, SHEET_SIDE = 12, 320
 MOST_CROPS, CROP_SIDE = 16, 128
 # A longer clip is decoded only around the frames that are shown.
-WHOLE_FRAMES = 1000
+MOST_FRAMES_DECODED = 1000
 
 
 class Picture(NamedTuple):
@@ -57,7 +57,7 @@ class Replay:
     times: np.ndarray
     entropy: np.ndarray
     """For each frame; not a number where there is no face, or it was not decoded."""
-    whole: bool
+    fully_decoded: bool
 
 
 def _picture(frame: Row, face: np.ndarray | None) -> Picture:
@@ -88,27 +88,27 @@ class _Player:
             self.starts, self.ends = (
                 part[times.within(clip)] for part in (times.starts, times.ends)
             )
-        self.whole = len(self.starts) <= WHOLE_FRAMES
+        self.fully_decoded = len(self.starts) <= MOST_FRAMES_DECODED
         self.wanted = set(spread(len(self.starts), SHEET_FRAMES).tolist())
         self.sheet: dict[int, Picture] = {}
 
-    def place(self, time: float) -> int:
+    def index(self, time: float) -> int:
         return int(np.searchsorted(self.starts, time + INSTANT)) - 1
 
-    def stretches(self, places: set[int], reach: int) -> list[slice]:
-        needed = np.full(len(self.starts), self.whole)
-        for place in places:
-            needed[max(0, place - reach) : place + reach + 1] = True
+    def stretches(self, indices: set[int], reach: int) -> list[slice]:
+        needed = np.full(len(self.starts), self.fully_decoded)
+        for index in indices:
+            needed[max(0, index - reach) : index + reach + 1] = True
         return [slice(first, last + 1) for first, last in zip(*runs_of(needed), strict=True)]
 
     def frames(self, part: slice) -> Iterator[Row]:
-        """Frames for the contact sheet are kept on their way past."""
+        """Decode these frames, and keep those that the contact sheet shows."""
         span = {"start": float(self.starts[part][0]), "end": float(self.ends[part][-1])}
-        for frame in Video().scan(self.clip if self.whole else replace(self.clip, **span)):
-            if (place := self.place(frame.start)) in self.wanted:
-                self.wanted.remove(place)
-                seen = len(self.track) and self.track.valid[place]
-                self.sheet[place] = _picture(frame, self.track.values[place] if seen else None)
+        for frame in Video().scan(self.clip if self.fully_decoded else replace(self.clip, **span)):
+            if (index := self.index(frame.start)) in self.wanted:
+                self.wanted.remove(index)
+                seen = len(self.track) and self.track.valid[index]
+                self.sheet[index] = _picture(frame, self.track.values[index] if seen else None)
             yield frame
 
     def views(self, spec: Crops, part: slice) -> Iterator[View]:
@@ -127,7 +127,7 @@ def replay(
     bits = np.full(len(player.starts), np.nan)
     framings: dict[float, tuple[Crops, list[FrameChoice]]] = {}
     for choice in choices:
-        if choice.spans is None and player.whole:
+        if choice.spans is None and player.fully_decoded:
             chosen = choice.spec.select.rows(
                 player.views(choice.spec, slice(None)), lambda _: bits[:0]
             )
@@ -136,19 +136,19 @@ def replay(
     if default and len(track) and not framings:
         framings[default.margin] = default, []
     for turn, (spec, sharing) in enumerate(framings.values()):
-        shown = [{player.place(time) for time in choice.shown()} for choice in sharing]
+        shown = [{player.index(time) for time in choice.shown()} for choice in sharing]
         # A crop is steadied by the frames around it, so those are decoded too.
         for part in player.stretches(player.wanted.union(*shown), REACH):
             for view in player.views(spec, part):
-                place = player.place(view.start)
+                index = player.index(view.start)
                 if not turn:
-                    bits[place] = entropy(view)
-                for choice, places in zip(sharing, shown, strict=True):
-                    if place in places:
+                    bits[index] = entropy(view)
+                for choice, indices in zip(sharing, shown, strict=True):
+                    if index in indices:
                         choice.crops.append(_crop(choice.spec, view))
     for part in player.stretches(player.wanted, 0) if player.wanted else ():
         for _ in player.frames(part):
             pass
     return Replay(
-        [player.sheet[n] for n in sorted(player.sheet)], player.starts, bits, player.whole
+        [player.sheet[n] for n in sorted(player.sheet)], player.starts, bits, player.fully_decoded
     )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data_manifests.names import natural_order
+from ..data_manifests import natural_order
 from ..models.results.metrics import HeldOut, summary
 from ..models.results.runs import Run, open_run
 from .pages import write_page
@@ -117,14 +117,14 @@ def _trace(held: HeldOut, rows: np.ndarray, n: int, title: str) -> Plot:
 
 
 def _traces(run: Run) -> Iterator[tuple[str, list[Plot]]]:
-    """Clips from the worst to the best, so that the choice flatters nothing."""
+    """Plots of clips spread evenly from the worst score to the best."""
     held, task = run.predictions, run.task
     clips = np.split(np.arange(len(held.clip)), np.flatnonzero(np.diff(held.clip)) + 1)
     scores = [summary(task, held.truth[rows], held.scores[rows]) for rows in clips]
     order = np.argsort([sum(found[name] for name in lead_scores(run)) for found in scores])
-    for place in order[spread(len(order), MOST_TRACES)]:
-        rows = clips[place]
-        titles = (f"{name}, CCC {scores[place][f'ccc_{name}']:.2f}" for name in task.names)
+    for index in order[spread(len(order), MOST_TRACES)]:
+        rows = clips[index]
+        titles = (f"{name}, CCC {scores[index][f'ccc_{name}']:.2f}" for name in task.names)
         yield (
             str(held.ids[held.clip[rows[0]]]),
             [_trace(held, rows, n, t) for n, t in enumerate(titles)],
@@ -166,7 +166,7 @@ def _curves(run: Run) -> Iterator[Plot]:
         curves = [(fit, [point[key] for point in fit["curve"] if key in point]) for fit in fits]
         if values := [value for _, curve in curves for value in curve]:
             epochs = max(2, *(len(curve) for _, curve in curves))
-            plot = Plot(Axis(1, epochs, "epoch", whole=True), Axis.around(values, title))
+            plot = Plot(Axis(1, epochs, "epoch", integer_ticks=True), Axis.around(values, title))
             for n, (fit, curve) in enumerate(curves):
                 if curve:
                     plot.line(range(1, len(curve) + 1), curve, n, fit["fold"])
@@ -186,7 +186,8 @@ def _weights(run: Run) -> dict[str, Any]:
         values = np.array([fold["layers"][name] for fold in folds])
         at = np.arange(values.shape[1])
         plot = Plot(
-            Axis(-0.6, len(at) - 0.4, "layer", whole=True), Axis(0, 1.08 * values.max(), name)
+            Axis(-0.6, len(at) - 0.4, "layer", integer_ticks=True),
+            Axis(0, 1.08 * values.max(), name),
         )
         plot.boxes(at - 0.4, at + 0.4, 0, values.mean(0))
         ranges = np.column_stack([values.min(0), values.max(0), np.full(len(at), np.nan)])

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..pipeline import DamagedError, Feature, Rows, StoredClip, StoredDataset
-from ..pipeline.graph.keys import Part, clip_key
+from ..pipeline import DamagedError, Feature, Part, Rows, StoredClip, StoredDataset, clip_key
 from ..pipeline.store.feature_shards import FeatureShards
 
 ABSENT, DAMAGED = "not extracted", "damaged"
@@ -19,7 +18,7 @@ LOUDNESS = ("prosody", "audio_stats", "spectrogram", "mfcc")
 
 
 class StoredValues(NamedTuple):
-    """Values in the store, which a face track is even where no dataset names it."""
+    """Where a feature's values are stored. A face track has these even if no dataset names it."""
 
     key: str
     reads: tuple[Part, ...]
@@ -82,7 +81,7 @@ class Extent(NamedTuple):
 
 
 class Reader:
-    """Reads what it can, and notes damage where a model's reader would stop."""
+    """Reads values for a page. Damage is recorded, where training would raise."""
 
     def __init__(self, dataset: StoredDataset) -> None:
         self.dataset = dataset
@@ -106,9 +105,9 @@ class Reader:
             if key not in shards:
                 shards.check_absent(key)
                 return Extent(0, ABSENT)
-            shard, place = shards.index[key]
-            if not (length := shard.length(place)):
-                return Extent(0, shard.reason(place) or "empty")
+            shard, entry = shards.index[key]
+            if not (length := shard.length(entry)):
+                return Extent(0, shard.reason(entry) or "empty")
             _, dtype, shape = shard.layout()[0]
             return Extent(length, None, shape[1:], dtype)
         except DamagedError as error:
@@ -210,7 +209,7 @@ class Survey:
                 yield Amount(face_share(rows) if len(rows) else 0.0, id, rows.reason)
 
     def _smallest(self, names: Iterable[str]) -> list[str]:
-        """Those that most clips have, and of them the quickest to read, come first."""
+        """Features in order of coverage, and then of size."""
         return sorted(names, key=lambda n: (-self.coverage[n].clips, self.coverage[n].bytes))
 
     def _sound(self) -> Iterator[Amount]:

@@ -1,25 +1,22 @@
 """Training that leaves its page in the run."""
 
-from collections.abc import Callable
-from functools import wraps
-from typing import ParamSpec
+from pathlib import Path
+from typing import Unpack
 
 from ..models import training
 from ..models.results.runs import Run
 from .runs import run_page
 
-Arguments = ParamSpec("Arguments")
 
-
-def _with_page(make_run: Callable[Arguments, Run]) -> Callable[Arguments, Run]:
-    @wraps(make_run, assigned=("__name__", "__annotations__"))
-    def train(*given: Arguments.args, **named: Arguments.kwargs) -> Run:
-        """What `emofeat train` does: `emofeat.models.train`, then the run's `report.html`."""
-        run = make_run(*given, **named)
-        run_page(run)
-        return run
-
-    return train
-
-
-train = _with_page(training.train)
+def train(
+    store: str | Path,
+    out: str | Path,
+    *,
+    device: str = "auto",
+    progress: training.TrainingProgress | None = None,
+    **settings: Unpack[training.ExperimentSettings],
+) -> Run:
+    """What `emofeat train` does: `emofeat.models.train`, then the run's `report.html`."""
+    run = training.train(store, out, device=device, progress=progress, **settings)
+    run_page(run)
+    return run

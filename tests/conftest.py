@@ -1,13 +1,28 @@
+import gc
+import hashlib
 import os
+import shutil
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
-import emofeat.pipeline  # noqa: F401 - switches telemetry off before any test imports a library
+from emofeat.pipeline.running import units  # also switches telemetry off, before any other import
+
+# Tests run on every core at once.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as failed")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that all workers finish together."""
+    longest = ["test_catalogue", "test_docs", "test_extracting", "test_networks", "test_operations"]
+    items.sort(key=lambda item: item.path.stem not in longest)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -26,29 +41,57 @@ def data():
     return Path(folder).resolve()
 
 
+@pytest.fixture(scope="session")
+def kept(request):
+    """A folder for seeded weights and exports, shared by workers and by later sessions.
+
+    It is emptied when the code or the libraries that define networks change.
+    """
+    sources = ["constraints.txt", "tests/support/checkpoints.py", "features/faces/mtcnn.py"]
+    sources += [f"features/{name}/*.py" for name in ("networks", "speech", "text")]
+    files = sorted(path for source in sources for path in request.config.rootpath.glob(source))
+    parent = request.config.cache.mkdir("emofeat")
+    folder = parent / hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:16]
+    for other in set(parent.iterdir()) - {folder}:
+        shutil.rmtree(other, ignore_errors=True)
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
 @pytest.fixture(scope="session", autouse=True)
-def own_folders(tmp_path_factory):
-    """Tests neither read nor write the user's caches, weights or Prefect server."""
+def own_folders(tmp_path_factory, kept):
+    """Tests neither read nor write the user's exports, weights or Prefect server."""
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("EMOFEAT_WEIGHTS_DIR", raising=False)
         patch.delenv("PREFECT_API_URL", raising=False)
-        for name in ("EMOFEAT_CACHE_DIR", "XDG_STATE_HOME", "PREFECT_HOME"):
+        patch.setenv("EMOFEAT_CACHE_DIR", str(kept / "cache"))
+        for name in ("XDG_STATE_HOME", "PREFECT_HOME"):
             patch.setenv(name, str(tmp_path_factory.mktemp(name.lower())))
         yield
 
 
+@pytest.fixture(scope="module", autouse=True)
+def unload_networks():
+    yield
+    if units._operators:
+        units._operators.clear()
+        gc.collect()
+
+
 @pytest.fixture(scope="session")
-def seeded_folder(tmp_path_factory):
+def seeded_folder(kept):
     from tests.support.checkpoints import write_all
 
-    folder = tmp_path_factory.mktemp("weights")
-    write_all(folder)
-    return folder
+    with FileLock(kept / "weights.lock"):
+        if not (kept / "weights/complete").exists():
+            write_all(kept / "weights")
+            (kept / "weights/complete").touch()
+    return kept / "weights"
 
 
 @pytest.fixture
 def seeded(seeded_folder, monkeypatch):
-    """The networks that are not on the Hugging Face Hub get seeded weights."""
+    """The networks that the demo does not download get seeded weights."""
     monkeypatch.setenv("EMOFEAT_WEIGHTS_DIR", str(seeded_folder))
     return seeded_folder
 

@@ -38,7 +38,7 @@ def read(root: str, classes: int | str = 4) -> Corpus:
     unrecorded, others = [], 0
     for text in _texts(files, "emoevaluation"):
         turns = sorted(TURN.findall(text), key=lambda turn: float(turn[0]))
-        for place, turn in enumerate(turns):
+        for index, turn in enumerate(turns):
             start, end, id, dialogue, session, marked, sex, code, *ratings = turn
             if code not in labels:
                 others += 1
@@ -69,7 +69,7 @@ def read(root: str, classes: int | str = 4) -> Corpus:
                 extra={
                     "sex": "female" if sex == "F" else "male",
                     "dialogue": dialogue,
-                    "turn": str(place),
+                    "turn": str(index),
                     "acting": "improvised" if "impro" in dialogue else "scripted",
                     "dominance": str(dominance),
                 },

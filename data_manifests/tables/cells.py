@@ -52,8 +52,8 @@ def _decimal_marks(cells: Iterable[str]) -> set[str]:
     return {
         mark
         for cell in set(cells)
-        if (place := max(cell.rfind(","), cell.rfind("."))) >= 0
-        and cell.count(mark := cell[place]) == 1
+        if (index := max(cell.rfind(","), cell.rfind("."))) >= 0
+        and cell.count(mark := cell[index]) == 1
         and len(cell) > 1
         and ":" not in cell
         and not EITHER_WAY.fullmatch(cell)

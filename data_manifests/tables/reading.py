@@ -72,8 +72,8 @@ def read_text(path: Path) -> str:
         raise InputError(
             f"{path}, row {line}: this is not UTF-8 text. Save it as UTF-8 ('CSV UTF-8' in Excel)."
         ) from None
-    if (place := text.find("\0")) >= 0:
-        line = text.count("\n", 0, place) + 1
+    if (index := text.find("\0")) >= 0:
+        line = text.count("\n", 0, index) + 1
         raise InputError(f"{path}, row {line} holds a NUL character. Save it as UTF-8 text.")
     if text.startswith(LFS_POINTER):
         raise InputError(f"{path} is a Git LFS pointer. Run `git lfs pull` to get the file.")
@@ -193,8 +193,8 @@ def _table(path: Path, records: Records, anchors: Collection[str], delimiter: st
     if overlong and may_hide_a_shift:
         raise _too_wide(path, overlong, delimiter)
     if len(keys) < width:  # such as the index that pandas and R write
-        named = [place for place, name in enumerate(header) if name]
-        header, *rows = ([row[place] for place in named] for row in (header, *rows))
+        named = [index for index, name in enumerate(header) if name]
+        header, *rows = ([row[index] for index in named] for row in (header, *rows))
     return Table(path, header, rows, lines, delimiter)
 
 

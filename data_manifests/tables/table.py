@@ -12,7 +12,7 @@ MAX_BYTES = 1 << 30
 MAX_ROWS = 5_000_000
 HEADER_WITHIN = 50
 """How many lines of titles and notes may stand above the header."""
-# A spreadsheet runs a cell that starts so. An apostrophe before it makes it text.
+# Spreadsheets evaluate cells that start like this. A leading apostrophe makes them text.
 FORMULA = re.compile(r"['\s]*[=+\-@]")
 NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 Records = Iterable[tuple[int, list[str]]]
@@ -38,8 +38,8 @@ class Table:
         """A column's cells, which are all empty where the table lacks it."""
         if key not in self.keys:
             return [""] * len(self.rows)
-        place = self.keys.index(key)
-        return [row[place] for row in self.rows]
+        index = self.keys.index(key)
+        return [row[index] for row in self.rows]
 
     def where(self, row: int) -> str:
         return f"{self.path}, row {self.lines[row]}"

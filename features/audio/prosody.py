@@ -1,7 +1,6 @@
 """`prosody`, whose columns after the first two equal librosa's, and `audio_stats`."""
 
 from collections.abc import Iterator
-from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -25,7 +24,7 @@ def _frame_means(samples: np.ndarray, width: int) -> np.ndarray:
 
 
 class Prosody(SoundFeature):
-    kind: ClassVar[str] = "prosody"
+    kind = "prosody"
 
     min_pitch: float = Field(default=65.0, ge=50, le=200)
     max_pitch: float = Field(default=600.0, gt=200, le=2000)
@@ -73,7 +72,7 @@ SUMMARIES = {"mean": np.mean, "std": np.std, "min": np.min, "median": np.median,
 class AudioStats(Scanner):
     """Five statistics of five measures. Pitch counts voiced frames only, and is 0 with none."""
 
-    kind: ClassVar[str] = "audio_stats"
+    kind = "audio_stats"
 
     prosody: Prosody = Prosody()
 

@@ -4,7 +4,7 @@ import importlib.util
 import warnings
 from collections.abc import Iterator
 from functools import cache
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -28,7 +28,7 @@ def _smile(name: str, level: str) -> Any:
 
 
 class OpenSmile(SoundFeature):
-    kind: ClassVar[str] = "opensmile"
+    kind = "opensmile"
 
     set: Literal["eGeMAPSv02", "ComParE_2016"] = "eGeMAPSv02"
     level: Literal["functionals", "frames"] = "functionals"

@@ -1,7 +1,7 @@
 """`spectrogram`, `logmel` and `mfcc`, equal to torchaudio's."""
 
 from collections.abc import Iterator
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -15,7 +15,7 @@ from .spectra import Framing, MelScale, mel_bank
 class Spectrogram(SoundFeature):
     """Power in dB. Lengths are in samples."""
 
-    kind: ClassVar[str] = "spectrogram"
+    kind = "spectrogram"
 
     rate: int = Field(default=16_000, ge=4000, le=192_000)
     n_fft: int = Field(default=400, ge=16, le=16_384)
@@ -46,7 +46,7 @@ class Spectrogram(SoundFeature):
 
 
 class Mfcc(Spectrogram):
-    kind: ClassVar[str] = "mfcc"
+    kind = "mfcc"
 
     coefficients: int = Field(default=25, ge=1)
     bands: int | None = Field(default=64, ge=1)

@@ -1,7 +1,7 @@
 """`spectrogram_image`: a clip's sound as one picture, for an image network."""
 
 from collections.abc import Iterator
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import cv2
 import numpy as np
@@ -23,7 +23,7 @@ Window = Annotated[int, Field(ge=16, le=N_FFT)]
 class SpectrogramImage(Images):
     """Three log-mel spectrograms as red, green and blue. Time runs across, and pitch upwards."""
 
-    kind: ClassVar[str] = "spectrogram_image"
+    kind = "spectrogram_image"
 
     windows: tuple[Window, Window, Window] = (128, 256, 512)
     """In samples at 16 kHz."""
@@ -51,9 +51,9 @@ class SpectrogramImage(Images):
         for block, levels in framing.decibels(
             sound, mel_bank(RATE, N_FFT, self.bands, "htk"), self.floor
         ):
-            places = np.array(block) * columns // frames
-            np.add.at(sums, places, levels)
-            np.add.at(counts, places, 1)
+            indices = np.array(block) * columns // frames
+            np.add.at(sums, indices, levels)
+            np.add.at(counts, indices, 1)
             peak = max(peak, levels.max())
         shades = 255 * (1 + (sums / counts - peak) / self.floor)
         return (

@@ -34,7 +34,7 @@ def distances(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:
 
 
 def steadied(previous: np.ndarray, face: np.ndarray) -> np.ndarray:
-    """A face whose box has moved only part of the way from the previous one.
+    """Smooth a face's box towards the previous one.
 
     A detector's box jitters by some 5% of its size, the more so when it is fed its own output.
     A change beyond that is real, and is followed in full.

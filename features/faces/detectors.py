@@ -16,9 +16,9 @@ RCNN = "torchvision:fasterrcnn_resnet50_fpn"
 
 class Detector(Protocol):
     retries: bool
-    """Whether it is cheap enough to look for a lost face between the intervals."""
-    sure: float
-    """The confidence that it takes to begin following somebody."""
+    """Whether detection is cheap enough to retry for a lost face between intervals."""
+    min_confidence: float
+    """The confidence needed to start a track."""
 
     def detect(self, frame: Frame) -> np.ndarray: ...
 
@@ -34,7 +34,7 @@ class Haar:
     """OpenCV's frontal cascade (Viola and Jones 2001)."""
 
     retries = True
-    sure = 0.6
+    min_confidence = 0.6
     WINDOW = 24
 
     def __init__(self, min_size: float, weights: Weights) -> None:
@@ -65,7 +65,7 @@ class FasterRcnn:
     """People, by torchvision's COCO detector. Its branching on its data keeps it in torch."""
 
     retries = False
-    sure = 0.5
+    min_confidence = 0.5
     PERSON, THRESHOLD, SIDE = 1, 0.5, 400
 
     def __init__(self, min_size: float, weights: Weights, runtime: Runtime) -> None:
@@ -97,5 +97,5 @@ class FasterRcnn:
         return regions[large & (found["labels"] == self.PERSON) & (regions[:, 4] > self.THRESHOLD)]
 
     def refine(self, frame: Frame, face: np.ndarray) -> np.ndarray | None:
-        """There is no cheap part to run alone, so the region holds until the next detection."""
+        """This detector has no cheap refinement, so the box is kept until the next detection."""
         return face

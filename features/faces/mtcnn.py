@@ -65,26 +65,26 @@ def _pyramid(width: int, height: int, scale: float) -> tuple[np.ndarray, np.ndar
 
     Gives each level's x, y, width and height, and for each window the level that it lies in, or -1.
     """
-    places, x, y, below = [], 0, 0, 0
+    rectangles, x, y, below = [], 0, 0, 0
     room = width * scale * (PYRAMID_STEP + PYRAMID_STEP**2) + 2 * STRIDE
     while min(height, width) * scale >= CELL:
         wide, tall = (STRIDE * round(side * scale / STRIDE) for side in (width, height))
         x, y = (0, below) if x + wide > room else (x, y)
-        places.append((x, y, wide, tall))
+        rectangles.append((x, y, wide, tall))
         x, below, scale = x + wide, max(below, y + tall), scale * PYRAMID_STEP
-    cells = np.array(places) // STRIDE
+    cells = np.array(rectangles) // STRIDE
     spans = cells[:, :2] + cells[:, 2:] - CELL // STRIDE + 1
     owners = np.full(spans.max(axis=0)[::-1], -1)
     for level, (first, last) in enumerate(zip(cells, spans, strict=True)):
         owners[first[1] : last[1], first[0] : last[0]] = level
-    return np.array(places), owners
+    return np.array(rectangles), owners
 
 
 class Mtcnn:
     """Faces are rows of box, confidence and five landmarks, in the frame's pixels."""
 
     retries = True
-    sure = 0.9
+    min_confidence = 0.9
 
     def __init__(self, min_size: float, runtime: Runtime) -> None:
         self.min_size = min_size
@@ -118,19 +118,19 @@ class Mtcnn:
         return np.reshape(kept, (-1, 15))
 
     def refine(self, frame: Frame, face: np.ndarray) -> np.ndarray | None:
-        """The last network alone, where the face just was."""
+        """Run only the last network, on the face's previous box."""
         return next(iter(self._faces(frame, squared(face[None]))), None)
 
     def _proposals(self, image: np.ndarray, scale: float) -> np.ndarray:
         height, width = image.shape[:2]
         if min(height, width) * scale < CELL:
             return np.zeros((0, 4))
-        places, owners = _pyramid(width, height, scale)
+        rectangles, owners = _pyramid(width, height, scale)
         sheet, level = (
             np.zeros((*(STRIDE * np.array(owners.shape) + CELL - STRIDE), 3), np.uint8),
             image,
         )
-        for x, y, wide, tall in places.tolist():
+        for x, y, wide, tall in rectangles.tolist():
             method = cv2.INTER_AREA if level is image else cv2.INTER_LINEAR
             level = sheet[y : y + tall, x : x + wide] = cv2.resize(
                 level, (wide, tall), interpolation=method
@@ -141,9 +141,9 @@ class Mtcnn:
         hits = [corners, corners + CELL, scores[0, 1, rows, columns], offsets[0, :, rows, columns]]
         # On the sheet, only boxes of one level overlap.
         found = _suppress(np.column_stack([*hits, owners[rows, columns]]), 0.5)
-        place = places[found[:, -1].astype(int)]
-        found[:, :4] = (found[:, :4] - np.tile(place[:, :2], 2)) * np.tile(
-            (width, height) / place[:, 2:], 2
+        rectangle = rectangles[found[:, -1].astype(int)]
+        found[:, :4] = (found[:, :4] - np.tile(rectangle[:, :2], 2)) * np.tile(
+            (width, height) / rectangle[:, 2:], 2
         )
         found = _suppress(found, 0.7)
         return _shifted(found, found[:, 5:9])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
@@ -24,7 +24,7 @@ LANDMARKS = ("left_eye", "right_eye", "nose", "mouth_left", "mouth_right")
 class Faces(Scanner):
     """A row for each frame, in pixels of the upright picture; not valid where there is no face."""
 
-    kind: ClassVar[str] = "faces"
+    kind = "faces"
     reads = ("face",)
     keep = True
     empty = "no face"

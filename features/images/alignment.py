@@ -22,7 +22,7 @@ BELOW_EYES = 0.11
 
 @dataclass
 class View:
-    """A face in one frame. Nothing is cut from the frame until an image is asked for."""
+    """A face in one frame. Pixels are cropped only when `image` is called."""
 
     frame: Frame
     start: float

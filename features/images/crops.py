@@ -1,7 +1,6 @@
 """`crops`: the selected frames of a face track as images."""
 
 from collections.abc import Iterator
-from typing import ClassVar
 
 import cv2
 import numpy as np
@@ -31,7 +30,7 @@ class Images(Scanner):
 
 
 class Crops(Images):
-    kind: ClassVar[str] = "crops"
+    kind = "crops"
     empty = "no face"
 
     faces: Faces = Faces()

@@ -39,7 +39,7 @@ class Stretches(Single):
 
     count: int = Field(default=16, ge=1)
 
-    def place(self, view: View) -> float:
+    def index(self, view: View) -> float:
         first, last = view.frame.span
         return self.count * ((view.start + view.end) / 2 - first) / (last - first)
 
@@ -47,7 +47,7 @@ class Stretches(Single):
         raise NotImplementedError
 
     def choose(self, views: Iterable[View]) -> Iterable[View]:
-        stretches = groupby(views, key=lambda view: int(self.place(view)))
+        stretches = groupby(views, key=lambda view: int(self.index(view)))
         return (max(stretch, key=self.merit) for _, stretch in stretches)
 
 
@@ -62,7 +62,7 @@ class Uniform(Stretches):
     method: Literal["uniform"] = "uniform"
 
     def merit(self, view: View) -> float:
-        return -abs(self.place(view) % 1 - 0.5)
+        return -abs(self.index(view) % 1 - 0.5)
 
 
 class Rate(Single):

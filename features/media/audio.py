@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache
 from itertools import chain, groupby
-from typing import Any, ClassVar
+from typing import Any
 
 import av.error
 import numpy as np
@@ -77,7 +77,7 @@ def _decode(media: Media, seek: float) -> Iterator[tuple[float | None, int, np.n
 
 
 class _Track:
-    """Lays decoded frames out on the clock, from the first of them up to `end`."""
+    """Places decoded audio frames on the clock up to `end`, filling gaps with zeros."""
 
     def __init__(self, frames: Iterator[tuple[float | None, int, np.ndarray]], end: float) -> None:
         if (first := next(frames, None)) is None:
@@ -128,7 +128,7 @@ class _Track:
 
 @lru_cache(maxsize=1)
 def _whole(path: str, _state: str) -> Sound:
-    """A recording that cannot be entered midway is decoded once for all its segments."""
+    """A format that cannot seek is decoded once for all of its segments."""
     with open_media(path) as media:
         return _Track(_decode(media, 0), math.inf).sound(0)
 
@@ -140,7 +140,7 @@ def _from_whole(sound: Sound, start: float) -> Iterator[tuple[float, int, np.nda
 
 
 class Audio(Scanner):
-    kind: ClassVar[str] = "audio"
+    kind = "audio"
     dtype = None
     reads = ("audio",)
     empty = "no audio"

@@ -9,8 +9,8 @@ import av.error
 from av.container import InputContainer
 from av.stream import Disposition
 
-from ...data_manifests import Clip, frame_files
-from ...data_manifests.media_files import IMAGE_SUFFIXES, LFS_POINTER, parts
+from ...data_manifests import Clip, frame_files, parts
+from ...data_manifests.media_files import IMAGE_SUFFIXES, LFS_POINTER
 from ...pipeline import ClipError
 from .integrity import breaks_off
 

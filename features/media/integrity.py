@@ -1,4 +1,4 @@
-"""Telling a file that was cut off from a whole one.
+"""Detecting truncated media files.
 
 FFmpeg plays what there is and reports a normal end. A header's duration is no guide, because
 whole files often state it wrongly. The sizes in bytes that a format's own structure promises are.
@@ -55,7 +55,7 @@ def breaks_off(file: BinaryIO) -> bool:
         return size % 188 != 0
     start = 0
     if head[:3] == b"ID3":
-        start = 10 + sum(byte << 7 * place for place, byte in enumerate(reversed(head[6:10])))
+        start = 10 + sum(byte << 7 * index for index, byte in enumerate(reversed(head[6:10])))
     frame = read(start, 64)
     if frame[:1] == b"\xff" and (at := max(frame.find(b"Xing"), frame.find(b"Info"))) > 0:
         flags = int.from_bytes(frame[at + 4 : at + 8])  # an MP3 that states its frames and bytes

@@ -25,7 +25,7 @@ class Sound:
         self.gaps: list[tuple[float, float]] = []
         """Where the stream had no samples, and zeros stand in for them."""
         self.shared: dict[Any, Any] = {}
-        """Work that several features need, such as a spectrum."""
+        """A cache of results that several features need, such as a spectrum."""
         self._file = SpooledTemporaryFile(MEMORY_BYTES)  # noqa: SIM115 - lives as long as this
         for piece in pieces:
             self._file.write(np.ascontiguousarray(piece, np.float32).data)

@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import ClassVar
 
 import av.error
 import cv2
@@ -43,7 +42,7 @@ class Timeline:
 
 
 def timeline(clip: Clip) -> Timeline:
-    """The frames of the whole recording. Its segments share one reading of it."""
+    """The frame times of the whole recording, cached for its other segments."""
     return _timeline(clip.path, clip.fps, signature(clip.path)[0])
 
 
@@ -131,7 +130,7 @@ def _geometry(frame: av.VideoFrame, stream: av.VideoStream) -> Geometry:
 class Video(Scanner):
     """Rows of `Frame`."""
 
-    kind: ClassVar[str] = "video"
+    kind = "video"
     dtype = None
     reads = ("video",)
     empty = "no video"

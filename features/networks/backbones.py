@@ -2,15 +2,14 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import cv2
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from ...data_manifests import Clip, InputError
-from ...pipeline import Mapper, Runtime, Spec
-from ...pipeline.graph.identity import identity_of
+from ...pipeline import Mapper, Runtime, Spec, identity_of
 from ..images.crops import Crops, Images
 from ..images.selection import Windows
 from .hub import HubWeights, from_hub
@@ -19,8 +18,8 @@ from .pretrained import Pretrained
 from .runtime import Blueprint, Precision, load_network
 from .weights import Weights, from_url
 
-# A core is as quick on one image as on many, unless dense layers as large as AlexNet's and VGG's
-# have to come from memory for each.
+# On one core, batching helps only networks with dense layers as large as AlexNet's and VGG's,
+# whose weights do not fit in the cache.
 LARGE_LAYER = 10_000_000
 MODEL_NAME = r"^(timm|torchvision|hf):.+"
 I3D_URL = (
@@ -109,7 +108,7 @@ def _fit(images: np.ndarray, side: int) -> np.ndarray:
 
 
 class ImageNetwork(Backbone):
-    kind: ClassVar[str] = "image_network"
+    kind = "image_network"
 
     images: Images = Crops()
     model: str = Field(pattern=MODEL_NAME)
@@ -156,7 +155,7 @@ class VideoNetwork(Backbone):
 
 
 class I3d(VideoNetwork):
-    kind: ClassVar[str] = "i3d"
+    kind = "i3d"
 
     images: Images = Crops(select=Windows())
 
@@ -177,7 +176,7 @@ class I3d(VideoNetwork):
 
 
 class R3d(VideoNetwork):
-    kind: ClassVar[str] = "r3d"
+    kind = "r3d"
 
     images: Images = Crops(select=Windows(), size=112)
 

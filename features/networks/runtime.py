@@ -15,10 +15,8 @@ from typing import Any, Literal
 import numpy as np
 from filelock import FileLock
 
-from ...data_manifests.atomic import atomic_write, unique_name
-from ...pipeline import Runtime
-from ...pipeline.files import cache_folder, read_json, write_json
-from ...pipeline.graph.identity import digest_of
+from ...data_manifests import atomic_write, unique_name
+from ...pipeline import Runtime, cache_folder, digest_of, read_json, write_json
 
 EXPORT_FORMAT = 2
 Precision = Literal["float32", "bfloat16"]
@@ -37,7 +35,7 @@ class Blueprint:
     Without it the network takes a batch of any size, which a CPU runs in parts like `example`.
     """
     notes: dict[str, Any] = field(default_factory=dict)
-    """JSON that users of the network need, and that only the heavy libraries know."""
+    """JSON that is saved with the export, so that workers need not import torch to learn it."""
 
 
 @dataclass
@@ -111,7 +109,7 @@ def _compile(model: Any, threads: int, precision: Precision) -> Forward:
 
 
 def _in_batches(run: Forward, size: int) -> Forward:
-    """A fixed shape spares OpenVINO from planning anew for each batch."""
+    """Run in batches of one fixed size, so that OpenVINO need not recompile for each shape."""
 
     def each(rows: np.ndarray) -> list[np.ndarray]:
         if len(rows) == size:

@@ -1,4 +1,4 @@
-"""Torch modules that take raw pixels to one chosen output of a network."""
+"""Wrappers that run a network from raw pixels to one chosen layer."""
 
 import math
 from collections.abc import Callable, Sequence

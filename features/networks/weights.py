@@ -7,10 +7,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
-from ...data_manifests import InputError
-from ...data_manifests.atomic import atomic_write
+from ...data_manifests import InputError, atomic_write
+from ...pipeline import cache_folder
 from ...pipeline.digests import DigestMemo
-from ...pipeline.files import cache_folder
 
 SUFFIXES = (".pt", ".pth", ".safetensors", "")
 # The default models also go by these names in the weights folder. No other model does, or a

@@ -27,8 +27,8 @@ class _NoRepeats(yaml.SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         keys = [key.value for key, _ in node.value]
-        for place, (key, _) in enumerate(node.value):
-            if key.value in keys[:place]:
+        for index, (key, _) in enumerate(node.value):
+            if key.value in keys[:index]:
                 raise yaml.MarkedYAMLError(
                     None, None, f"'{key.value}' is given twice", key.start_mark
                 )
@@ -131,11 +131,11 @@ class _Builder:
         for name, field in spec_class.model_fields.items():
             if not (allowed := spec_class_in(field.annotation)):
                 continue
-            given, default, place = options.get(name), _default(spec_class, name), f"{where}.{name}"
+            given, default, path = options.get(name), _default(spec_class, name), f"{where}.{name}"
             if isinstance(given, list | tuple):
-                options[name] = [self.upstream(item, None, allowed, place) for item in given]
+                options[name] = [self.upstream(item, None, allowed, path) for item in given]
             elif given is not None or isinstance(default, Spec):
-                options[name] = self.upstream(given, default, allowed, place)
+                options[name] = self.upstream(given, default, allowed, path)
         try:
             return spec_class(**{**preset, **{str(name): value for name, value in options.items()}})
         except ValidationError as error:

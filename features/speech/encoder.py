@@ -3,13 +3,12 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
 from ...data_manifests import Clip, InputError
-from ...pipeline import Empty, Row, Rows, Runtime
-from ...pipeline.files import read_json
+from ...pipeline import Empty, Row, Rows, Runtime, read_json
 from ..audio.spectra import Framing, mel_bank
 from ..media.audio import SoundFeature, per_sound
 from ..media.container import has_audio
@@ -65,9 +64,9 @@ class Encoded:
 
 
 class SpeechEncoder(Pretrained, SoundFeature):
-    """Rows of `Encoded`. Sound is never padded, so nothing is batched across clips."""
+    """Rows of `Encoded`. Clips are not batched, since padding would change their values."""
 
-    kind: ClassVar[str] = "speech_encoder"
+    kind = "speech_encoder"
     dtype = None
     unhashed = (*Pretrained.unhashed, "depth")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeInt
@@ -34,7 +34,7 @@ class EncoderFeature(Scanner):
 
 
 class Wav2Vec2(EncoderFeature):
-    kind: ClassVar[str] = "wav2vec2"
+    kind = "wav2vec2"
 
     layer: NonNegativeInt | Literal["conv"] = 4
     """A hidden state as transformers numbers them, or the output of the convolutions."""
@@ -52,7 +52,7 @@ class Wav2Vec2(EncoderFeature):
 class Wav2Vec2Stats(EncoderFeature):
     """One row of (layers, 2 x width): the mean, then the deviation, over the speech."""
 
-    kind: ClassVar[str] = "wav2vec2_stats"
+    kind = "wav2vec2_stats"
     empty = "no speech"
 
     layers: tuple[NonNegativeInt, ...] | None = Field(default=None, min_length=1)
@@ -80,7 +80,7 @@ class Wav2Vec2Stats(EncoderFeature):
 
 
 class WhisperStats(Wav2Vec2Stats):
-    kind: ClassVar[str] = "whisper_stats"
+    kind = "whisper_stats"
 
     model: str = "openai/whisper-small"
     trim: bool = True

@@ -1,7 +1,7 @@
 """`bert`: the mean of a text encoder's last hidden state over a transcript's tokens."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ MOST_TOKENS = 512
 
 
 class Bert(Pretrained, Mapper):
-    kind: ClassVar[str] = "bert"
+    kind = "bert"
     dtype = "float16"
 
     transcript: Transcript = Transcript()

@@ -1,14 +1,14 @@
 """`sentiment`: TextBlob's English lexicon on a transcript."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from ...pipeline import Mapper, Runtime
 from .transcript import Transcript
 
 
 class Sentiment(Mapper):
-    kind: ClassVar[str] = "sentiment"
+    kind = "sentiment"
 
     transcript: Transcript = Transcript()
 

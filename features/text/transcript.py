@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from ...data_manifests import Clip, InputError
-from ...pipeline import Empty, Row, Runtime, Scanner
-from ...pipeline.files import read_json
+from ...pipeline import Empty, Row, Runtime, Scanner, read_json
 from ..media.audio import Audio
 from ..media.container import has_audio, is_pictures, probe
 from ..media.sound import Sound
@@ -27,7 +26,7 @@ UNKNOWN_SECONDS = 1.0  # how long a text lasts beside pictures that have no soun
 class Transcript(Pretrained, Scanner):
     """One row of text, or for long sound one for each stretch of up to 30 seconds."""
 
-    kind: ClassVar[str] = "transcript"
+    kind = "transcript"
     dtype = "str"
     reads = ("text",)
     keep = True
@@ -67,7 +66,7 @@ class Transcript(Pretrained, Scanner):
                 return
             sound = next(audio).value.at(RATE)
             for first, last in _stretches(sound):
-                if text := whisper().hear(sound.read(first, last)):
+                if text := whisper().transcribe(sound.read(first, last)):
                     yield Row(text, sound.start + first / RATE, sound.start + last / RATE)
 
         return scan
@@ -113,7 +112,7 @@ class _Whisper:
         multilingual = getattr(self.model.generation_config, "is_multilingual", False)
         self.options = {"language": spec.language, "task": "transcribe"} if multilingual else {}
 
-    def hear(self, samples: np.ndarray) -> str:
+    def transcribe(self, samples: np.ndarray) -> str:
         import torch
         from transformers.modeling_outputs import BaseModelOutput
 

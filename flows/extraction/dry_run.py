@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...data_manifests import Clip
-from ...pipeline import ClipError, Store, StoredDataset
-from ...pipeline.graph.keys import clip_key
+from ...pipeline import ClipError, Store, StoredDataset, clip_key
 from ...pipeline.running.devices import runtimes
 from ...pipeline.running.planner import Job, Plan
 from .report import Failure

@@ -53,57 +53,57 @@ def extract_unit(run: str, device: str, number: int, unit: bytes) -> UnitReport:
 class _Run:
     cluster: dask_cluster.Cluster
     advance: Callable[[int, int], None]
-    watched: bool
+    has_ui: bool
     total: UnitReport = field(default_factory=UnitReport)
-    landed: SimpleQueue[tuple[int, Any] | None] = field(default_factory=SimpleQueue)
-    """Each unit's number and future once it is done; None to stop."""
+    finished: SimpleQueue[tuple[int, Any] | None] = field(default_factory=SimpleQueue)
+    """Each finished unit's number and future. None asks the flow to stop."""
 
 
-# The flow and its parameters travel with every task, so the units are not among them.
+# Prefect sends the flow's parameters with every task, so the units are kept here instead.
 _runs: dict[str, _Run] = {}
 
 
 @flow(name="emofeat-extract", persist_result=False, validate_parameters=False)
 def extraction(run: str, store: str, features: list[str], clips: int) -> Any:
-    return _drive(run, clips)  # this function is pickled whole, with all that it names
+    return _drive(run, clips)  # Prefect pickles this function with every global that it uses
 
 
 def _drive(run: str, clips: int) -> Any:
     state = _runs[run]
     cluster, failed, done = state.cluster, state.total.failed, 0
-    bar: Any = create_progress_artifact(0, description=f"{clips} clips") if state.watched else None
-    units, flying, landed = enumerate(cluster.units), 0, state.landed
+    bar: Any = create_progress_artifact(0, description=f"{clips} clips") if state.has_ui else None
+    units, running, finished = enumerate(cluster.units), 0, state.finished
     while True:
-        for number, unit in islice(units, cluster.width - flying):
+        for number, unit in islice(units, cluster.width - running):
             packed = cloudpickle.dumps(unit)  # or Prefect and Dask would each walk every clip
             future: Any = extract_unit.submit(run, cluster.device, number, packed)
-            future.wrapped_future.add_done_callback(lambda _, it=(number, future): landed.put(it))
-            flying += 1
-        if not flying:
+            future.wrapped_future.add_done_callback(lambda _, it=(number, future): finished.put(it))
+            running += 1
+        if not running:
             break
-        if (arrival := landed.get()) is None:
+        if (arrival := finished.get()) is None:
             return Failed(name="Stopped", message=f"Stopped after {done} of {clips} clips.")
         number, future = arrival
         state.total.add(future.result())
-        flying, done = flying - 1, done + len(cluster.units[number].jobs)
+        running, done = running - 1, done + len(cluster.units[number].jobs)
         state.advance(number, len(cluster.units[number].jobs))
         if bar:
             update_progress_artifact(bar, 100 * done / clips)
     if not failed:
         return Completed(message=f"Computed {clips} clips.")
-    if state.watched:
+    if state.has_ui:
         show_failures(failed)
     return Failed(name=CLIPS_FAILED, message=f"{len(failed)} of {clips} clips failed.")
 
 
 def run(
-    cluster: dask_cluster.Cluster, plan: Plan, advance: Callable[[int, int], None], watched: bool
+    cluster: dask_cluster.Cluster, plan: Plan, advance: Callable[[int, int], None], has_ui: bool
 ) -> UnitReport:
-    """`watched` says that the server has a UI, in which to show progress and failures."""
-    state = _runs[cluster.run] = _Run(cluster, advance, watched)
+    """`has_ui` says that the server has a UI, in which to show progress and failures."""
+    state = _runs[cluster.run] = _Run(cluster, advance, has_ui)
     on_dask = extraction.with_options(task_runner=_Runner(address=cluster.address))
 
-    def conduct() -> None:
+    def run_flow() -> None:
         parameters = cluster.run, str(plan.store.root), list(plan.keys), len(plan.jobs)
         outcome = on_dask(*parameters, return_state=True)
         if outcome.name != CLIPS_FAILED:
@@ -114,9 +114,9 @@ def run(
     try:
         with ThreadPoolExecutor(1) as thread:
             try:
-                thread.submit(contextvars.copy_context().run, conduct).result()
+                thread.submit(contextvars.copy_context().run, run_flow).result()
             finally:
-                state.landed.put(None)
+                state.finished.put(None)
     finally:
         del _runs[cluster.run]
     return state.total

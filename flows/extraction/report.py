@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 
-from ...pipeline.graph.keys import Part, clip_key
+from ...pipeline import Part, clip_key
 from ...pipeline.running.planner import Plan
 
 

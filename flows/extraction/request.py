@@ -7,12 +7,10 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-from ...data_manifests import Clip, InputError, Source, read_sources
-from ...data_manifests.media_files import absolute
+from ...data_manifests import Clip, InputError, Source, absolute, read_sources
 from ...features import load_recipe
-from ...pipeline import Spec, Store, StoredDataset
+from ...pipeline import Graph, Spec, Store, StoredDataset
 from ...pipeline.digests import DigestMemo
-from ...pipeline.graph.nodes import Graph
 from ...pipeline.running.devices import check_device
 from ...pipeline.running.planner import Plan, make_plan
 from ...pipeline.store.publishing import earlier_dataset, refuse_namesake
@@ -22,8 +20,9 @@ Recipe = str | Path | Mapping[str, Any] | None
 
 
 Progress = Callable[[int, int], None]
-"""Told how many clips are done, and how many there are to compute."""
-Arguments, Outcome = ParamSpec("Arguments"), TypeVar("Outcome")
+"""Called with the number of clips done, and the number to compute."""
+Arguments = ParamSpec("Arguments")
+Outcome = TypeVar("Outcome")
 
 
 @dataclass
@@ -116,4 +115,4 @@ def _source(sources: Sources) -> Source:
         paths = {name: getattr(clip, name) for name in ("path", "audio_path", "frame_labels")}
         return replace(clip, **{name: absolute(path) for name, path in paths.items() if path})
 
-    return Source([located(clip) for clip in clips], "clips", "", whole=False)
+    return Source([located(clip) for clip in clips], "clips", "", complete=False)

@@ -2,20 +2,18 @@
 
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
+from importlib import import_module
 
-from ...data_manifests import InputError
-from ...data_manifests.atomic import unique_name
-from ...data_manifests.garbage_collector import paused_gc
-from ...pipeline import Spec, Store
-from ...pipeline.files import write_json
+from ...data_manifests import InputError, paused_gc, unique_name
+from ...pipeline import Spec, Store, lease, write_json
 from ...pipeline.running.devices import runtimes
 from ...pipeline.running.planner import Plan, Unit
 from ...pipeline.running.pool import Pool
 from ...pipeline.running.units import UnitReport
 from ...pipeline.store.folder import writing
-from ...pipeline.store.leases import lease
 from ...pipeline.store.publishing import publish
 from ..orchestration.prefect_server import prefect_api, starting_server
 from .report import ExtractReport, summarise
@@ -104,13 +102,15 @@ def run_flow(plan: Plan, request: Request) -> UnitReport:
             for number in range(len(pool.workers)):
                 pool.submit(number, units[number])
 
-        with paused_gc():
-            from ..orchestration import dask_cluster
-            from . import flow
+        # In the main thread, Python would swallow a Ctrl-C that lands in its import machinery.
+        with paused_gc(), ThreadPoolExecutor(1) as thread:
+            thread.submit(import_module, ".flow", __package__).result()
+        from ..orchestration import dask_cluster
+        from . import flow
 
         api, run = stack.enter_context(prefect_api()), unique_name()
         if local:
             cluster = dask_cluster.local(run, *local)
         else:
             cluster = dask_cluster.existing(run, str(scheduler), plan, request.device, api.url)
-        return flow.run(stack.enter_context(cluster), plan, advance, api.watched)
+        return flow.run(stack.enter_context(cluster), plan, advance, api.has_ui)

@@ -9,8 +9,7 @@ import httpx
 from distributed import Client
 
 from ...data_manifests import InputError
-from ...pipeline import Store
-from ...pipeline.graph.identity import identity_of
+from ...pipeline import Store, identity_of
 from ...pipeline.graph.nodes import Node
 from ...pipeline.running.devices import gpu_count
 from ...pipeline.running.planner import Plan

@@ -70,7 +70,7 @@ def _release(run: str) -> None:
 
 @contextmanager
 def local(run: str, pool: Pool, units: list[Unit]) -> Iterator[Cluster]:
-    # One more thread than processes, so that the next task is ready when a process comes free.
+    # One spare thread, so that the next task is ready when a process becomes free.
     width = len(pool.workers) + 1
     _pools[run] = pool
     # Dask would find a name for this machine by asking for the route to a public address.

@@ -12,8 +12,8 @@ from contextlib import closing, suppress
 from importlib import metadata
 from pathlib import Path
 
-from ...data_manifests.atomic import atomic_write
-from ...pipeline.files import cache_folder
+from ...data_manifests import atomic_write
+from ...pipeline import cache_folder
 from ...pipeline.running.subprocesses import end_with_parent
 
 

@@ -21,8 +21,8 @@ START_SECONDS = 180
 @dataclass(frozen=True)
 class Api:
     url: str
-    watched: bool
-    """Whether it outlives the run, and has a UI."""
+    has_ui: bool
+    """Whether the server outlives the run, and so has a UI that shows progress."""
 
 
 _own: ContextVar[Api | None] = ContextVar("api", default=None)
@@ -44,7 +44,7 @@ def users_url() -> str | None:
 
 @contextmanager
 def starting_server(port: int = 0, home: str | None = None) -> Iterator[Api]:
-    """Begin to start a server if one is needed, without waiting for it or importing Prefect.
+    """Start a server in the background if one is needed, without importing Prefect.
 
     With a `home` folder it is a full server, which keeps its history there.
     """
@@ -52,7 +52,7 @@ def starting_server(port: int = 0, home: str | None = None) -> Iterator[Api]:
         yield api
         return
     if url := users_url():
-        yield Api(url, watched=True)
+        yield Api(url, has_ui=True)
         return
     try:
         listener = socket.create_server(("127.0.0.1", port))
@@ -60,7 +60,7 @@ def starting_server(port: int = 0, home: str | None = None) -> Iterator[Api]:
         raise InputError(f"Cannot listen on port {port}: {error.strerror}.") from error
     # The socket listens from now on, so requests simply wait until the server takes it over.
     with listener:
-        api = Api(f"http://127.0.0.1:{listener.getsockname()[1]}/api", watched=home is not None)
+        api = Api(f"http://127.0.0.1:{listener.getsockname()[1]}/api", has_ui=home is not None)
         env = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
         arguments = (str(listener.fileno()), *([home] if home else []))
         how: dict[str, Any] = {
@@ -79,7 +79,7 @@ def starting_server(port: int = 0, home: str | None = None) -> Iterator[Api]:
 
 @contextmanager
 def prefect_api(port: int = 0, home: str | None = None) -> Iterator[Api]:
-    """Inside this, a Prefect flow can run."""
+    """Point Prefect at a running API server for the duration of this context."""
     with ExitStack() as stack:
         api = stack.enter_context(starting_server(port, home))
         if "127.0.0.1" not in (
@@ -94,7 +94,7 @@ def prefect_api(port: int = 0, home: str | None = None) -> Iterator[Api]:
         updates: dict[Any, Any] = {settings.PREFECT_API_URL: api.url}
         if _own.get():
             updates |= {settings.PREFECT_API_KEY: "", settings.PREFECT_API_AUTH_STRING: ""}
-        if not api.watched:
+        if not api.has_ui:
             updates[settings.PREFECT_LOGGING_TO_API_ENABLED] = False
         stack.enter_context(settings.temporary_settings(updates))
         try:
@@ -104,7 +104,7 @@ def prefect_api(port: int = 0, home: str | None = None) -> Iterator[Api]:
                 f"No Prefect server answers at {api.url} ({error}). Start it, or unset "
                 "PREFECT_API_URL to run without one."
             ) from error
-        if not api.watched:
+        if not api.has_ui:
             stack.enter_context(quiet("prefect"))
         # In a thread, because beside a running event loop, as in a notebook, it would not wait.
         drain = threading.Thread(target=EventsWorker.drain_all, kwargs={"timeout": 5})
@@ -115,7 +115,7 @@ def prefect_api(port: int = 0, home: str | None = None) -> Iterator[Api]:
 
 @contextmanager
 def quiet(package: str) -> Iterator[None]:
-    """The run's own report says all that these logs would."""
+    """Silence a package's logs, which would only repeat the run's report."""
     names = [name for name in logging.root.manager.loggerDict if name.split(".")[0] == package]
     levels = {name: logging.getLogger(name).level for name in names}
     for name in names:

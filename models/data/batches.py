@@ -25,7 +25,7 @@ class Series(NamedTuple):
         return self.mask[:, 0]
 
     def having(self, values: Tensor) -> "Series":
-        """Other values for the same rows, zero in the padding."""
+        """A series of these values with this one's mask and times. Padding is zeroed."""
         mask = self.mask.reshape(*self.mask.shape, *[1] * (values.ndim - 2))
         return Series(torch.where(mask, values, 0), self.mask, self.times)
 
@@ -72,12 +72,14 @@ class Batch:
 
 @dataclass(frozen=True)
 class Reading:
-    """How a model wants a feature reduced. It is done once, and depends on no other clip."""
+    """How a feature's rows are reduced for a model, once and for each clip separately."""
 
     rows: int | None = None
     """Longer clips are averaged in this many equal runs."""
     spread: bool = False
-    """Append each run's part in the clip's standard deviation; their mean is that deviation."""
+    """Append each run's contribution to the clip's standard deviation, so that their mean is that
+    deviation.
+    """
     grid: bool = True
     """Keep a spatial grid, rather than average it."""
     flat: bool = False

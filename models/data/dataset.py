@@ -39,8 +39,8 @@ class ClipDataset(Dataset[Batch]):
     def __len__(self) -> int:
         return len(self._clips)
 
-    def __getitem__(self, place: int) -> Batch:
-        clip = self._clips[place]
+    def __getitem__(self, index: int) -> Batch:
+        clip = self._clips[index]
         rows = {item: valid_rows(clip.stored, item) for item in self.inputs}
         return Batch(
             {item.name: _series(found, item.shape) for item, found in rows.items()},

@@ -17,8 +17,7 @@ import torch
 from torch import Tensor
 
 from ...data_manifests import InputError
-from ...pipeline import Rows, StoredClip
-from ...pipeline.files import cache_folder
+from ...pipeline import Rows, StoredClip, cache_folder
 from .batches import Batch, Reading, Series
 from .inputs import Input
 from .tasks import Labelled
@@ -44,9 +43,9 @@ class PackedRows:
         )
         return cls(values, times, np.cumsum([0, *series.mask.sum(1).tolist()]))
 
-    def gather(self, places: np.ndarray) -> Series:
-        first = self.offsets[places, None]
-        lengths = self.offsets[places + 1, None] - first
+    def gather(self, indices: np.ndarray) -> Series:
+        first = self.offsets[indices, None]
+        lengths = self.offsets[indices + 1, None] - first
         steps = np.arange(max(1, lengths.max()))
         padding = len(self.values) - 1
         index = torch.from_numpy(np.where(steps < lengths, first + steps, padding))
@@ -59,7 +58,7 @@ class PackedRows:
 
 
 class _Memory:
-    """Bytes that tables may still take."""
+    """How many more bytes of features fit in host and device memory."""
 
     def __init__(self, device: torch.device, limit: float | None) -> None:
         self.device = device
@@ -125,27 +124,27 @@ class Examples:
     spans: Tensor
     targets: Tensor
     clips: np.ndarray
-    """For each example of the tables, its clip's place; likewise `groups`, its speaker's."""
+    """For each example, the index of its clip. `groups` has the index of its speaker group."""
     groups: np.ndarray
-    places: np.ndarray
-    """The examples that this subset holds."""
+    indices: np.ndarray
+    """The indices of the examples in this subset."""
 
     def __len__(self) -> int:
-        return len(self.places)
+        return len(self.indices)
 
     @property
     def target(self) -> Tensor:
-        return self.targets[self.places]
+        return self.targets[self.indices]
 
     @property
     def group(self) -> np.ndarray:
-        return self.groups[self.places]
+        return self.groups[self.indices]
 
     def take(self, which: np.ndarray) -> "Examples":
-        return replace(self, places=self.places[which])
+        return replace(self, indices=self.indices[which])
 
     def of_clips(self, clips: np.ndarray) -> "Examples":
-        return self.take(np.isin(self.clips[self.places], clips))
+        return self.take(np.isin(self.clips[self.indices], clips))
 
     def only(self, *names: str) -> "Examples":
         return replace(self, tables={name: self.tables[name] for name in names})
@@ -158,19 +157,19 @@ class Examples:
     def derive(self, features: Mapping[str, Series]) -> "Examples":
         """The same examples with other features, such as a fitted first stage's outputs."""
         tables = {name: PackedRows.of(series) for name, series in features.items()}
-        spans, clips = self.spans[self.places], self.clips[self.places]
+        spans, clips = self.spans[self.indices], self.clips[self.indices]
         return Examples(tables, None, spans, self.target, clips, self.group, np.arange(len(self)))
 
-    def batch(self, places: np.ndarray) -> Batch:
-        features = {name: table.gather(places) for name, table in self.tables.items()}
-        index = torch.from_numpy(places).to(self.spans.device, non_blocking=True)
-        frames = self.frames and self.frames.gather(places)
+    def batch(self, indices: np.ndarray) -> Batch:
+        features = {name: table.gather(indices) for name, table in self.tables.items()}
+        index = torch.from_numpy(indices).to(self.spans.device, non_blocking=True)
+        frames = self.frames and self.frames.gather(indices)
         return Batch(features, self.spans[index], self.targets[index], frames)
 
     def batches(self, size: int, order: np.ndarray | None = None) -> Iterator[Batch]:
         """Batches of near-equal size. Streamed ones are fetched while the last is in use."""
-        places = self.places if order is None else self.places[order]
-        parts = np.array_split(places, -(-len(places) // size)) if len(places) else []
+        indices = self.indices if order is None else self.indices[order]
+        parts = np.array_split(indices, -(-len(indices) // size)) if len(indices) else []
         if not any(table and table.streamed for table in (*self.tables.values(), self.frames)):
             yield from map(self.batch, parts)
             return
@@ -201,7 +200,7 @@ def valid_rows(clip: StoredClip, item: Input) -> Timed | None:
     if values.dtype == np.float32 and not np.isfinite(values[rows.valid]).all():
         raise InputError(
             f"Clip '{clip.record.id}' has a value in {item.name} that is not a finite number. "
-            "Mend it, or leave that feature out of --features."
+            "Fix it, or leave that feature out of --features."
         )
     return (values, times) if rows.valid.all() else (values[rows.valid], times[rows.valid])
 
@@ -218,7 +217,7 @@ def span_of(rows: Mapping[Input, Timed | None]) -> tuple[float, float]:
 
 
 def _within(rows: Timed | None, start: float, end: float) -> Timed | None:
-    """Rows centred in a window; failing those, the rows that reach into it."""
+    """The rows whose centres lie in a window or, if there are none, the rows that overlap it."""
     if rows is None:
         return None
     values, times = rows
@@ -246,7 +245,7 @@ def read_examples(
     per_frame = clips[0].times is not None
     frames = _RowPacker(clips[0].truth.shape[1:], room)
     spans, targets, owners = [], [], []
-    for place, clip in enumerate(clips):
+    for clip_index, clip in enumerate(clips):
         rows = {item: valid_rows(clip.stored, item) for item in readings}
         start, end = span_of(rows)
         if clip.times is not None:  # windows fall as they do when there are no labels
@@ -267,7 +266,7 @@ def read_examples(
                 writers[item].add(found and readings[item].apply(*found))
             spans.append(span)
             targets.append(truth.mean(0))
-            owners.append(place)
+            owners.append(clip_index)
     return Examples(
         {item.name: writer.finish() for item, writer in writers.items()},
         frames.finish() if per_frame else None,

@@ -1,4 +1,4 @@
-"""The stored features that a model reads, and the part that each plays in it."""
+"""The stored features that a model reads, and the role of each."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -36,17 +36,21 @@ class Input:
 
 @dataclass(frozen=True)
 class Role:
-    """A place in a published model, and the features that its recipe puts there."""
+    """An input of a published model, and the features that its recipe gives it."""
 
     modality: str | None
     features: tuple[str, ...] = ()
     kinds: tuple[str, ...] = ()
-    """If given, only features of these kinds come here unasked."""
+    """If given, only features of these kinds are assigned to this role automatically."""
 
 
 def length(clip: StoredClip, name: str) -> int:
     """Rows stored; none for a clip that was not extracted. A damaged shard is an error."""
     return clip.extent(name)[0] if name in clip else len(clip.get(name) or ())
+
+
+def why_absent(clip: StoredClip, name: str) -> str:
+    return (name in clip and clip.extent(name)[1]) or "not extracted"
 
 
 def _describe(name: str, clips: Sequence[StoredClip]) -> Input | str:

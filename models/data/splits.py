@@ -11,9 +11,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from ...data_manifests import InputError, suggest
-from ...data_manifests.errors import some
-from ...data_manifests.names import SPLIT_NAMES, natural_order
+from ...data_manifests import SPLIT_NAMES, InputError, natural_order, some, suggest
 from .tasks import Labelled, column, columns
 
 VALIDATION_FOLDS = 5  # a fifth of the training speakers
@@ -21,7 +19,7 @@ VALIDATION_FOLDS = 5  # a fifth of the training speakers
 
 @dataclass(frozen=True)
 class Fold:
-    """Places in the list of clips."""
+    """Indices into the list of clips."""
 
     name: str
     train: np.ndarray
@@ -46,30 +44,30 @@ def _digest(text: str) -> bytes:
 
 
 def _same_speaker(clips: Sequence[Labelled]) -> Iterator[tuple[int, int]]:
-    """Corpora number their actors alike, so where every clip names its corpus, that counts too."""
+    """Link the clips of each speaker. Equal names in different corpora are different people."""
     named = all(item.record.extra.get("corpus") for item in clips)
     first: dict[tuple[str, str], int] = {}
-    for place, clip in enumerate(item.record for item in clips):
+    for index, clip in enumerate(item.record for item in clips):
         if clip.speaker:
             corpus = clip.extra["corpus"] if named else ""
-            yield first.setdefault((corpus, clip.speaker.casefold()), place), place
+            yield first.setdefault((corpus, clip.speaker.casefold()), index), index
 
 
 def _same_recording(clips: Sequence[Labelled]) -> Iterator[tuple[int, int]]:
     """Clips that share moments of a file. Without speakers, sharing the file is enough."""
     files = defaultdict(list)
-    for place, item in enumerate(clips):
+    for index, item in enumerate(clips):
         clip, digests = item.record, item.stored.digests
         span = (clip.start or 0, clip.end or math.inf) if clip.speaker else (0, math.inf)
         for digest in {digests.video, digests.audio}:
-            files[digest].append((*span, place))
+            files[digest].append((*span, index))
     for segments in files.values():
         reach, holder = -math.inf, 0
-        for start, end, place in sorted(segments):
+        for start, end, index in sorted(segments):
             if start < reach:
-                yield holder, place
+                yield holder, index
             if end > reach:
-                reach, holder = end, place
+                reach, holder = end, index
 
 
 def _components(count: int, links: Sequence[tuple[int, int]]) -> np.ndarray:
@@ -81,13 +79,13 @@ def _components(count: int, links: Sequence[tuple[int, int]]) -> np.ndarray:
 
 def assign_folds(groups: np.ndarray, count: int, salt: object = "") -> np.ndarray:
     """A fold for each clip: whole groups, the largest first, each to the smallest fold."""
-    names, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    names, indices, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     order = sorted(range(len(names)), key=lambda n: (-sizes[n], _digest(f"{salt} {names[n]}")))
     totals, folds = np.zeros(count), np.zeros(len(names), int)
     for group in order:
         folds[group] = totals.argmin()
         totals[folds[group]] += sizes[group]
-    return folds[places]
+    return folds[indices]
 
 
 def hold_out(groups: np.ndarray, salt: object) -> np.ndarray:
@@ -176,7 +174,7 @@ def _by_group(
 
 
 def _crossing(fold: Fold, components: np.ndarray) -> list[int]:
-    """Test clips tied to a clip that training or validation sees."""
+    """The test clips that share a group with a training or validation clip."""
     seen = fold.train if fold.dev is None else np.concatenate([fold.train, fold.dev])
     return fold.test[np.isin(components[fold.test], components[seen])].tolist()
 
@@ -192,9 +190,9 @@ def make_split(
     groups = _components(len(clips), by_speaker + by_recording)
     official = how == "official" and first_test is None
     if first_test is not None:
-        places = np.arange(len(clips))
+        indices = np.arange(len(clips))
         one, other = clips[0].stored.dataset.name, clips[-1].stored.dataset.name
-        folds = [Fold(other, places[:first_test], places[first_test:])]
+        folds = [Fold(other, indices[:first_test], indices[first_test:])]
         words = f"Trained on dataset '{one}' and tested on dataset '{other}'"
     elif official or re.fullmatch(r"column:.+", how):
         folds, words = _by_column(clips, "split" if official else how.partition(":")[2], notes)

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...data_manifests import Clip, InputError, read_manifest, suggest
-from ...data_manifests.errors import some
+from ...data_manifests import Clip, InputError, read_manifest, some, suggest
 from ...pipeline import Rows, StoredClip, StoredDataset
 
 FRAME_LABELS = "frame_labels"
@@ -32,7 +31,7 @@ class Task:
 
 @dataclass(frozen=True)
 class Labelled:
-    """A stored clip, its manifest row as it now reads, and its right answer."""
+    """A stored clip, its current manifest row, and its target."""
 
     stored: StoredClip
     record: Clip
@@ -92,7 +91,7 @@ def choose_target(dataset: StoredDataset, clips: Sequence[Clip]) -> str:
 
 
 def _answers(dataset: StoredDataset, clip: Clip, target: str) -> Rows | None:
-    """A clip's answers as they were written: class names or numbers."""
+    """A clip's raw targets: class names or numbers."""
     if target == "frames":
         dataset.feature(FRAME_LABELS)
         stored = dataset[clip.id]

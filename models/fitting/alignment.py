@@ -40,9 +40,9 @@ def steps_of(
         ]
     times = np.zeros((len(edges), max(map(len, edges)) - 1, 2))
     mask = np.zeros(times.shape[:2], bool)
-    for place, row in enumerate(edges):
-        times[place, : len(row) - 1] = np.stack([row[:-1], row[1:]], 1)
-        mask[place, : len(row) - 1] = True
+    for index, row in enumerate(edges):
+        times[index, : len(row) - 1] = np.stack([row[:-1], row[1:]], 1)
+        mask[index, : len(row) - 1] = True
     real = torch.from_numpy(mask).to(batch.span.device)
     return Series(real.float(), real, torch.from_numpy(times).to(real.device))
 

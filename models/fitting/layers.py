@@ -1,4 +1,4 @@
-"""Layers that several models share. None lets padding reach a real row."""
+"""Layers that several models share. Padding never affects a real row."""
 
 from collections.abc import Sequence
 
@@ -63,8 +63,8 @@ class BiLstm(nn.Module):
         self.back = nn.LSTM(inputs, hidden, batch_first=True)
 
     def forward(self, values: Tensor, mask: Tensor) -> Tensor:
-        places = torch.arange(mask.shape[1], device=mask.device)
-        mirror = torch.where(mask, mask.sum(1, keepdim=True) - 1 - places, places)[..., None]
+        indices = torch.arange(mask.shape[1], device=mask.device)
+        mirror = torch.where(mask, mask.sum(1, keepdim=True) - 1 - indices, indices)[..., None]
         back = self.back(values.take_along_dim(mirror, 1))[0].take_along_dim(mirror, 1)
         return torch.cat([self.ahead(values)[0], back], 2) * mask[..., None]
 

@@ -85,7 +85,7 @@ def fit_network(
         point["valid_loss"] = loss(task, scores, target, weights).item()
         if task.classes:
             point["valid_accuracy"] = (scores.argmax(1) == target.argmax(1)).float().mean().item()
-            # Overconfidence is mended by the temperature later, so it should not stop training.
+            # Overconfidence is corrected by the temperature later, so it should not stop training.
             scores = scores / temperature(scores, target, weights)
         if (judged := loss(task, scores, target, weights).item()) < best - 1e-4:
             best, best_epoch, best_state = judged, epoch, deepcopy(network.state_dict())

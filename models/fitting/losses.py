@@ -1,5 +1,6 @@
 """Losses, and the weights that even out rare classes."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -42,3 +43,12 @@ def rebalancing(task: Task, target: Tensor) -> Tensor:
         shares = (target - low) / (high - low).clamp(min=1e-12)
         bins = (shares * REBALANCING_BINS).long().clamp(max=REBALANCING_BINS - 1)
     return torch.stack([1 / part.bincount()[part] for part in bins.T]).mean(0).cpu()
+
+
+def hard_targets(task: Task, options: WeightedOptions, target: Tensor) -> list[np.ndarray]:
+    """For scikit-learn: one-hot classes or the numbers, and a weight for each example."""
+    target, weights = target.cpu(), torch.ones(len(target))
+    if task.classes:
+        weights = class_weights(task, options, target)[target.argmax(1)]
+        target = torch.eye(target.shape[1])[target.argmax(1)]
+    return [target.numpy(), weights.numpy()]

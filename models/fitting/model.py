@@ -6,6 +6,7 @@ from dataclasses import replace
 from time import perf_counter
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -22,7 +23,7 @@ from .options import LoopOptions, ModelOptions, WeightedOptions
 SCALER_EXAMPLES = 4096
 MOST_DEVIATIONS = 6.0
 
-OptionsType = TypeVar("Own", bound=ModelOptions)
+OptionsType = TypeVar("OptionsType", bound=ModelOptions)
 
 
 class Scaler(nn.Module):
@@ -53,7 +54,7 @@ class Scaler(nn.Module):
             return
         deviation = (squares / count - (total / count).square()).clamp(min=0).sqrt()
         self.centre.copy_(origin + total / count)
-        # What never varied in training can teach nothing, and must not speak later.
+        # A value that was constant in training is zeroed, so that it has no effect later.
         self.scale.copy_(
             torch.where(deviation > 1e-6 * self.centre.abs() + 1e-12, 1 / deviation, 0)
         )
@@ -94,7 +95,7 @@ class Model(Trainable, Generic[OptionsType]):
 
     @classmethod
     def reading(cls, item: Input, options: OptionsType) -> Reading:
-        """Unless a model says otherwise: the mean and deviation over time."""
+        """How to reduce a feature. By default, to its mean and deviation over time."""
         return Reading(rows=1, spread=not item.single, grid=False)
 
     @classmethod
@@ -151,7 +152,7 @@ class Model(Trainable, Generic[OptionsType]):
         return self.finished(self.score(self.standardised(batch)))
 
     def fit(self, train: Examples, valid: Examples | None) -> dict[str, Any]:
-        """Nothing here sees any clip but these."""
+        """Fit scalers, model and temperature, using only these examples."""
         with self.stage("scaling"):
             sample = train.at_most(SCALER_EXAMPLES)
             for name, scaler in zip(self.shapes, self.scalers, strict=True):
@@ -167,6 +168,10 @@ class Model(Trainable, Generic[OptionsType]):
             self.temperature.fill_(temperature(*held, weights))
         self.eval()
         return record
+
+    def set_buffers(self, names: Sequence[str], arrays: Sequence[np.ndarray]) -> None:
+        for name, array in zip(names, arrays, strict=True):
+            setattr(self, name, torch.tensor(array, dtype=torch.float32, device=self.prior.device))
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         """Load weights. Buffers such as support vectors take the size that training gave them."""

@@ -15,7 +15,8 @@ import torch
 from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Made = TypeVar("Made")
 
 
 @contextmanager
@@ -43,7 +44,7 @@ def without_spinning() -> Iterator[None]:
         yield
 
 
-def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def in_parallel(work: Callable[[Item], Made], items: Iterable[Item]) -> list[Made]:
     """Independent work, one item on each core. It must draw no random numbers."""
     with _torch_threads(1), ThreadPoolExecutor(cores()) as pool:
         return list(pool.map(work, items))

@@ -35,7 +35,7 @@ def _only(held: HeldOut, ids: np.ndarray) -> HeldOut:
 
 
 def _difference(first: Run, run: Run) -> tuple[dict[str, Any] | None, str | None]:
-    """Both runs are scored on the same draws of speakers, so what they share cancels."""
+    """The paired difference. Both runs use the same bootstrap draws, so shared noise cancels."""
     if run.task.names != first.task.names:
         return None, "Its classes differ from the first run's, so it is not paired."
     ids = np.intersect1d(first.predictions.ids, run.predictions.ids)
@@ -72,13 +72,13 @@ def compare(runs: Iterable[str | Path | Run]) -> Comparison:
     if not opened:
         raise InputError("Name at least one run to compare.")
     first, rows = opened[0], []
-    for place, run in enumerate(opened):
+    for index, run in enumerate(opened):
         if _scores(run) != _scores(first):
             raise InputError(
                 f"{first.path} and {run.path} predict different things "
                 f"(`{first.task.target}` and `{run.task.target}`). Compare them separately."
             )
-        difference, note = _difference(first, run) if place else (None, None)
+        difference, note = _difference(first, run) if index else (None, None)
         settings = ("model", "features", "dataset", "split", "seed", "shares_speakers")
         rows.append(
             {

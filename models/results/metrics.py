@@ -26,11 +26,11 @@ class HeldOut:
     """Of the clips; likewise `fold`, `unit` and each of `columns`."""
     fold: np.ndarray
     unit: np.ndarray
-    """What the bootstrap draws: the speaker, or the recording where that is not known."""
+    """The group that the bootstrap resamples: the speaker, or the recording if that is unknown."""
     columns: dict[str, np.ndarray]
     """The manifest's columns, such as speaker and sex."""
     clip: np.ndarray
-    """For each row, its place in `ids`."""
+    """For each row, its index in `ids`."""
     time: np.ndarray
     """For each row, the frame's start in seconds; 0 for whole clips."""
     truth: np.ndarray
@@ -38,7 +38,7 @@ class HeldOut:
     scores: np.ndarray
     """Probabilities, or the predicted numbers."""
     majority: np.ndarray
-    """The same from no features: the class shares or the mean of the fold's training part."""
+    """The scores of a model with no features: the training part's class shares, or its mean."""
 
 
 def sums(task: Task, truth: np.ndarray, scores: np.ndarray, group: np.ndarray) -> np.ndarray:
@@ -59,21 +59,21 @@ def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
 def headline(task: Task, total: np.ndarray) -> dict[str, np.ndarray]:
     """Scores from `sums`, over any leading axes. Means cover the classes that occur."""
     if task.classes:
-        hits, true, said = np.diagonal(total, 0, -2, -1), total.sum(-1), total.sum(-2)
-        f1 = _ratio(2 * hits, true + said)
+        hits, true, predicted = np.diagonal(total, 0, -2, -1), total.sum(-1), total.sum(-2)
+        f1 = _ratio(2 * hits, true + predicted)
         return {
             "accuracy": _ratio(hits.sum(-1), true.sum(-1)),
             "uar": _ratio(_ratio(hits, true).sum(-1), (true > 0).sum(-1)),
-            "macro_f1": _ratio(f1.sum(-1), (true + said > 0).sum(-1)),
+            "macro_f1": _ratio(f1.sum(-1), (true + predicted > 0).sum(-1)),
             "weighted_f1": _ratio((f1 * true).sum(-1), true.sum(-1)),
         }
     x, y, xx, yy, xy = (_ratio(total[..., n], total[..., 0]) for n in range(1, 6))
     ccc = _ratio(2 * (xy - x * y), xx + yy - 2 * x * y)
     rmse = np.sqrt(np.maximum(xx + yy - 2 * xy, 0))
     return {
-        f"{score}_{name}": values[..., place]
+        f"{score}_{name}": values[..., index]
         for score, values in (("ccc", ccc), ("rmse", rmse))
-        for place, name in enumerate(task.names)
+        for index, name in enumerate(task.names)
     }
 
 
@@ -94,14 +94,14 @@ def interval(draws: np.ndarray) -> list[float]:
 def reliability(truth: np.ndarray, scores: np.ndarray) -> tuple[float, list[dict[str, float]]]:
     """Expected calibration error of the top class, and its bins."""
     confidence, right = scores.max(1), scores.argmax(1) == truth.argmax(1)
-    place = np.minimum((confidence * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
-    count, said, hits = (np.bincount(place, weights) for weights in (None, confidence, right))
+    index = np.minimum((confidence * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+    count, predicted, hits = (np.bincount(index, weights) for weights in (None, confidence, right))
     bins = [
         {"count": int(n), "confidence": float(s / n), "accuracy": float(h / n)}
-        for n, s, h in zip(count, said, hits, strict=True)
+        for n, s, h in zip(count, predicted, hits, strict=True)
         if n
     ]
-    return float(np.abs(said - hits).sum() / len(scores)), bins
+    return float(np.abs(predicted - hits).sum() / len(scores)), bins
 
 
 def summary(task: Task, truth: np.ndarray, scores: np.ndarray) -> dict[str, float]:
@@ -118,21 +118,21 @@ def _per_class(task: Task, held: HeldOut, confusion: np.ndarray) -> dict[str, An
 
     found, total = {}, confusion.sum()
     for n, name in enumerate(task.names):
-        hits, true, said = confusion[n, n], confusion[n].sum(), confusion[:, n].sum()
+        hits, true, predicted = confusion[n, n], confusion[n].sum(), confusion[:, n].sum()
         found[name] = {
             "support": int(true),
-            "precision": share(hits, said),
+            "precision": share(hits, predicted),
             "sensitivity": share(hits, true),
-            "specificity": share(total - true - said + hits, total - true),
-            "f1": share(2 * hits, true + said),
+            "specificity": share(total - true - predicted + hits, total - true),
+            "f1": share(2 * hits, true + predicted),
             "auc": None,
             "roc": None,
         }
         if 0 < true < total:
-            false, caught, _ = roc_curve(held.truth[:, n], held.scores[:, n])
+            false, true_positive, _ = roc_curve(held.truth[:, n], held.scores[:, n])
             kept = np.unique(np.linspace(0, len(false) - 1, ROC_POINTS).round().astype(int))
-            found[name]["auc"] = float(auc(false, caught))
-            found[name]["roc"] = np.stack([false[kept], caught[kept]], 1).round(4).tolist()
+            found[name]["auc"] = float(auc(false, true_positive))
+            found[name]["roc"] = np.stack([false[kept], true_positive[kept]], 1).round(4).tolist()
     return found
 
 

@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ...data_manifests import InputError, write_csv
-from ...data_manifests.atomic import UNFINISHED, unique_name
-from ...pipeline.files import read_json, write_json
+from ...data_manifests import UNFINISHED, InputError, unique_name, write_csv
+from ...pipeline import read_json, write_json
 from ..data.tasks import Task
 from .metrics import HeldOut, by_group
 
@@ -104,8 +103,8 @@ def open_run(path: str | Path | Run) -> Run:
     return Run(path, config)
 
 
-def check_place(path: Path) -> None:
-    """Refuse, before any training, a place where a run would harm something or cannot go."""
+def check_run_folder(path: Path) -> None:
+    """Refuse an output folder that holds other files or cannot be written, before training."""
     used = any(p.suffix != UNFINISHED and p.name != ".DS_Store" for p in path.glob("*"))
     if used and _marker(path) is None:
         raise InputError(
@@ -120,12 +119,12 @@ def check_place(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path, config: dict[str, Any]) -> Iterator[Path]:
-    """Give a folder to fill. Only when it is whole do its files replace an earlier run's.
+    """Yield a staging folder, whose files replace an earlier run's once all are written.
 
     Files that the user added to the earlier run stay. `config` is written last, as the sign
     that the run is finished.
     """
-    check_place(path)
+    check_run_folder(path)
     staging = path / f".{unique_name()}{UNFINISHED}"
     staging.mkdir(parents=True)
     try:
@@ -134,12 +133,12 @@ def replacing(path: Path, config: dict[str, Any]) -> Iterator[Path]:
         write_json(path / MARKER, {"emofeat_run": FORMAT})
         (path / "report.html").unlink(missing_ok=True)
         for file in [file for file in staging.rglob("*") if file.is_file()]:
-            place = path / file.relative_to(staging)
-            place.parent.mkdir(parents=True, exist_ok=True)
-            file.replace(place)
+            target = path / file.relative_to(staging)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            file.replace(target)
         write_json(path / MARKER, {"emofeat_run": FORMAT, **config}, indent=2)
         for pin in map(Path, earlier.get("pins", [])):
-            # A copied run names its original's pins, which are not ours to drop.
+            # A copied run lists the original's pins, which must stay.
             with suppress(OSError, ValueError, KeyError):
                 if pin.parent.name == "pins" and path.samefile(read_json(pin)["holder"]):
                     pin.unlink()
@@ -148,7 +147,7 @@ def replacing(path: Path, config: dict[str, Any]) -> Iterator[Path]:
 
 
 def write_predictions(folder: Path, task: Task, held: HeldOut) -> None:
-    """Exact arrays for programs, and a table for people."""
+    """Write the predictions as exact arrays (npz) and as a readable table (CSV)."""
     np.savez_compressed(
         folder / "predictions.npz",
         column_names=np.array(list(held.columns), str),

@@ -14,13 +14,21 @@ from torch import Tensor, nn
 
 from ..data.batches import Batch
 from ..data.examples import Examples
-from ..fitting.layers import dense, late_average
-from ..fitting.losses import class_weights, rebalancing
-from ..fitting.model import Model
-from ..fitting.network import Output
-from ..fitting.options import ModelOptions, NetworkOptions, WeightedOptions
-from ..fitting.svm import KERNEL_EXAMPLES, apply_svm, fit_svm
-from ..fitting.threads import cores
+from ..fitting import (
+    KERNEL_EXAMPLES,
+    Model,
+    ModelOptions,
+    NetworkOptions,
+    Output,
+    WeightedOptions,
+    apply_svm,
+    cores,
+    dense,
+    fit_svm,
+    hard_targets,
+    late_average,
+    rebalancing,
+)
 
 Weighted = TypeVar("Weighted", bound=WeightedOptions)
 
@@ -63,16 +71,11 @@ class Classical(Model[Weighted]):
     def learn(self, train: Examples, valid: Examples | None) -> dict[str, Any]:
         train = train.at_most(self.most_examples)
         x = torch.cat([joined(self.standardised(batch)).cpu() for batch in train.batches(256)])
-        y, weights = self.standard_target(train.target).cpu(), torch.ones(len(train))
-        if self.task.classes:
-            weights = class_weights(self.task, self.options, y)[y.argmax(1)]
-            y = torch.eye(self.width)[y.argmax(1)]
+        y, weights = hard_targets(self.task, self.options, self.standard_target(train.target))
         if self.options.rebalance:
-            weights = weights * rebalancing(self.task, y)
+            weights = weights * rebalancing(self.task, torch.from_numpy(y)).numpy()
         with self.stage("solving"):
-            found = self.solve(x.numpy(), y.numpy(), (weights / weights.mean()).numpy())
-        for name, array in zip(self.learned, found, strict=True):
-            setattr(self, name, torch.tensor(array, dtype=torch.float32, device=self.prior.device))
+            self.set_buffers(self.learned, self.solve(x.numpy(), y, weights / weights.mean()))
         return {}
 
     def score(self, batch: Batch) -> Output:
@@ -117,8 +120,13 @@ class LinearProbe(Classical[LinearOptions]):
         intercepts[seen] = 0
         if len(seen) > 1:
             fitted = LogisticRegression(C=c, max_iter=1000).fit(x, y.argmax(1), weights)
-            told = seen[-len(fitted.coef_) :]  # of two classes, only the second has a score
-            coefficients[:, told], intercepts[told] = fitted.coef_.T, fitted.intercept_
+            scored_classes = seen[
+                -len(fitted.coef_) :
+            ]  # of two classes, only the second has a score
+            coefficients[:, scored_classes], intercepts[scored_classes] = (
+                fitted.coef_.T,
+                fitted.intercept_,
+            )
         return [coefficients, intercepts]
 
     def apply_to(self, x: Tensor, *learned: Tensor) -> Tensor:
@@ -194,14 +202,14 @@ class DecisionTree(Classical[TreeOptions]):
             random_state=torch.initial_seed(),
         )
         trees = [fitted.tree_ for fitted in grown]
-        told = np.flatnonzero(y.any(0)) if self.task.classes else np.arange(self.width)
+        scored_classes = np.flatnonzero(y.any(0)) if self.task.classes else np.arange(self.width)
         size = max(tree.node_count for tree in trees)
         nodes, answers = np.zeros((len(trees), size, 4)), np.zeros((len(trees), size, self.width))
         for n, tree in enumerate(trees):
             own, leaf = np.arange(tree.node_count), tree.children_left < 0
             sides = (np.where(leaf, own, s) for s in (tree.children_left, tree.children_right))
             nodes[n, own] = np.stack([tree.feature.clip(0), tree.threshold, *sides], 1)
-            answers[n, own[:, None], told] = tree.value.reshape(tree.node_count, -1)
+            answers[n, own[:, None], scored_classes] = tree.value.reshape(tree.node_count, -1)
         return [nodes, answers]
 
     def apply_to(self, x: Tensor, *learned: Tensor) -> Tensor:

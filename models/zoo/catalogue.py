@@ -11,8 +11,7 @@ from pydantic import ValidationError
 
 from ...data_manifests import InputError, suggest
 from ...pipeline.option_errors import explain
-from ..fitting.model import Model
-from ..fitting.options import ModelOptions
+from ..fitting import Model, ModelOptions
 
 MODELS = {
     "default": "default.model:Default",

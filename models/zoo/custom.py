@@ -13,9 +13,7 @@ from torch import Tensor, nn
 from ...data_manifests import InputError
 from ..data.batches import Batch, Reading
 from ..data.inputs import Input
-from ..fitting.model import Model
-from ..fitting.network import Output
-from ..fitting.options import StoppingOptions
+from ..fitting import Model, Output, StoppingOptions
 
 
 class CustomOptions(StoppingOptions):
@@ -45,7 +43,7 @@ class CustomModel(Model[CustomOptions]):
         self.module = self.module_class(dict(self.shapes), self.width, **self.options.arguments)
 
     def score(self, batch: Batch) -> Output:
-        # The answers are withheld, so that no module can read them by mistake.
+        # The targets are removed, so that a module cannot read them by mistake.
         scores = self.module(Batch(batch.features, batch.span, batch.target[:, :0]))
         if not isinstance(scores, Tensor) or scores.shape != (len(batch), self.width):
             found = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__

@@ -13,11 +13,7 @@ from torch import Tensor, nn
 
 from ..data.batches import Batch, Reading, Series
 from ..data.inputs import Input, Role
-from ..fitting.alignment import align, steps_of
-from ..fitting.layers import Attention, BiLstm, Projections
-from ..fitting.model import Model
-from ..fitting.network import Output
-from ..fitting.options import PaperOptions
+from ..fitting import Attention, BiLstm, Model, Output, PaperOptions, Projections, align, steps_of
 
 HEADS = 4
 
@@ -122,7 +118,7 @@ class Pcma(nn.Module):
 
 
 class Cmra(nn.Module):
-    """Cross-modal relation attention (eq. 24 to 26): the product asks both modalities."""
+    """Cross-modal relation attention (eq. 24 to 26): the modalities' product is the query."""
 
     def __init__(self, width: int) -> None:
         super().__init__()

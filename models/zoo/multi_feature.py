@@ -14,13 +14,21 @@ from torch import Tensor, nn
 from ..data.batches import Batch, Reading, Series
 from ..data.examples import Examples
 from ..data.inputs import Input, Role
-from ..fitting.alignment import steps_of
-from ..fitting.layers import Attention, BiLstm, Projections, dense, masked_softmax
-from ..fitting.losses import class_weights
-from ..fitting.model import Model
-from ..fitting.network import Output
-from ..fitting.options import PaperOptions
-from ..fitting.svm import KERNEL_EXAMPLES, apply_svm, fit_svm
+from ..fitting import (
+    KERNEL_EXAMPLES,
+    Attention,
+    BiLstm,
+    Model,
+    Output,
+    PaperOptions,
+    Projections,
+    apply_svm,
+    dense,
+    fit_svm,
+    hard_targets,
+    masked_softmax,
+    steps_of,
+)
 
 HEADS = 8
 SVM = ("support", "coefficients", "intercepts")
@@ -59,7 +67,9 @@ class Encoder(nn.Module):
 
 
 class CrossAttentionFusion(nn.Module):
-    """Video asks, audio answers; add and norm; feed-forward (eq. 12)."""
+    """Cross-attention with video as queries and audio as keys, then add, norm and feed-forward (eq.
+    12).
+    """
 
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
@@ -126,15 +136,8 @@ class MultiFeature(Model[MultiFeatureOptions]):
             train = train.at_most(KERNEL_EXAMPLES)
             batches = train.batches(self.options.batch_size)
             x = torch.cat([self.fused(self.standardised(batch))[0] for batch in batches]).cpu()
-            y, weights = self.standard_target(train.target).cpu(), torch.ones(len(x))
-            if self.task.classes:
-                weights = class_weights(self.task, self.options, y)[y.argmax(1)]
-                y = torch.eye(self.width)[y.argmax(1)]
-            found = fit_svm(
-                x.numpy(), y.numpy(), weights.numpy(), self.task.classes, self.options.c
-            )
-        for name, array in zip(SVM, found, strict=True):
-            setattr(self, name, torch.tensor(array, dtype=torch.float32, device=self.prior.device))
+            y, weights = hard_targets(self.task, self.options, self.standard_target(train.target))
+            self.set_buffers(SVM, fit_svm(x.numpy(), y, weights, self.task.classes, self.options.c))
         return record
 
     def weights(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Looking after a store: one call for each `emofeat store` command (docs/store.md)."""
+"""Store maintenance: one call for each `emofeat store` command (docs/store.md)."""
 
 from .collecting import CollectReport, collect_garbage
 from .dropping import DropReport, drop
@@ -6,15 +6,4 @@ from .exporting import ExportReport, export
 from .listing import Listing, list_store
 from .verifying import VerifyReport, verify
 
-__all__ = [
-    "CollectReport",
-    "DropReport",
-    "ExportReport",
-    "Listing",
-    "VerifyReport",
-    "collect_garbage",
-    "drop",
-    "export",
-    "list_store",
-    "verify",
-]
+__all__ = ["collect_garbage", "drop", "export", "list_store", "verify"]

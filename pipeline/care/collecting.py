@@ -17,7 +17,7 @@ from ..store.shards import DamagedError, Shard
 from .listing import PinEntry
 from .references import Holder, holders, referred, run_records, unfinished_ids
 from .rewriting import (
-    Places,
+    RowLocations,
     copy_rows,
     remove_if_empty,
     remove_shard,
@@ -30,7 +30,7 @@ from .rewriting import (
 SHARD_BYTES = 64 << 20
 SHARD_CLIPS = 16_384
 SMALL = 1 / 8
-"""The share of that below which a shard is joined to others."""
+"""A shard below this share of the limits is joined to others."""
 
 
 @dataclass
@@ -41,7 +41,7 @@ class FeatureGarbage:
     clips: int = 0
     """Stored values that nothing refers to, or that are second copies."""
     bytes: int = 0
-    """About what they take."""
+    """Roughly their size on disk."""
     shards_before: int = 0
     shards_after: int = 0
 
@@ -50,7 +50,7 @@ class FeatureGarbage:
 class CollectReport:
     store: str
     deleted: bool
-    """False where this only says what would be done."""
+    """False in a dry run."""
     bytes: int = 0
     features: list[FeatureGarbage] = field(default_factory=list)
     files: dict[str, list[str]] = field(default_factory=dict)
@@ -120,9 +120,9 @@ class _Remainder:
     """The rows of a shard that stay."""
 
     shard: Shard
-    rows: Places
+    rows: RowLocations
     share: float
-    """Of a full shard."""
+    """Their size, as a share of a full shard."""
 
 
 def _collect(
@@ -132,7 +132,7 @@ def _collect(
     report: CollectReport,
     check: Callable[[], None] | None,
 ) -> None:
-    """One feature. Without `check`, nothing is changed."""
+    """Collect one feature's garbage. Without `check`, this is a dry run."""
     shards = store.shards(key)
     index, keep = shards.index, wanted or set()
     count = len(shards.readable) + len(shards.unreadable)
@@ -167,7 +167,7 @@ def _collect(
         if len(group) == 1 and len(group[0].rows) == len(first.clips):
             continue
         if check:
-            rows = {clip: place for part in group for clip, place in part.rows.items()}
+            rows = {clip: index for part in group for clip, index in part.rows.items()}
             try:
                 copy_rows(rows, first.path, first.provenance())
             except DamagedError as error:
@@ -185,7 +185,7 @@ def _collect(
         report.bytes += found.bytes
 
 
-def _staying(shards: FeatureShards, shard: Shard, keep: set[str]) -> Places:
+def _staying(shards: FeatureShards, shard: Shard, keep: set[str]) -> RowLocations:
     """The wanted rows that readers take from this shard."""
     rows, index = {}, shards.index
     for clip in filter(keep.__contains__, shard.clips):

@@ -29,7 +29,7 @@ from .rewriting import examine, remove_if_empty, salvage, set_aside, tidy
 from .tracing import PersonTrace, Record, trace
 
 Check = Callable[[], None] | None
-"""What `claim` gives; None where nothing is to be changed."""
+"""Call before each deletion, to check that we still hold the lock. None in a dry run."""
 PARTS: tuple[Part, ...] = get_args(Part)
 EVERY_READS = [reads for n in range(len(PARTS) + 1) for reads in combinations(PARTS, n)]
 
@@ -38,7 +38,7 @@ EVERY_READS = [reads for n in range(len(PARTS) + 1) for reads in combinations(PA
 class DropReport:
     store: str
     deleted: bool
-    """False where this only says what would be done."""
+    """False in a dry run."""
     clips: dict[str, list[str]] = field(default_factory=dict)
     """Ids by dataset, with those that are the same recording under another name."""
     features: list[str] = field(default_factory=list)
@@ -47,7 +47,7 @@ class DropReport:
     values: dict[str, int] = field(default_factory=dict)
     """How many clips' values go, by feature key."""
     untraced: int = 0
-    """Those among them that belong to no known clip, and so may be theirs."""
+    """How many of those values belong to no known clip, and so may be the dropped people's."""
     overlapping: dict[str, list[str]] = field(default_factory=dict)
     """Clips that stay, though they share seconds of a recording with those dropped."""
     runs: list[str] = field(default_factory=list)
@@ -110,7 +110,7 @@ def drop(
 
 
 def _purge(
-    store: Store, key: str, is_doomed: Callable[[str], bool], check: Check, erase: bool = False
+    store: Store, key: str, should_delete: Callable[[str], bool], check: Check, erase: bool = False
 ) -> set[str]:
     """Take clips out of a feature's shards and receipts. Gives the keys of those that it held.
 
@@ -121,15 +121,15 @@ def _purge(
     contents = {shard.path: shard.clips for shard in shards.readable}
     for path in unreadable:
         contents[path] = written[0].clips if (written := Shard.from_receipt(path)) else []
-    doomed = {clip for held in contents.values() for clip in held if is_doomed(clip)}
+    to_delete = {clip for held in contents.values() for clip in held if should_delete(clip)}
     if check:
         for path, held in contents.items():
-            if (erase and path in unreadable) or not doomed.isdisjoint(held):
-                salvage(examine(path), doomed, check)
-        index = Store(store.root).shards(key).index if doomed else index
-        tidy(store, key, lambda clip: clip not in index and not is_doomed(clip))
+            if (erase and path in unreadable) or not to_delete.isdisjoint(held):
+                salvage(examine(path), to_delete, check)
+        index = Store(store.root).shards(key).index if to_delete else index
+        tidy(store, key, lambda clip: clip not in index and not should_delete(clip))
         remove_if_empty(store, key)
-    return doomed
+    return to_delete
 
 
 def _possible_reads(store: Store, key: str, holding: list[Holder]) -> list[tuple[Part, ...]]:
@@ -167,7 +167,7 @@ def _remove_dataset(store: Store, name: str) -> None:
 
 @dataclass
 class _Erasure:
-    """Dropping people. Their records go last, so that a killed command can be given again."""
+    """Erases people. Their records are deleted last, so that a killed command can be run again."""
 
     store: Store
     holding: list[Holder]
@@ -227,12 +227,14 @@ class _Erasure:
             # Others may have the same key: what is computed from a sentence's text alone, say.
             theirs, spared = keys(*_possible_reads(self.store, key, self.holding))
 
-            def is_doomed(clip: str, theirs: set[str] = theirs, spared: set[str] = spared) -> bool:
+            def should_delete(
+                clip: str, theirs: set[str] = theirs, spared: set[str] = spared
+            ) -> bool:
                 return clip not in spared and (clip in theirs or not self.keep_untraced)
 
-            if doomed := _purge(self.store, key, is_doomed, check, erase=True):
-                report.values[key] = len(doomed)
-                report.untraced += len(doomed - theirs)
+            if to_delete := _purge(self.store, key, should_delete, check, erase=True):
+                report.values[key] = len(to_delete)
+                report.untraced += len(to_delete - theirs)
 
     def _names_them(self, dataset: str, id: str) -> bool:
         return (dataset, id) in self.names or (id in self.ids and self.dataset in (None, dataset))
@@ -309,5 +311,5 @@ def _drop_names(
     for key in (key for key in reads if key in keys or not names):
         ours = {clip for held in own for parts in reads[key] for clip in held.table.keys(parts)}
         ours -= used.get(key, set())
-        if ours and (doomed := _purge(store, key, ours.__contains__, check)):
-            report.values[key] = len(doomed)
+        if ours and (to_delete := _purge(store, key, ours.__contains__, check)):
+            report.values[key] = len(to_delete)

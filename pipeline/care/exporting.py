@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...data_manifests import InputError, suggest
-from ...data_manifests.atomic import UNFINISHED, atomic_write, unique_name
+from ...data_manifests import UNFINISHED, InputError, atomic_write, suggest, unique_name
 from ..files import visible
 from ..store.datasets import open_store
 from ..store.leases import lease
@@ -39,7 +38,7 @@ def export(
     dataset: str | None = None,
     overwrite: bool = False,
 ) -> ExportReport:
-    """Write a dataset as `hdf5`, `parquet` or a folder of `npy`, whole or not at all.
+    """Write a dataset as `hdf5`, `parquet` or a folder of `npy`, atomically.
 
     The format follows the suffix of `out` unless it is given. Clips are read one at a time.
     """
@@ -56,7 +55,7 @@ def export(
     stored = open_store(store, dataset)
     if path.is_relative_to(stored.store.root.resolve()):
         raise InputError(f"{path} is inside the store. Export to another place.")
-    _check_place(path, format == "npy", overwrite)
+    _check_destination(path, format == "npy", overwrite)
     given = features.split(",") if isinstance(features, str) else features
     chosen = {name: stored.feature(name) for name in (stored.features if given is None else given)}
     if not chosen:
@@ -69,7 +68,7 @@ def export(
             try:
                 (staging / "new").mkdir(parents=True)
                 write_npy(staging / "new", clips, columns)
-                _check_place(path, True, overwrite)
+                _check_destination(path, True, overwrite)
                 if path.exists():
                     path.rename(staging / "old")
                 (staging / "new").rename(path)
@@ -78,7 +77,7 @@ def export(
         else:
             with atomic_write(path) as temporary:
                 WRITERS[format](temporary, clips, columns)
-                _check_place(path, False, overwrite)
+                _check_destination(path, False, overwrite)
     return ExportReport(
         path=str(path),
         format=format,
@@ -90,7 +89,7 @@ def export(
     )
 
 
-def _check_place(path: Path, is_folder: bool, overwrite: bool) -> None:
+def _check_destination(path: Path, is_folder: bool, overwrite: bool) -> None:
     if not path.exists():
         return
     if path.is_dir() != is_folder:

@@ -15,7 +15,7 @@ import numpy as np
 from ...data_manifests import InputError, write_csv
 from ..files import write_json
 from ..graph.feature import Feature
-from ..graph.rows import Rows
+from ..graph.rows import Rows, concatenate
 from ..store.datasets import CLIP_FIELDS, StoredClip
 from ..store.shards import ARRAYS
 
@@ -59,16 +59,13 @@ class Column:
     def row_bytes(self) -> int:
         return self.dtype.itemsize * math.prod(self.shape) + TIMES.itemsize
 
-    def rows(self, places: range) -> Rows:
+    def rows(self, entries: range) -> Rows:
         """Those of some clips, end to end."""
-        parts = [self.shards.read(self.keys[at]) for at in places if self.stored[at]]
+        parts = [self.shards.read(self.keys[at]) for at in entries if self.stored[at]]
         parts = [part for part in parts if len(part)]
-        if not parts:
-            return Rows.of(np.zeros((0, *self.shape), self.dtype), 0, 0)
-        if len(parts) == 1:
-            return parts[0]
-        values, start, end, valid = (np.concatenate([getattr(p, a) for p in parts]) for a in ARRAYS)
-        return Rows(values, start, end, valid)
+        return (
+            concatenate(parts) if parts else Rows.of(np.zeros((0, *self.shape), self.dtype), 0, 0)
+        )
 
     def described(self) -> dict[str, Any]:
         about = {name: getattr(self.feature, name) for name in ("key", "modality", "columns")}
@@ -78,11 +75,11 @@ class Column:
 def _batches(count: int, columns: Sequence[Column]) -> Iterator[range]:
     first, held = 0, 0
     sizes = sum(np.array(column.lengths, int) * column.row_bytes for column in columns)
-    for place, size in enumerate(np.ravel(sizes).tolist()):
+    for entry, size in enumerate(np.ravel(sizes).tolist()):
         held += size
-        if held >= BATCH_BYTES or place + 1 in (first + BATCH_CLIPS, count):
-            yield range(first, place + 1)
-            first, held = place + 1, 0
+        if held >= BATCH_BYTES or entry + 1 in (first + BATCH_CLIPS, count):
+            yield range(first, entry + 1)
+            first, held = entry + 1, 0
 
 
 def _text(text: str) -> str:
@@ -133,8 +130,8 @@ def write_hdf5(path: Path, clips: Sequence[StoredClip], columns: Sequence[Column
             for name in ARRAYS[1:]:
                 group.create_dataset(name, (total,), TIMES[name])
             arrays: Any = group
-            for places in _batches(len(clips), [column]):
-                rows, part = column.rows(places), slice(edges[places.start], edges[places.stop])
+            for entries in _batches(len(clips), [column]):
+                rows, part = column.rows(entries), slice(edges[entries.start], edges[entries.stop])
                 for name in ARRAYS if len(rows) else ():
                     array = getattr(rows, name)
                     if array.dtype.kind == "U":
@@ -165,12 +162,12 @@ def write_npy(folder: Path, clips: Sequence[StoredClip], columns: Sequence[Colum
         described[column.name] = {"folder": title, **column.described()}
         for kind in ("values", "times"):
             (folder / kind / title).mkdir(parents=True)
-        for place in np.flatnonzero(column.stored).tolist():
-            rows = column.rows(range(place, place + 1))
+        for entry in np.flatnonzero(column.stored).tolist():
+            rows = column.rows(range(entry, entry + 1))
             times = np.empty(len(rows), TIMES)
             times["start"], times["end"], times["valid"] = rows.start, rows.end, rows.valid
-            np.save(folder / "values" / title / files[place], rows.values, allow_pickle=False)
-            np.save(folder / "times" / title / files[place], times, allow_pickle=False)
+            np.save(folder / "values" / title / files[entry], rows.values, allow_pickle=False)
+            np.save(folder / "times" / title / files[entry], times, allow_pickle=False)
     table = _joined(_clip_table(clips), added)
     write_csv(folder / "clips.csv", table, zip(*table.values(), strict=True))
     write_json(folder / "features.json", described, indent=2)
@@ -193,10 +190,10 @@ def write_parquet(path: Path, clips: Sequence[StoredClip], columns: Sequence[Col
         for name, cells in _clip_table(clips).items()
     }
 
-    def part(places: range) -> Any:
-        cut, added = slice(places.start, places.stop), {}
+    def part(entries: range) -> Any:
+        cut, added = slice(entries.start, entries.stop), {}
         for column in columns:
-            rows, title = column.rows(places), _text(column.name)
+            rows, title = column.rows(entries), _text(column.name)
             added |= {f"{title}.{a}": lists(getattr(rows, a), column.lengths[cut]) for a in ARRAYS}
             added[f"{title}.reason"] = pa.array(column.reasons[cut], pa.string())
         return pa.table(_joined({name: cells[cut] for name, cells in table.items()}, added))
@@ -205,5 +202,5 @@ def write_parquet(path: Path, clips: Sequence[StoredClip], columns: Sequence[Col
     schema = part(range(0)).schema.with_metadata(about)
     repetitive: Any = list(table)
     with pq.ParquetWriter(path, schema, use_dictionary=repetitive) as writer:
-        for places in _batches(len(clips), columns):
-            writer.write_table(part(places))
+        for entries in _batches(len(clips), columns):
+            writer.write_table(part(entries))

@@ -18,7 +18,7 @@ from ..store.layout import spec_path
 
 
 class ClipTable:
-    """A table of clips. Pins mostly repeat one, and then share the work of making its keys."""
+    """A table of clips that caches their keys. Pins with equal tables share one."""
 
     def __init__(self, saved: Mapping[str, Any]) -> None:
         self.saved = saved
@@ -67,7 +67,7 @@ class Holder:
 
 
 def holders(store: Store, faults: dict[Path, str] | None = None) -> list[Holder]:
-    """Every one. One that cannot be read is an error, or is noted in `faults` if that is given."""
+    """All datasets and pins. An unreadable one raises, or is recorded in `faults` if given."""
     tables: list[ClipTable] = []
 
     def shared(saved: Mapping[str, Any]) -> ClipTable:

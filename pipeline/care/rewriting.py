@@ -1,4 +1,4 @@
-"""Taking rows out of immutable shards, in an order that is whole wherever it is killed.
+"""Removing rows from immutable shards, safely against a kill at any point.
 
 The rows that stay are committed under a new name. Then the old receipt goes, and last the old
 shard: a shard with no receipt is harmless, but a receipt with no shard means a loss.
@@ -16,8 +16,8 @@ from ..store.folder import Store
 from ..store.layout import receipt_path, receipts_folder, spec_path
 from ..store.shards import DamagedError, Result, Shard, file_checksum, write_shard
 
-Places = dict[str, tuple[Shard, int]]
-"""Where rows are, by clip key."""
+RowLocations = dict[str, tuple[Shard, int]]
+"""Each clip key's shard and its entry in that shard's index."""
 
 
 def size(paths: Iterable[Path]) -> int:
@@ -35,12 +35,12 @@ def set_aside(store: Store) -> list[Path]:
 
 @dataclass
 class Examined:
-    """What is left of a shard."""
+    """The result of checking a shard: its fault, and the rows that are still good."""
 
     path: Path
     cause: str | None = None
     """What is wrong with it."""
-    good: Places = field(default_factory=dict)
+    good: RowLocations = field(default_factory=dict)
     written: Shard | None = None
     """What it held, by its receipt or else by its own index."""
     provenance: dict[str, Any] = field(default_factory=dict)
@@ -64,11 +64,11 @@ def examine(path: Path) -> Examined:
         return found
     found.written = copy or own
     for shard in filter(None, (own, copy)):
-        for place, clip in enumerate(shard.clips):
+        for entry, clip in enumerate(shard.clips):
             try:
                 if clip not in found.good:
-                    shard.read(place)
-                    found.good[clip] = shard, place
+                    shard.read(entry)
+                    found.good[clip] = shard, entry
             except DamagedError as error:
                 found.cause = found.cause or error.cause
     if copy:
@@ -81,12 +81,12 @@ def _described(shard: Shard) -> Any:
     return shard.index.tolist(), shard.layout(), shard.provenance()
 
 
-def copy_rows(rows: Places, beside: Path, provenance: Mapping[str, Any]) -> None:
-    """Commit these as a shard that sorts next to `beside`, so that the same duplicates win."""
+def copy_rows(rows: RowLocations, beside: Path, provenance: Mapping[str, Any]) -> None:
+    """Write these rows as a new shard that sorts next to `beside`, so the same duplicates win."""
     results: dict[str, Result] = {}
     try:
-        for clip, (shard, place) in rows.items():
-            results[clip] = Result(shard.read(place))
+        for clip, (shard, entry) in rows.items():
+            results[clip] = Result(shard.read(entry))
         if results:
             name = f"{beside.stem.partition('+')[0]}+{secrets.token_hex(4)}"
             write_shard(beside.parent, results, provenance, name)
@@ -103,13 +103,15 @@ def remove_shard(path: Path, check: Callable[[], None]) -> None:
 
 
 def salvage(
-    found: Examined, doomed: Container[str], check: Callable[[], None], aside: Path | None = None
+    found: Examined, to_delete: Container[str], check: Callable[[], None], aside: Path | None = None
 ) -> None:
-    """Replace a shard by its good rows but for `doomed`. Its receipt keeps what was lost."""
+    """Replace a shard by its good rows but for `to_delete`. Its receipt keeps what was lost."""
     path, written = found.path, found.written
-    copy_rows({c: at for c, at in found.good.items() if c not in doomed}, path, found.provenance)
+    copy_rows({c: at for c, at in found.good.items() if c not in to_delete}, path, found.provenance)
     check()
-    lost = {c for c in (written.clips if written else ()) if not (c in found.good or c in doomed)}
+    lost = {
+        c for c in (written.clips if written else ()) if not (c in found.good or c in to_delete)
+    }
     if written and lost:
         with suppress(DamagedError):  # with neither a receipt nor a layout, nothing can be noted
             written.write_receipt("", lost)
@@ -123,7 +125,7 @@ def salvage(
 
 
 def tidy(store: Store, key: str, is_lost: Callable[[str], bool]) -> None:
-    """Narrow the receipts of vanished shards to the clips that are still missed."""
+    """Keep in the receipts of missing shards only the clips that are still lost."""
     folder = store.shards(key).folder
     receipts = receipts_folder(folder)
     for receipt in visible(receipts, ".json"):
@@ -137,7 +139,7 @@ def tidy(store: Store, key: str, is_lost: Callable[[str], bool]) -> None:
 
 
 def remove_if_empty(store: Store, key: str) -> None:
-    """Only for a feature that no run has leased, since a run may be about to write here."""
+    """Remove a feature's empty folders. No run may have leased it, or be about to write here."""
     folder = store.shards(key).folder
     if not visible(folder, ".h5"):
         spec_path(folder).unlink(missing_ok=True)

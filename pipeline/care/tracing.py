@@ -109,7 +109,7 @@ def _check(
     reach: list[Record],
     also_known: Collection[str],
 ) -> None:
-    """Each name must mean someone, and the same in all datasets that have it."""
+    """Refuse a name that is unknown, or that means different recordings in two datasets."""
     recordings: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for record in found:
         recordings[getattr(record.clip, column)][record.holder.dataset] |= record.recordings()

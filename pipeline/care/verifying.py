@@ -81,12 +81,12 @@ def verify(store: str | Path, *, repair: bool = True) -> VerifyReport:
 
 
 class _Check:
-    """One feature. It is read with no claim, so runs and `store gc` go on meanwhile."""
+    """Checks one feature. Reading takes no lock, so runs and `store gc` go on meanwhile."""
 
     def __init__(self, store: Store, key: str, holding: list[Holder], report: VerifyReport) -> None:
         self.store, self.key = store, key
         self.good: set[str] = set()
-        self.wanting: list[Examined] = []
+        self.to_repair: list[Examined] = []
         """Shards that are damaged, or whose receipts are."""
         shards, seen = store.shards(key), set()
         # Receipts come first, so that whatever replaced a missing shard is seen below.
@@ -106,11 +106,11 @@ class _Check:
                 report.shards, report.bytes = report.shards + 1, report.bytes + size([path])
                 self.good.update(found.good)
                 if found.cause or not found.has_receipt:
-                    self.wanting.append(found)
+                    self.to_repair.append(found)
             paths = [path for path in shards.paths() if path not in seen] if vanished else []
 
         self.lost: set[str] = set()
-        damaged = [(found.path, found.cause, found.written) for found in self.wanting]
+        damaged = [(found.path, found.cause, found.written) for found in self.to_repair]
         for path, cause, written in damaged + [(s.path, "", s) for s in self.missing]:
             lost = set(written.clips if written else ()) - self.good
             self.lost |= lost
@@ -127,12 +127,12 @@ class _Check:
                 self.spec = spec
 
     def needs_repair(self) -> bool:
-        return bool(self.wanting or self.missing or self.spec)
+        return bool(self.to_repair or self.missing or self.spec)
 
     def repair(self, check: Callable[[], None], forget: bool) -> None:
         """With `forget`, a loss that no extraction would make up for is not reported again."""
         shards = self.store.shards(self.key)
-        for found in self.wanting:
+        for found in self.to_repair:
             with suppress(FileNotFoundError):  # another command got there first
                 if found.cause:
                     salvage(found, (), check, self.store.layout.damaged / self.key)

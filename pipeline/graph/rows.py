@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...data_manifests.errors import some
+from ...data_manifests import some
 
 if TYPE_CHECKING:
     import pandas
@@ -67,7 +67,7 @@ class Rows:
         axes: list[Sequence[Any]] = [range(size) for size in shape]
         if self.columns and (not len(self) or shape[-1:] == (len(self.columns),)):
             axes[-1:] = [self.columns]
-        names = ["_".join(map(str, place)) or "value" for place in product(*axes)]
+        names = ["_".join(map(str, index)) or "value" for index in product(*axes)]
         own = {"start": self.start, "end": self.end, "valid": self.valid}
         values = self.values.reshape(len(self), len(names))
         values = values.astype(np.float32) if values.dtype == np.float16 else values  # for pandas
@@ -94,3 +94,9 @@ class Rows:
             f"; {some(self.columns, 6 if len(self.columns) <= 6 else 1)}" if self.columns else ""
         )
         return f"Rows({shape} {dtype}, {span}, {self.valid.sum()} valid{named})"
+
+
+def concatenate(blocks: Sequence[Rows]) -> Rows:
+    parts = zip(*((b.values, b.start, b.end, b.valid) for b in blocks), strict=True)
+    values, start, end, valid = map(np.concatenate, parts)
+    return Rows(values, start, end, valid)

@@ -27,20 +27,20 @@ BATCH_BYTES = 64 << 20
 
 
 class Stopwatch:
-    """Charges each moment to the one stage that was running, and tells `alive` now and then."""
+    """Times each stage, and calls `alive` every half second to show progress."""
 
     def __init__(self, alive: Callable[[], None]) -> None:
         self.seconds: dict[str, float] = defaultdict(float)
         self.stage = "other"
-        self.since = self.told = time.perf_counter()
+        self.since = self.reported = time.perf_counter()
         self.alive = alive
 
-    def turn(self, stage: str) -> str:
+    def switch_to(self, stage: str) -> str:
         now, previous = time.perf_counter(), self.stage
         self.seconds[previous] += now - self.since
         self.stage, self.since = stage, now
-        if now - self.told > 0.5:
-            self.told = now
+        if now - self.reported > 0.5:
+            self.reported = now
             self.alive()
         return previous
 
@@ -57,7 +57,7 @@ class ClipRun:
 
 
 class Channel:
-    """The rows that one step has made and another has not yet read."""
+    """A queue of rows from one node to the next."""
 
     def __init__(self, reader: "NodeRun") -> None:
         self.reader = reader
@@ -76,7 +76,7 @@ class Channel:
 
 
 class NodeRun:
-    """One node at work on one clip."""
+    """The state of one node while it processes one clip."""
 
     def __init__(self, node: Node, clip: ClipRun, stage: str, watch: Stopwatch) -> None:
         self.node, self.clip, self.stage, self.watch = node, clip, stage, watch
@@ -88,10 +88,10 @@ class NodeRun:
 
     def wake(self) -> None:
         if self.worker is not None and not self.worker.dead:
-            previous = self.watch.turn(self.stage)
+            previous = self.watch.switch_to(self.stage)
             self.worker.parent = getcurrent()
             self.worker.switch()
-            self.watch.turn(previous)
+            self.watch.switch_to(previous)
 
     def wanted(self) -> bool:
         if self.done or self.clip.failure:
@@ -99,7 +99,7 @@ class NodeRun:
         return self.result is not None or any(not out.reader.done for out in self.outputs)
 
     def scan(self, make: Callable[[], Iterable[Row | Rows]]) -> None:
-        """Pass on all that an operator makes, then end this step."""
+        """Send all of an operator's rows downstream, then close this node."""
         try:
             for item in make() if self.wanted() else ():
                 self.emit(item)
@@ -123,7 +123,7 @@ class NodeRun:
                 output.reader.wake()
 
     def as_stored(self, rows: Rows) -> Rows:
-        """Rounded before anything downstream sees them, so that a replay gives the same."""
+        """Rows in their stored type. Consumers then get the same values fresh or from the store."""
         if self.node.spec.dtype == "any":
             return rows
         with np.errstate(over="ignore"):
@@ -244,7 +244,7 @@ class Engine:
         }
 
     def start(self, job: Job) -> ClipRun:
-        """Run a clip as far as it goes. Its last rows may wait for a batch until `finish`."""
+        """Push a clip through the graph. Its last rows may wait for a batch until `finish`."""
         clip = ClipRun(job)
         steps = {key: NodeRun(self.graph[key], clip, "store", self.watch) for key in job.replay}
         sources = list(steps.values())
@@ -282,9 +282,9 @@ class Engine:
 
     def finish(self) -> None:
         for key, batcher in self.batchers.items():
-            previous = self.watch.turn(self.graph[key].spec.kind)
+            previous = self.watch.switch_to(self.graph[key].spec.kind)
             batcher.launch()
             batcher.collect()
-            self.watch.turn(previous)
+            self.watch.switch_to(previous)
         if self.background:
             self.background.shutdown()

@@ -29,7 +29,7 @@ class Job:
     replay: tuple[str, ...]
     keep: tuple[str, ...]
     weight: float
-    """A guess at the work, in bytes of media."""
+    """An estimate of the work, in bytes of media."""
 
 
 @dataclass
@@ -54,7 +54,7 @@ class Plan:
     failed: dict[str, str] = field(default_factory=dict)
     jobs: list[Job] = field(default_factory=list)
     twins: dict[str, str] = field(default_factory=dict)
-    """Clips that need the very work of another clip, with that clip's id."""
+    """For each clip with the same content as another, the id of the one that is computed."""
     waiting: list[str] = field(default_factory=list)
     """Clips whose files were written to so lately that they are left for the next run."""
     idle: frozenset[str] = frozenset()

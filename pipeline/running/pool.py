@@ -35,8 +35,8 @@ def stall_seconds() -> float:
 
 
 class _Lost(Exception):
-    def __init__(self, cause: str, place: int | None) -> None:
-        self.cause, self.place = cause, place
+    def __init__(self, cause: str, index: int | None) -> None:
+        self.cause, self.index = cause, index
 
 
 class _Worker:
@@ -56,22 +56,22 @@ class _Worker:
 
     def run(self, unit: Unit, at: Callable[[int], None]) -> UnitReport:
         assert self.process is not None
-        place = None
+        index = None
         try:
             self.channel.send_bytes(cloudpickle.dumps((unit, self.runtime)))
             # Loading is not timed: the first export of a large network takes minutes.
-            while self.channel.poll(None if place is None else stall_seconds()):
+            while self.channel.poll(None if index is None else stall_seconds()):
                 if not isinstance(message := self.channel.recv(), int):
                     break
-                at(place := message)
+                at(index := message)
             else:
                 self.stop()
-                raise _Lost(f"it hung its worker for {stall_seconds():g} s", place)
+                raise _Lost(f"it hung its worker for {stall_seconds():g} s", index)
         except (EOFError, OSError):
             self.stop()
             code = self.process.returncode
             how = f"signal {-code}" if code < 0 else f"exit code {code}"
-            raise _Lost(f"it crashed its worker ({how})", place) from None
+            raise _Lost(f"it crashed its worker ({how})", index) from None
         if isinstance(message, Exception):
             raise message
         return message
@@ -98,12 +98,12 @@ class Pool:
         self.threads = ThreadPoolExecutor(len(runtimes), "emofeat-unit")
         self.started: dict[int, Future[UnitReport]] = {}
         self.progress: Callable[[int, int], None] = lambda number, clips: None
-        """Told how many clips of a unit are done."""
+        """Called with a unit's number and how many of its clips are done."""
         self.closed = False
         self.lock = threading.Lock()
 
     def submit(self, number: int, unit: Unit) -> Future[UnitReport]:
-        """Start a unit, unless that was done already."""
+        """Start a unit, or return its future if it has already started."""
         with self.lock:
             if number not in self.started:
                 self.started[number] = self.threads.submit(self._on_idle_worker, number, unit)
@@ -112,7 +112,7 @@ class Pool:
     def _on_idle_worker(self, number: int, unit: Unit) -> UnitReport:
         worker = self.idle.get()
         try:
-            return self._run(worker, unit, lambda place: self.progress(number, place))
+            return self._run(worker, unit, lambda index: self.progress(number, index))
         finally:
             self.idle.put(worker)
 
@@ -129,9 +129,9 @@ class Pool:
             try:
                 report = worker.run(replace(unit, jobs=jobs), at)
             except _Lost as lost:
-                if lost.place is None and not last_try:
+                if lost.index is None and not last_try:
                     waiting.append((jobs, tries + 1))
-                elif lost.place is None:
+                elif lost.index is None:
                     raise InputError(
                         "A worker keeps dying while it loads its networks. If memory is short, "
                         "use fewer --workers."
@@ -141,9 +141,9 @@ class Pool:
                 else:
                     # A batch mixes clips, and a worker can be killed from outside. So a clip is
                     # only blamed for what happens again when it is alone.
-                    others = [*jobs[: lost.place], *jobs[lost.place + 1 :]]
+                    others = [*jobs[: lost.index], *jobs[lost.index + 1 :]]
                     waiting += [(others, 0)] if others else []
-                    waiting.append(([jobs[lost.place]], 1))
+                    waiting.append(([jobs[lost.index]], 1))
                 continue
             except OSError as error:
                 if last_try or error.errno in LASTING_ERRORS:

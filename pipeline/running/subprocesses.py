@@ -1,4 +1,4 @@
-"""Python processes that end when their parent does, however it ends."""
+"""Subprocesses that exit when their parent does, even if it is killed."""
 
 import os
 import subprocess

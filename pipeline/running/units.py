@@ -1,4 +1,4 @@
-"""`run_unit`: the one function under every way of running an extraction."""
+"""`run_unit` computes one unit. Every way of running an extraction calls it."""
 
 import math
 import platform
@@ -35,7 +35,7 @@ class UnitReport:
     stages: dict[str, float] = field(default_factory=dict)
     """Seconds of a worker's time."""
     transient: list[str] = field(default_factory=list)
-    """The failed clips that are worth another try."""
+    """Failed clips whose error was transient, and which should be retried."""
     began: float = math.inf
     """When the first clip was started, once everything was loaded; seconds since the epoch."""
 
@@ -111,31 +111,31 @@ def _commit(store: Store, graph: Graph, passes: list[ClipRun], runtime: Runtime)
 
 
 def run_unit(
-    unit: Unit, runtime: Runtime, at: Callable[[int], None] = lambda place: None
+    unit: Unit, runtime: Runtime, at: Callable[[int], None] = lambda index: None
 ) -> UnitReport:
     """Compute a unit's jobs and commit a shard for each feature. A bad clip fails alone.
 
-    `at` is told the place of the job in hand as each starts, and every half second of progress.
+    `at` gets the index of the current job as each starts, and every half second of progress.
     """
-    place, report = 0, UnitReport()
-    watch = Stopwatch(lambda: at(min(place, len(unit.jobs) - 1)))
+    index, report = 0, UnitReport()
+    watch = Stopwatch(lambda: at(min(index, len(unit.jobs) - 1)))
     loading = time.perf_counter()
     graph, operators = unit.graph, load_operators(unit, runtime)
     report.began, watch.since = time.time(), time.perf_counter()
     watch.seconds["load"] = watch.since - loading
-    while place < len(unit.jobs):
+    while index < len(unit.jobs):
         engine = Engine(graph, operators, partial(_replay, unit.store), runtime, watch)
         passes: list[ClipRun] = []
         held = 0
-        while place < len(unit.jobs) and held < HELD_BYTES:
-            at(place)
-            passes.append(engine.start(unit.jobs[place]))
+        while index < len(unit.jobs) and held < HELD_BYTES:
+            at(index)
+            passes.append(engine.start(unit.jobs[index]))
             held += sum(result.nbytes() for result in passes[-1].results.values())
-            place += 1
+            index += 1
         engine.finish()
-        watch.turn("store")
+        watch.switch_to("store")
         _commit(Store(unit.store).require(), graph, passes, runtime)
-        watch.turn("other")
+        watch.switch_to("other")
         report.failed |= {clip.job.clip.id: clip.failure for clip in passes if clip.failure}
         report.transient += [clip.job.clip.id for clip in passes if clip.transient]
     report.stages = dict(watch.seconds)

@@ -9,10 +9,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from ...data_manifests import Clip, InputError, suggest
-from ...data_manifests.atomic import unique_name
-from ...data_manifests.errors import some
-from ...data_manifests.garbage_collector import paused_gc
+from ...data_manifests import Clip, InputError, paused_gc, some, suggest, unique_name
 from ..files import read_json, visible, write_json
 from ..graph.feature import Feature
 from ..graph.keys import Digests, clip_key
@@ -69,10 +66,10 @@ class StoredClip(Mapping[str, Rows]):
 
     def extent(self, name: str) -> tuple[int, str | None]:
         """A stored feature's number of rows and its reason for being empty, without reading it."""
-        shard, place = self.dataset.store.shards(self.dataset.feature(name).key).index[
+        shard, entry = self.dataset.store.shards(self.dataset.feature(name).key).index[
             self.key(name)
         ]
-        return shard.length(place), shard.reason(place)
+        return shard.length(entry), shard.reason(entry)
 
     def __iter__(self) -> Iterator[str]:
         return (name for name in self.dataset.features if name in self)
@@ -81,8 +78,10 @@ class StoredClip(Mapping[str, Rows]):
         return sum(1 for _ in self)
 
     def __repr__(self) -> str:
-        told = ("label", "valence", "arousal", "speaker", "split")
-        known = [f"{n} {value}" for n in told if (value := getattr(self.record, n)) is not None]
+        shown_parts = ("label", "valence", "arousal", "speaker", "split")
+        known = [
+            f"{n} {value}" for n in shown_parts if (value := getattr(self.record, n)) is not None
+        ]
         lines = [", ".join([f"Clip {self.record.id}", *known]), self.record.path]
         for name in self.dataset.features:
             try:
@@ -102,11 +101,11 @@ class StoredDataset(Mapping[str, StoredClip]):
         self.name = name
         self.features = dict(features)
         self.failed: dict[str, str] = table["failed"]
-        """Why clips failed in the last extraction, by id. Those with nothing stored are no keys."""
+        """Why clips failed, by id. A failed clip with no stored feature is not in this mapping."""
         self.source: str = table["source"]
         self._table = table
         self._stamp: object = None
-        self._places: dict[str, int] = {id: n for n, id in enumerate(table["clips"]["id"])}
+        self._row_of: dict[str, int] = {id: n for n, id in enumerate(table["clips"]["id"])}
 
     def feature(self, name: str) -> Feature:
         if name not in self.features:
@@ -116,22 +115,22 @@ class StoredDataset(Mapping[str, StoredClip]):
         return self.features[name]
 
     def __contains__(self, id: object) -> bool:
-        return id in self._places
+        return id in self._row_of
 
     def __getitem__(self, id: str) -> StoredClip:
-        if id not in self._places:
+        if id not in self._row_of:
             cause = f": it failed ({self.failed[id]})" if id in self.failed else ""
             raise NotStoredError(f"Dataset '{self.name}' has no clip '{id}'{cause}.")
-        place = self._places[id]
-        record = Clip(**{name: column[place] for name, column in self._table["clips"].items()})
-        video, audio, labels = (self._table["digests"][name][place] for name in Digests._fields)
+        entry = self._row_of[id]
+        record = Clip(**{name: column[entry] for name, column in self._table["clips"].items()})
+        video, audio, labels = (self._table["digests"][name][entry] for name in Digests._fields)
         return StoredClip(self, record, Digests(video, audio or video, labels))
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._places)
+        return iter(self._row_of)
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self._row_of)
 
     def __repr__(self) -> str:
         lines = [f"Dataset {self.name} in {self.store.root}: {len(self):,} clips ({some(self, 2)})"]
@@ -211,7 +210,7 @@ def table_clips(table: Mapping[str, Any]) -> list[tuple[Clip, Digests]]:
 def clip_table(
     clips: Iterable[tuple[Clip, Digests]], failed: Mapping[str, str], source: str
 ) -> dict[str, Any]:
-    """Clips by column, which is read several times faster than by row."""
+    """A table of clips stored by column, which loads several times faster than by row."""
     pairs = list(clips)
     records = [clip for clip, _ in pairs]
     columns = {name: list(map(attrgetter(name), records)) for name in CLIP_FIELDS}
@@ -231,7 +230,7 @@ def clip_table(
 def write_dataset(
     store: Store, name: str, table: Mapping[str, Any] | None, features: Mapping[str, Feature]
 ) -> None:
-    """Point these names at these features, keeping other names, and set the clips if given.
+    """Set some of a dataset's feature names, and its clips if `table` is given.
 
     Each name is its own file, so runs that add different features at once lose none.
     """

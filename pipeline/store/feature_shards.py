@@ -8,8 +8,7 @@ from itertools import count, repeat
 from pathlib import Path
 from typing import Any
 
-from ...data_manifests import InputError
-from ...data_manifests.garbage_collector import paused_gc
+from ...data_manifests import InputError, paused_gc
 from ..files import visible, write_json
 from ..graph.feature import Feature
 from ..graph.rows import Rows
@@ -35,7 +34,7 @@ class FeatureShards:
         self.folder = folder
         self.readable: list[Shard] = []
         self.unreadable: list[DamagedError] = []
-        """These two are filled when the index is."""
+        """Reading `index` fills these two lists."""
 
     def paths(self) -> list[Path]:
         # One listing can miss both a compacted shard and the one that replaces it.
@@ -46,7 +45,7 @@ class FeatureShards:
 
     @cached_property
     def index(self) -> dict[str, tuple[Shard, int]]:
-        """Where each clip is. Of duplicates, every reader takes the one whose name sorts first."""
+        """Each clip's shard and entry. Of duplicates, the shard whose name sorts first counts."""
         while True:
             readable, unreadable = [], []
             for path in self.paths():
@@ -78,7 +77,7 @@ class FeatureShards:
         return {clip: shard.path for shard, _ in self.missing() for clip in shard.clips}
 
     def check_absent(self, clip: str) -> None:
-        """Raise if a clip that the index lacks is, or may be, among the damage."""
+        """Raise if a clip that is not in the index may be in a damaged or lost shard."""
         for error in self.unreadable:
             written = Shard.from_receipt(error.path)
             if written is None or clip in written[0].clips:
@@ -101,9 +100,9 @@ class FeatureShards:
 
     def read(self, clip: str) -> Rows:
         while True:
-            shard, place = self.index[clip]
+            shard, entry = self.index[clip]
             try:
-                return shard.read(place)
+                return shard.read(entry)
             except FileNotFoundError:  # compacted since we listed; the rows are in another shard
                 vars(self).pop("index", None)
                 vars(self).pop("_gone", None)

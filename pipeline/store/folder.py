@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ...data_manifests import InputError
-from ...data_manifests.atomic import UNFINISHED
+from ...data_manifests import UNFINISHED, InputError
 from ..files import read_json, visible, write_json
 from .feature_shards import FeatureShards
 from .layout import StoreLayout
@@ -21,7 +20,7 @@ def writing(root: str | Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(
-            f"Cannot write to the store {root}: {error.strerror}. What it holds is whole; mend "
+            f"Cannot write to the store {root}: {error.strerror}. Nothing in it is damaged; fix "
             "the cause and run again."
         ) from error
 
@@ -30,7 +29,7 @@ class Store:
     """A folder that holds features, datasets and the records of runs."""
 
     def __init__(self, root: str | Path) -> None:
-        """Name a store, which need not exist yet. Anything else in that place is refused."""
+        """The store need not exist yet. A folder that holds other files is refused."""
         self.root = Path(root).expanduser().absolute()
         self.layout = StoreLayout(self.root)
         self._shards: dict[str, FeatureShards] = {}

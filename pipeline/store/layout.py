@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ...data_manifests.atomic import UNFINISHED
+from ...data_manifests import UNFINISHED
 
 
 class StoreLayout:

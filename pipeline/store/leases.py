@@ -1,4 +1,4 @@
-"""How runs and the commands that delete keep out of each other's way, with no lock.
+"""Leases and claims: how runs and deleting commands avoid each other without file locks.
 
 A run writes a lease and then looks for a claim. `store gc`, `drop` and `verify` write a claim and
 then look for leases. Whichever is second sees the other: a run waits for the claim to end before
@@ -17,8 +17,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ...data_manifests import InputError
-from ...data_manifests.atomic import unique_name
+from ...data_manifests import InputError, unique_name
 from ..files import read_json, visible, write_json
 from .folder import Store, writing
 
@@ -31,7 +30,7 @@ LEASE, CLAIM = ".json", ".claim"
 
 @cache
 def _machine() -> str:
-    """Equal where process ids mean the same, which containers that share a name must not be."""
+    """Identifies a process-id namespace. Containers with one host name still differ."""
     parts = [platform.node()]
     with suppress(OSError):
         parts += [Path("/proc/self/ns/pid").readlink().name]
@@ -39,8 +38,8 @@ def _machine() -> str:
     return " ".join(parts)
 
 
-class _Notice:
-    """A file in `leases/` that is kept fresh for as long as its holder lives."""
+class _LeaseFile:
+    """A file in `leases/` that is renewed while its process lives."""
 
     def __init__(self, store: Store, suffix: str, keys: Iterable[str] = ()) -> None:
         self.path = store.layout.leases / f"{unique_name()}{suffix}"
@@ -49,22 +48,22 @@ class _Notice:
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._renew, daemon=True)
 
-    def __enter__(self) -> "_Notice":
+    def __enter__(self) -> "_LeaseFile":
         self._thread.start()
         return self
 
     def write(self) -> None:
         write_json(self.path, self.content)
 
-    def is_sure(self) -> bool:
-        """False for good once others may have taken this for dead, as when a laptop slept."""
+    def is_still_held(self) -> bool:
+        """False once others may have seen this lease expire, as after a laptop slept."""
         self.lapsed |= time.time() - self.renewed > EXPIRY_SECONDS / 2
         return not self.lapsed
 
     def _renew(self) -> None:
         while not self._over.wait(RENEW_SECONDS):
             with suppress(OSError):
-                self.is_sure()
+                self.is_still_held()
                 self.write()
                 self.renewed = time.time()
 
@@ -76,16 +75,16 @@ class _Notice:
 
 
 def _live(path: Path) -> dict[str, Any] | None:
-    """What a notice says, if its holder may be alive. An unreadable one says nothing."""
+    """A lease's content if its process may be alive, else None. An unreadable lease is empty."""
     import psutil
 
     try:
         if time.time() - path.stat().st_mtime >= EXPIRY_SECONDS:
             return None
-        notice = read_json(path)
-        here = notice["machine"] == _machine()
-        dead = here and psutil.Process(notice["pid"]).status() == psutil.STATUS_ZOMBIE
-        return None if dead else notice
+        record = read_json(path)
+        here = record["machine"] == _machine()
+        dead = here and psutil.Process(record["pid"]).status() == psutil.STATUS_ZOMBIE
+        return None if dead else record
     except (FileNotFoundError, psutil.NoSuchProcess):
         return None
     except (ValueError, KeyError, TypeError, psutil.AccessDenied):
@@ -94,49 +93,49 @@ def _live(path: Path) -> dict[str, Any] | None:
 
 def _held(store: Store, suffix: str) -> dict[Path, dict[str, Any]]:
     paths = visible(store.layout.leases, suffix)
-    return {path: notice for path in paths if (notice := _live(path)) is not None}
+    return {path: record for path in paths if (record := _live(path)) is not None}
 
 
 def _wait_for_claims(store: Store) -> None:
-    tell = time.monotonic() + 2
+    next_warning = time.monotonic() + 2
     while claims := _held(store, CLAIM):
-        if time.monotonic() > tell:
+        if time.monotonic() > next_warning:
             message = "Waiting for `emofeat store gc`, `drop` or `verify` to finish (%s)."
             logging.getLogger(__name__).warning(message, next(iter(claims)))
-            tell += EXPIRY_SECONDS
+            next_warning += EXPIRY_SECONDS
         time.sleep(POLL_SECONDS * random.SystemRandom().uniform(0.5, 1.5))
 
 
 @contextmanager
 def lease(store: Store, keys: Iterable[str]) -> Iterator[None]:
     """Nothing of these features is deleted, and no clip is dropped, while this is held."""
-    with _Notice(store, LEASE, keys) as notice:
+    with _LeaseFile(store, LEASE, keys) as record:
         with suppress(OSError):  # a store that cannot be written to cannot be cleaned either
-            notice.write()
+            record.write()
         _wait_for_claims(store)
         yield
 
 
 @contextmanager
 def claim(store: Store) -> Iterator[Callable[[], None]]:
-    """The sole right to delete. Gives a function to call before each deletion."""
+    """The exclusive right to delete. Yields a function to call before each deletion."""
 
     def check() -> None:
-        if not notice.is_sure():
+        if not record.is_still_held():
             raise InputError(
                 f"This command stood still for minutes, and {store.root} may have changed since. "
-                "The store is whole; run it again."
+                "The store is intact; run it again."
             )
 
     while True:
         _wait_for_claims(store)
-        with _Notice(store, CLAIM) as notice:
+        with _LeaseFile(store, CLAIM) as record:
             with writing(store.root):
-                notice.write()
-            if _held(store, CLAIM).keys() == {notice.path}:
+                record.write()
+            if _held(store, CLAIM).keys() == {record.path}:
                 yield check
                 return
-            if _live(notice.path) is None:
+            if _live(record.path) is None:
                 raise InputError(
                     f"The clock of the machine that holds {store.root} is more than "
                     f"{EXPIRY_SECONDS} s behind this one's, so running extractions cannot be told "
@@ -151,8 +150,8 @@ def running(store: Store) -> list[Path]:
 
 
 def leased_keys(store: Store) -> set[str]:
-    notices = _held(store, LEASE).values()
-    return {key for notice in notices for key in notice.get("keys", store.feature_keys())}
+    records = _held(store, LEASE).values()
+    return {key for record in records for key in record.get("keys", store.feature_keys())}
 
 
 def expired(store: Store) -> list[Path]:

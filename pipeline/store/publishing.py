@@ -3,9 +3,7 @@
 from collections.abc import Iterable, Mapping
 from operator import attrgetter
 
-from ...data_manifests import Clip, InputError, Source
-from ...data_manifests.atomic import unique_name
-from ...data_manifests.garbage_collector import paused_gc
+from ...data_manifests import Clip, InputError, Source, paused_gc, unique_name
 from ..files import write_json
 from ..graph.keys import Digests, clip_key
 from ..running.planner import Plan
@@ -62,7 +60,7 @@ def publish(
         if not any(stored):
             del pairs[id]
     failures = dict(failed)
-    if earlier is not None and (len(pairs) < len(source.clips) or not source.whole):
+    if earlier is not None and (len(pairs) < len(source.clips) or not source.complete):
         # A file that is out of reach, or still being copied, does not cost a clip what it has.
         read = {clip.id for clip, _ in plan.clips}
         for clip in source.clips:
@@ -71,7 +69,7 @@ def publish(
                 same = all(getattr(before.record, f) == getattr(clip, f) for f in MEDIA_FIELDS)
                 pairs[clip.id] = (clip if same else before.record, before.digests)
         pairs = {clip.id: pairs[clip.id] for clip in source.clips if clip.id in pairs}
-        if not source.whole:
+        if not source.complete:
             named = {clip.id for clip in source.clips}
             pairs = {
                 id: (c.record, c.digests) for id, c in earlier.items() if id not in named

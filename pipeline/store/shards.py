@@ -13,15 +13,14 @@ import h5py
 import numpy as np
 import xxhash
 
-from ...data_manifests import InputError
-from ...data_manifests.atomic import atomic_write, unique_name
+from ...data_manifests import InputError, atomic_write, unique_name
 from ..files import read_json, write_json
 from ..graph.rows import Rows
 from .layout import receipt_path
 
 BLOCK_BYTES = 8 << 20
 ARRAYS = ("values", "start", "end", "valid")
-# Errors that say nothing about a file's bytes. HDF5 gives others when it follows a bad address.
+# I/O errors that do not mean damage. HDF5 gives other errors when it follows a bad address.
 TRANSIENT_ERRORS = {
     errno.EIO,
     errno.ESTALE,
@@ -32,7 +31,7 @@ TRANSIENT_ERRORS = {
 }
 
 ArrayLayout = list[tuple[int, np.dtype, tuple[int, ...]]]
-"""Each array's place in the file, type and shape; the values come first."""
+"""Each array's offset in the file, type and shape; the values come first."""
 
 
 class DamagedError(InputError):
@@ -82,7 +81,7 @@ class Result:
         return self.length * self.dtype.itemsize * math.prod(self.shape)
 
     def discard(self, reason: str | None = None) -> None:
-        """Let go of the rows. With a reason, this is now an empty result."""
+        """Free the rows. With a reason, this becomes an empty result."""
         self._values.close()
         self.reason, self.length, self._times, self._texts = reason, 0, [], []
 
@@ -191,7 +190,7 @@ class Shard:
         layout: ArrayLayout | None = None,
         provenance: dict[str, Any] | None = None,
     ) -> None:
-        """What is not given is read from the file."""
+        """Arguments that are None are read from the file."""
         self.path, self._layout, self._provenance = path, layout, provenance
         self.index: np.ndarray = (
             self._inspect(lambda file: file["index"][()]) if index is None else index
@@ -203,7 +202,7 @@ class Shard:
 
     @classmethod
     def from_receipt(cls, path: Path) -> tuple["Shard", str] | None:
-        """The shard as it was written, with its file's checksum, whatever became of the file."""
+        """The shard as its receipt describes it, and its file's checksum. The file is not read."""
         try:
             saved = read_json(receipt_path(path))
             index = _index([(*entry[:4], entry[4].encode()) for entry in saved["index"]])
@@ -244,17 +243,17 @@ class Shard:
         layout = self._layout = self._layout or self._inspect(_layout)
         return layout
 
-    def length(self, place: int) -> int:
-        return int(self.index["length"][place])
+    def length(self, entry: int) -> int:
+        return int(self.index["length"][entry])
 
-    def reason(self, place: int) -> str | None:
-        return self.index["reason"][place].decode(errors="replace") or None
+    def reason(self, entry: int) -> str | None:
+        return self.index["reason"][entry].decode(errors="replace") or None
 
-    def read(self, place: int) -> Rows:
-        """The rows of the clip at this place in the index, checked against their checksum."""
-        _, offset, length, expected, why = self.index[place].item()
+    def read(self, entry: int) -> Rows:
+        """The rows of the clip at this entry of the index, checked against their checksum."""
+        _, offset, length, expected, why = self.index[entry].item()
         reason = why.decode(errors="replace") or None
-        checksum = _Checksum(self.clips[place], reason)
+        checksum = _Checksum(self.clips[entry], reason)
         arrays = []
         # The arrays are contiguous, and reading them directly is several times quicker than h5py.
         with self.path.open("rb") as file:

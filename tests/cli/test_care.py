@@ -49,7 +49,7 @@ def test_drop_needs_yes_and_says_what_it_cannot_reach(emofeat):
 def test_export(emofeat):
     code, out, _ = emofeat("export -o a.h5 --features looks --json")
     assert (code, json.loads(out)["rows"]) == (0, {"looks": 18})
-    assert emofeat("export -o a.h5")[0] == 2
+    assert "--overwrite" in emofeat("export -o a.h5")[2]
 
 
 @pytest.mark.parametrize("line", ["ls", "verify", "gc --yes", "drop --clip a", "export -o a.h5"])

@@ -20,7 +20,7 @@ def test_train_compare_and_predict(emofeat, tmp_path):
     found = json.loads(out)
     assert code == 0 and min(found["accuracy"], found["uar"], found["weighted_f1"]) > 0.95
     assert "majority" in err and "No test speaker is seen in training" in err and "sex" in err
-    assert "4/6 done; fold5\n" in err  # progress, though this is no terminal
+    assert "fold5: 4/6" in err  # progress, though this is no terminal
     emofeat("train --store store --out one --features face --model knn --set neighbours=3")
     code, out, err = emofeat("compare one both -o compared.html --json")
     assert json.loads(out)["rows"][1]["difference"]["accuracy"]["value"] > 0.3

@@ -17,7 +17,7 @@ from emofeat.pipeline.graph.identity import digest_of, identity_of
 from tests.support.extraction import assert_same, run
 from tests.support.recordings import picture, talking, voice, write
 
-NEEDS = {"image_network": {"model": "hf:facebook/dinov2-small"}, "mean": {"of": "mfcc"}}
+NEEDS = {"image_network": {"model": "hf:seeded/vit"}, "mean": {"of": "mfcc"}}
 EVERYTHING = {name: NEEDS.get(name) for name in BUILT_IN}
 OUTPUTS = Path(__file__).with_name("outputs.json")
 
@@ -96,7 +96,27 @@ def test_a_stored_recipe_builds_the_same_feature(stores, seeded):
         assert identity_of(spec) == stores[0].features[name].identity
 
 
-def test_values_move_only_with_a_new_version(stores):
+@pytest.fixture(scope="module")
+def scene(tmp_path_factory):
+    """A face that moves, turns and changes light beside another, then leaves, then a cut."""
+
+    def frame(n):
+        main = (110 + 25 * np.sin(n / 4), 120 + n / 2, 0.45 + n / 400, 12 * np.sin(n / 3))
+        faces = [(255, 90, 0.3)] if 22 <= n < 28 else [main, (255, 90, 0.3)]
+        image = picture(*faces) if n < 40 else picture((200 - n / 2, 130, 0.55), shade=200)
+        return (image * (0.8 + 0.2 * np.sin(n * 1.3))).astype(np.uint8)
+
+    folder = tmp_path_factory.mktemp("scene")
+    lossless = {"setup": lambda stream: setattr(stream, "options", {"crf": "0"})}
+    path = write(folder / "scene.mkv", [frame(n) for n in range(52)], **lossless)
+    methods = ("entropy", "uniform", "rate", "keyframes", "windows")
+    features = {f"{m} in a scene": {"kind": "crops", "size": 32, "select": m} for m in methods}
+    features |= {f"{d} in a scene": {"kind": "faces", "detector": d} for d in ("mtcnn", "haar")}
+    assert run([Clip("usual", str(path))], folder / "store", features).failed == []
+    return open_store(folder / "store")
+
+
+def test_values_move_only_with_a_new_version(stores, scene):
     def settings(identity):  # seeded weights differ in their bytes between versions of torch
         return {**identity, "weights": None, "inputs": [settings(i) for i in identity["inputs"]]}
 
@@ -104,24 +124,33 @@ def test_values_move_only_with_a_new_version(stores):
         values = rows.values.astype(float).ravel()
         turns = np.cos(np.outer(np.arange(1, 5), np.arange(len(values)) ** 1.5))
         size = np.linalg.norm(values)
-        return [round(x, 4) for x in (len(rows), np.log(size), *(turns @ values / size))]
+        return [round(x, 4) for x in (np.log(size), *(turns @ values / size))]
 
     found = {
-        name: {"settings": digest_of(settings(feature.identity)), "values": projections(rows)}
-        for name, feature in stores[0].features.items()
-        if (rows := stores[0]["usual"][name]).values.dtype.kind != "U"
+        name: {
+            "settings": digest_of(settings(feature.identity)),
+            "times": digest_of([rows.start.round(4).tolist(), rows.valid.tolist()]),
+            "values": projections(rows),
+        }
+        for dataset in (stores[0], scene)
+        for name, feature in dataset.features.items()
+        if (rows := dataset["usual"][name]).values.dtype.kind != "U"
     }
     stored = json.loads(OUTPUTS.read_text())
     if os.environ.get("EMOFEAT_REWRITE_OUTPUTS"):
-        same = {
-            n for n in stored.keys() & found.keys() if stored[n]["settings"] == found[n]["settings"]
-        }
-        stored = {name: (stored if name in same else found)[name] for name in found}
+        same = {n for n in stored.keys() & found if stored[n]["settings"] == found[n]["settings"]}
+        stored = {name: (stored if name in same else found)[name] for name in sorted(found)}
         lines = (f"{json.dumps(name)}: {json.dumps(entry)}" for name, entry in stored.items())
         OUTPUTS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
     for name, entry in found.items():
-        assert entry["settings"] == stored[name]["settings"], name
-        np.testing.assert_allclose(entry["values"], stored[name]["values"], atol=0.03, err_msg=name)
+        assert (entry["settings"], entry["times"]) == (
+            stored[name]["settings"],
+            stored[name]["times"],
+        ), name
+        tolerance = 0.003 if name in scene.features else 0.03
+        np.testing.assert_allclose(
+            entry["values"], stored[name]["values"], atol=tolerance, err_msg=name
+        )
 
 
 PAPERS = {

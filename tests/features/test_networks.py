@@ -45,7 +45,9 @@ def assert_equal(found, expected):
 
 
 @pytest.mark.parametrize("name", ["resnet18.a1_in1k", "resnet50.a1_in1k", "vgg16.tv_in1k"])
-def test_timm_with_real_weights(clip, name):
+def test_timm_with_real_weights(clip, name, request):
+    if not name.startswith("resnet50"):  # the demo downloads no other
+        request.getfixturevalue("data")
     found, crops = both(clip, {"kind": name.split(".")[0]})
     network = timm.create_model(name, pretrained=True, num_classes=0).eval()
     assert_equal(found, network(scaled(crops, *IMAGENET)))
@@ -87,7 +89,7 @@ def test_i3d_equals_an_independent_implementation(data):
 @pytest.mark.parametrize(
     ("name", "output"), [("facebook/dinov2-small", "pooled"), ("microsoft/resnet-50", "logits")]
 )
-def test_hugging_face_models(clip, name, output):
+def test_hugging_face_models(data, clip, name, output):
     found, crops = both(clip, {"kind": "image_network", "model": f"hf:{name}", "output": output})
     kind = (
         transformers.AutoModel
@@ -150,8 +152,8 @@ def test_an_export_that_failed_is_tried_again(tmp_path, monkeypatch, caplog):
 
 
 def test_a_timm_model_by_its_repository(clip):
-    found, _ = both(clip, {"kind": "image_network", "model": "timm:timm/resnet18.a1_in1k"})
-    np.testing.assert_array_equal(found, both(clip, {"kind": "resnet18"})[0])
+    found, _ = both(clip, {"kind": "image_network", "model": "timm:timm/resnet50.a1_in1k"})
+    np.testing.assert_array_equal(found, both(clip, {"kind": "resnet50"})[0])
 
 
 @pytest.mark.parametrize("library", ["timm", "torchvision"])
@@ -166,20 +168,20 @@ def test_a_network_trained_for_other_classes(clip, tmp_path, library):
 
 def test_an_image_network_on_windows_gives_their_mean(clip):
     windows = {"select": {"method": "windows", "length": 2, "stride": 9}}
-    found, crops = both(clip, {"kind": "resnet18"}, windows)
-    network = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
+    found, crops = both(clip, {"kind": "resnet50"}, windows)
+    network = timm.create_model("resnet50.a1_in1k", pretrained=True, num_classes=0).eval()
     assert_equal(found, torch.stack([network(scaled(w, *IMAGENET)).mean(0) for w in crops]))
 
 
 def test_bfloat16_is_another_feature_with_close_values(clip):
-    exact, halved = ({"kind": "resnet18", "precision": p} for p in ("float32", "bfloat16"))
+    exact, halved = ({"kind": "resnet50", "precision": p} for p in ("float32", "bfloat16"))
     specs = load_recipe({"features": {"a": exact, "b": halved}})
     assert feature_key(specs["a"]) != feature_key(specs["b"])
     assert cosines(both(clip, exact)[0], both(clip, halved)[0]).min() > 0.99
 
 
 def test_the_torch_path_that_cuda_takes_gives_the_same():
-    spec = load_recipe(features=["resnet18"])["resnet18"]
+    spec = load_recipe(features=["resnet50"])["resnet50"]
     pixels = np.random.default_rng(0).integers(0, 256, (3, 224, 224, 3), np.uint8)
     (in_torch,) = runtime._in_torch(spec.blueprint(), Runtime(), "float32").run(pixels)
     np.testing.assert_allclose(spec.load(Runtime())(pixels), in_torch, atol=1e-3)
@@ -245,7 +247,7 @@ def test_weights_count_by_their_bytes_and_not_their_place(tmp_path):
 
 def test_a_mistaken_layer_names_the_nearest(clip, tmp_path):
     with pytest.raises(InputError, match="Did you mean 'layer4'"):
-        run([clip], tmp_path, {"resnet18": {"output": "layer_4"}})
+        run([clip], tmp_path, {"resnet50": {"output": "layer_4"}})
 
 
 def test_faster_rcnn_finds_what_torchvision_finds(seeded):

@@ -74,28 +74,28 @@ def test_the_recipes_in_the_docs_load(tmp_path):
 
 def test_an_option_recomputes_its_feature_and_its_descendants_only(clip, tmp_path):
     def computed(**changes):
-        features = {"faces": None, "resnet18": None, "mfcc": None, "prosody": None} | changes
+        features = {"faces": None, "face_grid": None, "mfcc": None, "prosody": None} | changes
         report = run([clip], tmp_path, features)
         return {name for name, counts in report.features.items() if counts.computed}, report.stages
 
-    assert computed()[0] == {"faces", "resnet18", "mfcc", "prosody"}
+    assert computed()[0] == {"faces", "face_grid", "mfcc", "prosody"}
     assert computed(mfcc={"coefficients": 25})[0] == set()
     names, stages = computed(mfcc={"coefficients": 13})
     assert names == {"mfcc"} and "video" not in stages
-    names, stages = computed(resnet18={"images": {"select": "uniform"}})
-    assert names == {"resnet18"} and "faces" not in stages
-    assert computed(faces={"interval": 0.2})[0] == {"faces", "resnet18"}
+    names, stages = computed(face_grid={"images": {"select": "uniform"}})
+    assert names == {"face_grid"} and "faces" not in stages
+    assert computed(faces={"interval": 0.2})[0] == {"faces", "face_grid"}
 
 
 def test_a_new_backbone_decodes_once_and_detects_nothing(clip, tmp_path, seeded, monkeypatch):
-    run([clip], tmp_path, ["resnet18"])
+    run([clip], tmp_path, ["face_grid"])
     passes, decode = [], video._decode
     monkeypatch.setattr(video, "_decode", lambda *given: passes.append(1) or decode(*given))
     monkeypatch.delattr(Mtcnn, "_faces")
     assert run([clip], tmp_path, ["i3d", "r3d"]).failed == []
     assert passes == [1]
     assert {name: len(rows) for name, rows in open_store(tmp_path)["clip.mp4"].items()} == {
-        "resnet18": 16,
+        "face_grid": 16,
         "i3d": 2,
         "r3d": 2,
     }

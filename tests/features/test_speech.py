@@ -14,7 +14,7 @@ from emofeat.pipeline.graph.nodes import Graph
 from tests.support.extraction import compute, cosines, run
 from tests.support.recordings import RATE, talking, voice, write
 
-WAV2VEC2, WHISPER = "facebook/wav2vec2-base-960h", "openai/whisper-tiny"
+WAV2VEC2, WHISPER = "facebook/wav2vec2-base-960h", "openai/whisper-small"
 
 
 @pytest.fixture(scope="module")
@@ -127,7 +127,7 @@ def test_trimmed_statistics_ignore_added_silence(speech, tmp_path):
     assert cosines(one["whisper_stats"].values[0], other["whisper_stats"].values[0]).min() > 0.9999
 
 
-def test_text_features_equal_their_libraries(tmp_path):
+def test_text_features_equal_their_libraries(data, tmp_path):
     text = "What a wonderful, happy day!"
     silent = Clip("a", str(write(tmp_path / "a.mp4", talking(5))), text=text)
     found = compute(silent, ["transcript", "bert", "sentiment"])
@@ -141,7 +141,7 @@ def test_text_features_equal_their_libraries(tmp_path):
     np.testing.assert_allclose(found["sentiment"].values[0], TextBlob(text).sentiment)
 
 
-def test_the_end_of_a_long_text_counts(clip):
+def test_the_end_of_a_long_text_counts(seeded, clip):
     one, other = (
         compute(Clip("a", str(clip), text="so " * 515 + end * 40), ["bert"])["bert"].values
         for end in ("glad ", "furious ")
@@ -150,7 +150,7 @@ def test_the_end_of_a_long_text_counts(clip):
 
 
 @pytest.mark.parametrize("level", [0, 0.001, 0.05])
-def test_silence_and_noise_get_no_transcript(tmp_path, level):
+def test_silence_and_noise_get_no_transcript(seeded, tmp_path, level):
     path = write(tmp_path / "a.wav", sound=np.random.default_rng(0).normal(0, level, 2 * RATE))
     assert {rows.reason for rows in compute(path, ["transcript", "bert"]).values()} == {"no speech"}
 
@@ -160,6 +160,6 @@ def test_whisper_hears_real_speech(data):
     assert "kids are talking by the door" in found["transcript"].values[0].lower()
 
 
-def test_a_model_of_another_family_is_refused(clip, tmp_path):
+def test_a_model_of_another_family_is_refused(seeded, clip, tmp_path):
     with pytest.raises(InputError, match="not a speech encoder"):
         run([clip], tmp_path, {"wav2vec2": {"model": "google-bert/bert-base-uncased"}})

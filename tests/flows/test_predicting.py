@@ -177,6 +177,6 @@ def test_each_published_system_goes_from_its_recipe_to_a_prediction(name, seeded
     known, fresh = predict(run, [tmp_path / "m.csv"]).clips
     [expected] = Bundle.load(run).apply([open_store(tmp_path / "store")["1"]])
     assert known.scores == pytest.approx(expected.scores, abs=2e-3)
-    assert not fresh.missing and sum(fresh.scores.values()) == pytest.approx(1, abs=1e-5)
+    assert not fresh.missing and fresh.scores != known.scores
     if name == "trimodal":
         assert fresh.transcript == "What a wonderful day" and fresh.polarity > 0 and fresh.sentiment

@@ -41,7 +41,7 @@ def test_a_run_is_not_finished_once_anything_that_it_depends_on_changes(store, t
         {"manifest": tmp_path / "other.csv"},
         {"seed": 1},
         {"split": "loso"},
-        {"options": {"epochs": 3}},
+        {"options": {"window": 3}},
         {"features": ["face"]},
     ):
         assert not Experiment(store, model="majority", **change).finished(run.path)
@@ -63,7 +63,7 @@ def test_a_run_is_redone_once_its_models_code_or_what_that_imports_changes(
 
 
 @pytest.mark.parametrize(
-    ("module", "matters"), [("baselines", True), ("loop", True), ("hmatn", False)]
+    ("module", "matters"), [("zoo.baselines", True), ("fitting.loop", True), ("zoo.hmatn", False)]
 )
 def test_a_run_is_redone_once_a_built_in_models_code_changes(
     store, tmp_path, monkeypatch, module, matters
@@ -73,6 +73,11 @@ def test_a_run_is_redone_once_a_built_in_models_code_changes(
     (copy := tmp_path / "changed.py").write_text(Path(changed.__file__).read_text() + "FIXED = 1\n")
     monkeypatch.setattr(changed, "__file__", str(copy))
     assert (Experiment(store, model="linear").finished(run.path) is None) == matters
+
+
+def test_each_model_takes_the_options_that_it_has():
+    found = sweeping._options_by_model(["knn", "concat"], {"epochs": 2, "neighbours": 3, "x": 1})
+    assert found == {"knn": {"neighbours": 3, "x": 1}, "concat": {"epochs": 2, "x": 1}}
 
 
 def test_a_mistake_stops_the_sweep_before_any_run(store, tmp_path):

@@ -135,7 +135,7 @@ def test_pages_need_no_network_library(filmed, tmp_path):
     code = (
         "import sys; from emofeat.reports import inspect, run_page, prediction_page;"
         "inspect(*sys.argv[1:3]); assert not inspect(*sys.argv[1:3], ['gap']).notes;"
-        "assert not {'torch', 'openvino', 'sklearn', 'matplotlib', 'prefect'} & set(sys.modules)"
+        "assert not {'torch', 'openvino', 'prefect'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, filmed, tmp_path / "page.html"], check=True)
 

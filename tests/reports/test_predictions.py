@@ -2,9 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from emofeat.flows.predicting import Predictions
 from emofeat.models.data.tasks import Task
-from emofeat.models.inference import predicted
+from emofeat.models.inference import Predictions, predicted
 from emofeat.reports import prediction_page
 from tests.reports.conftest import HOSTILE, cells
 

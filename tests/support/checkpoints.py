@@ -1,11 +1,17 @@
 """Seeded checkpoints, in their publishers' layouts, for networks that tests do not download."""
 
+import shutil
+import string
+from pathlib import Path
+
 import timm
 import torch
 import torchvision
+import transformers
 from torchvision import models
 
 from emofeat.features.networks.i3d import InceptionI3d
+from emofeat.features.recipes.reading import load_recipe
 
 IMAGES, VIDEO = (2, 3, 96, 96), (2, 3, 8, 64, 64)
 
@@ -44,12 +50,38 @@ BUILDERS = {
     ),
     "r3d": lambda: settled(torchvision.models.video.r3d_18, VIDEO),
     "i3d": lambda: settled(lambda: InceptionI3d(logits=True), VIDEO),
+    "resnet18": lambda: settled(lambda: timm.create_model("resnet18"), IMAGES),
+    "vgg16": lambda: settled(lambda: timm.create_model("vgg16"), (1, 3, 32, 32)),
     "resnet101": lambda: settled(lambda: timm.create_model("resnet101"), IMAGES),
     "resnet152": lambda: settled(lambda: timm.create_model("resnet152"), IMAGES),
 }
 
 
+def write_transformers(folder):
+    torch.manual_seed(0)
+    small = {"num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    letters = [prefix + letter for prefix in ("", "##") for letter in string.ascii_lowercase]
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "so", *letters]
+    transformers.BertModel(transformers.BertConfig(len(words), **small)).save_pretrained(
+        folder / "bert"
+    )
+    transformers.BertTokenizer({word: n for n, word in enumerate(words)}).save_pretrained(
+        folder / "bert"
+    )
+    transformers.ViTModel(transformers.ViTConfig(hidden_size=32, **small)).save_pretrained(
+        folder / "vit"
+    )
+    transformers.ViTImageProcessor().save_pretrained(folder / "vit")
+    whisper = load_recipe(features=["whisper_stats"])["whisper_stats"].inputs()[0].files().folder
+    shutil.rmtree(folder / "whisper-base", ignore_errors=True)
+    shutil.copytree(
+        whisper, folder / "whisper-base", copy_function=lambda a, b: Path(b).symlink_to(a)
+    )
+
+
 def write_all(folder):
+    folder.mkdir(exist_ok=True)
+    write_transformers(folder)
     for name, build in BUILDERS.items():
         torch.save(build().state_dict(), folder / f"{name}.pt")
     torch.save(faster_rcnn(), folder / "faster_rcnn.pt")

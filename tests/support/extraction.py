@@ -7,7 +7,7 @@ import numpy as np
 
 from emofeat.data_manifests import Clip
 from emofeat.flows.extraction.request import Request
-from emofeat.flows.extraction.run import _run
+from emofeat.flows.extraction.run import run_extraction
 from emofeat.pipeline import Runtime, open_store
 from emofeat.pipeline.graph.identity import identity_of, key_of
 from emofeat.pipeline.running.units import run_unit
@@ -17,9 +17,9 @@ def run(clips, store, features, runtime=None):
     """`features` is a list of names, or a recipe's `features` section."""
     clips = [c if isinstance(c, Clip) else Clip(Path(c).name, str(c)) for c in clips]
     recipe = features if isinstance(features, str) else {"features": features}
-    request = Request.of(clips, store, None, recipe, "test")
-    return _run(
-        0, request, "cpu", lambda plan: run_unit(plan.unit(plan.jobs), runtime or Runtime())
+    request = Request(clips, store, recipe=recipe, dataset="test", device="cpu")
+    return run_extraction(
+        request, lambda plan, _: run_unit(plan.unit(plan.jobs), runtime or Runtime())
     )
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from emofeat.data_manifests import Clip
-from emofeat.flows.extraction.request import Request, _source
-from emofeat.flows.extraction.run import _run
-from emofeat.pipeline import Empty, Mapper, Row, Scanner, Spec, Store
+from emofeat.flows.extraction.request import Request
+from emofeat.flows.extraction.run import run_extraction
+from emofeat.pipeline import Empty, Mapper, Row, Scanner, Spec
 
 
 class Numbers(Scanner):
@@ -74,5 +74,5 @@ def run(folder, contents, specs, compute):
         if not (path := folder / f"{id}.txt").exists():
             path.write_text(content)
         clips.append(Clip(id, str(path)))
-    request = Request(_source(clips), {s.kind: s for s in specs}, Store(folder / "store"), "test")
-    return _run(0, request, "cpu", compute)
+    request = Request(clips, folder / "store", dataset="test", device="cpu")
+    return run_extraction(request, lambda plan, _: compute(plan), {s.kind: s for s in specs})

@@ -19,12 +19,7 @@ from ...data.batches import Batch, Reading
 from ...data.examples import Examples
 from ...data.inputs import Input, Role
 from ...data.splits import hold_out
-from ...fitting.alignment import align, even_steps
-from ...fitting.layers import vectors
-from ...fitting.loop import fit_network
-from ...fitting.model import Model
-from ...fitting.network import Output
-from ...fitting.options import PaperOptions
+from ...fitting import Model, Output, PaperOptions, align, even_steps, fit_network, vectors
 from .bald_hawk import minimise
 
 LAYERS = ((64, 5), (128, 5), (256, 5), (64, 3))  # channels and kernel
@@ -117,7 +112,8 @@ class AlnnEmr(Model[AlnnEmrOptions]):
         return Output(self.head(self.dropout(self.convolutions(maps))))
 
     def _select(self, train: Examples, valid: Examples, random: np.random.Generator) -> None:
-        """A bird is a rank for each value. Its cost is the validation error of a linear read-out.
+        """Select features. A bird ranks all values, and its cost is a linear model's validation
+        error.
 
         Each value has its own weights, so a whole flock is judged in one product.
         """

@@ -18,14 +18,18 @@ from ...data.dataset import join
 from ...data.examples import Examples
 from ...data.inputs import Input
 from ...data.splits import assign_folds
-from ...fitting.alignment import align, even_steps
-from ...fitting.layers import masked_softmax
-from ...fitting.loop import fit_network
-from ...fitting.losses import class_weights
-from ...fitting.model import Model
-from ...fitting.network import Output, Trainable
-from ...fitting.options import LoopOptions
-from ...fitting.threads import in_parallel
+from ...fitting import (
+    LoopOptions,
+    Model,
+    Output,
+    Trainable,
+    align,
+    class_weights,
+    even_steps,
+    fit_network,
+    in_parallel,
+    masked_softmax,
+)
 from .probes import Probes
 
 PROBE_EXAMPLES = 20_000
@@ -57,7 +61,8 @@ class Fusion(Trainable):
         self.modalities = list(dict.fromkeys(item.role for item in self.inputs))
         self.salience = nn.Parameter(torch.zeros(len(self.inputs), model.width))
         self.trust = nn.Parameter(torch.zeros(len(self.inputs)))
-        # A face may tell valence and a voice arousal. For classes this only overfits.
+        # For numbers, each output weighs the features separately: a face may show valence and a
+        # voice arousal. For classes that only overfits.
         self.emphasis = nn.Parameter(torch.zeros_like(self.salience), not model.task.classes)
         self.gain = nn.Parameter(torch.zeros(()))
         self.doubt = nn.Parameter(torch.zeros(()))  # how much gain a missing feature costs
@@ -65,7 +70,7 @@ class Fusion(Trainable):
         self.examples = 1
 
     def penalty(self) -> Tensor:
-        """Towards equal weights, which are hard to beat with few speakers."""
+        """An L2 penalty towards equal weights, which are hard to beat with few speakers."""
         weights = torch.cat([self.salience.flatten(), self.emphasis.flatten(), self.trust])
         return weights.square().sum() / self.examples
 
@@ -100,8 +105,8 @@ class Fusion(Trainable):
             weight = masked_softmax(SALIENCE_SCALE * salience, series.mask) * shares[:, n, None]
             total = total + (series.values * weight[..., None]).sum(1) * self.emphasis[n].exp()
             weights.append(series._replace(values=weight))
-        heard = (self.trust.softmax(0) * present).sum(1, keepdim=True)
-        return total * (self.gain + self.doubt * (heard - 1)).exp() + self.offset, weights
+        present_share = (self.trust.softmax(0) * present).sum(1, keepdim=True)
+        return total * (self.gain + self.doubt * (present_share - 1)).exp() + self.offset, weights
 
     def forward(self, batch: Batch) -> Output:
         return self.finish(Output(self.attend(batch)[0]))
@@ -167,7 +172,7 @@ class Default(Model[DefaultOptions]):
         self.fusion.examples = len(train)
         with self.stage("descent"):
             record = fit_network(self.fusion, self.task, self.options, evidence, None)
-        self.fusion.reserve_weak_features(evidence.batch(evidence.places))
+        self.fusion.reserve_weak_features(evidence.batch(evidence.indices))
         return record
 
     def weights(self) -> dict[str, Any]:

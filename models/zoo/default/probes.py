@@ -4,8 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from ...data.batches import Series
-from ...fitting.calibration import temperature
-from ...fitting.model import MOST_DEVIATIONS
+from ...fitting import MOST_DEVIATIONS, temperature
 from .solvers import logistic, ridge
 
 NARROW = 256  # rows of up to this many values also get a radial kernel
@@ -51,7 +50,9 @@ class Probes(nn.Module):
         return torch.cat([rows.mul_(self.linear_part), *waves, torch.ones_like(rows[..., :1])], 2)
 
     def forward(self, series: Series, coefficients: Tensor | None = None) -> Series:
-        """The clip's evidence, plus what each stretch adds to it or takes from it."""
+        """For each stretch: the whole clip's scores, plus that stretch's linear deviation from
+        them.
+        """
         weights = self.coefficients if coefficients is None else coefficients
         mean = series.mean()
         whole = self.design(mean).flatten(1) @ weights.flatten(0, 1)

@@ -17,11 +17,7 @@ from ...data.batches import Batch, Reading, Series
 from ...data.dataset import join
 from ...data.examples import Examples
 from ...data.inputs import Input, Role
-from ...fitting.layers import dense
-from ...fitting.loop import fit_network
-from ...fitting.model import Model
-from ...fitting.network import Output, Trainable
-from ...fitting.options import LoopOptions, PaperOptions
+from ...fitting import LoopOptions, Model, Output, PaperOptions, Trainable, dense, fit_network
 from .correlation_selection import relevance, select
 
 SELECTION_VALUES = 100_000_000  # clips times values that selection holds at once

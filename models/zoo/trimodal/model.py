@@ -14,11 +14,17 @@ from torch import Tensor, nn
 
 from ...data.batches import Batch, Reading, Series
 from ...data.inputs import Input, Role
-from ...fitting.alignment import align, steps_of
-from ...fitting.layers import BiLstm, dense, late_average, vectors
-from ...fitting.model import Model
-from ...fitting.network import Output
-from ...fitting.options import PaperOptions
+from ...fitting import (
+    BiLstm,
+    Model,
+    Output,
+    PaperOptions,
+    align,
+    dense,
+    late_average,
+    steps_of,
+    vectors,
+)
 
 WIDTHS = {"video": 1024, "audio": 256, "text": 512}
 SQUEEZE = 16

@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 from contextlib import ExitStack
+from datetime import UTC, datetime
 
 import httpx
 import pytest
@@ -85,14 +86,15 @@ def test_each_thing_that_a_worker_must_reach(tmp_path):
         assert "cannot reach the Prefect API" in _first_fault([], store, {}, "cpu", api)
 
 
-def test_a_scheduled_run_takes_only_what_is_new(tmp_path):
+def test_a_scheduled_run_takes_only_what_is_new(tmp_path, monkeypatch):
+    monkeypatch.setenv("PREFECT_RUNNER_POLL_FREQUENCY", "1")
     folder, store = sounds(tmp_path / "corpus", 2), tmp_path / "store"
     extract_here(folder, store, features=["mfcc"])
     sounds(folder, 1, first=2)
     (folder / "bad.wav").write_text("not media")
     how = ["--store", store, "--features", "mfcc", "--port", 0, "--settle", 1, "--json"]
     with started(
-        "emofeat", "serve", folder, "--cron", "* * * * *", *how, stdout=subprocess.PIPE
+        "emofeat", "serve", folder, "--cron", "0 2 * * *", *how, stdout=subprocess.PIPE
     ) as process:
         served = json.loads(process.stdout.readline())
 
@@ -102,7 +104,12 @@ def test_a_scheduled_run_takes_only_what_is_new(tmp_path):
         def ended():
             return [run for run in listed("flow_runs") if run["deployment_id"] and run["end_time"]]
 
-        run = until(ended, 240)[0]
+        # The first scheduled run is brought forward, so that no test waits for the clock.
+        first = until(lambda: listed("flow_runs"))[0]["id"]
+        now = {"scheduled_time": datetime.now(UTC).isoformat()}
+        state = {"state": {"type": "SCHEDULED", "state_details": now}, "force": True}
+        httpx.post(f"{served['api']}/flow_runs/{first}/set_state", json=state).raise_for_status()
+        run = until(ended)[0]
         assert run["auto_scheduled"] and run["state"]["name"] == "ClipsFailed"
         assert "1 computed, 2 cached, 0 still being written, 1 failed" in run["state"]["message"]
         assert set(open_store(store)) == {"s0", "s1", "s2"}

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from emofeat.data_manifests import InputError
 from emofeat.models import Bundle, Series, train
 from emofeat.models.data.examples import read_examples
 from emofeat.models.data.tasks import read_labels
@@ -34,7 +35,7 @@ def assert_ignores_padding(bundle, dataset):
     """Alone, or beside longer clips with rubbish in its padding, a clip scores the same."""
     clips = read_labels(dataset, [])[1][:10]
     examples = read_examples(clips, bundle.model.readings, torch.device("cpu"))
-    batch = examples.batch(examples.places)
+    batch = examples.batch(examples.indices)
 
     def littered(series):
         values, mask, times = (torch.cat([part, part[:, :1]], 1) for part in series)
@@ -70,7 +71,7 @@ def test_learns_a_task_that_needs_both_modalities(model, gappy, tmp_path):
     assert_ignores_padding(bundle, gappy)
     whole, faceless, nothing = bundle.apply([gappy[id] for id in ("s5_001", "s0_001", "s0_004")])
     assert whole.label == "happy"
-    assert sum(whole.scores.values()) == pytest.approx(1, abs=1e-5)
+    assert whole.scores["happy"] > max(0.4, whole.scores["neutral"])
     assert faceless.label in ("happy", "sad")
     assert faceless.missing == {"face": "no face"}
     assert nothing.scores is None
@@ -163,14 +164,19 @@ def test_nothing_fitted_depends_on_test_clips(model, tmp_path):
                 features["voice"][id] = timed(np.full((3, 8), 50, "f4"), 1)
             clips = [replace(c, label="sad") if c.split == "test" else c for c in clips]
         make_store(tmp_path / name, clips, features, MODALITIES)
-        run = quick(tmp_path / name, tmp_path / f"{name}-run", model, {"epochs": 2})
+        run = quick(
+            tmp_path / name,
+            tmp_path / f"{name}-run",
+            model,
+            {} if model == "forest" else {"epochs": 2},
+        )
         bundles.append((run.path / "bundle/model.safetensors").read_bytes())
     assert bundles[0] == bundles[1]
 
 
 @pytest.mark.parametrize("model", ["hmatn", "default", "trimodal", "linear"])
 def test_learns_valence_and_arousal_per_frame(model, frames, tmp_path):
-    run = quick(frames, tmp_path / "run", model, {} if model == "default" else {"epochs": 10})
+    run = quick(frames, tmp_path / "run", model, {"epochs": 10} if model in SMALL else {})
     assert min(run.metrics["ccc"].values()) > 0.85
     dataset = open_store(frames)
     labelled = sum(dataset[id]["frame_labels"].valid.sum() for id in ("v00", "v01", "v02"))
@@ -182,6 +188,15 @@ def test_learns_valence_and_arousal_per_frame(model, frames, tmp_path):
     assert np.corrcoef(said, truth.values[at, 0][truth.valid[at]])[0, 1] > 0.9
 
 
+@pytest.mark.parametrize(
+    ("model", "option"),
+    [("knn", "epochs"), ("majority", "rebalance"), ("default", "dropout"), ("concat", "roles")],
+)
+def test_an_option_that_a_model_would_ignore_is_refused(model, option, store, tmp_path):
+    with pytest.raises(InputError, match=f"{model}.{option}: there is no such option"):
+        quick(store, tmp_path / "run", model, {option: 1})
+
+
 def test_majority_answers_the_commonest_training_class(tmp_path):
     clips = [replace(c, label="sad") if c.label == "happy" else c for c in clips_of()]
     make_store(tmp_path / "store", clips, two_bits(clips))
@@ -190,16 +205,21 @@ def test_majority_answers_the_commonest_training_class(tmp_path):
     assert metrics["uar"] == pytest.approx(1 / 3)
 
 
-@pytest.mark.parametrize("model", ["default", "linear", "concat"])
-def test_class_weights_raise_the_recall_of_a_rare_class(model, tmp_path):
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        *((model, {"class_weights": "balanced"}) for model in ("default", "linear", "concat")),
+        *((model, {"rebalance": True}) for model in ("linear", "hmatn")),
+    ],
+)
+def test_balancing_raises_the_recall_of_a_rare_class(model, options, tmp_path):
     random = np.random.default_rng(0)
     clips = [replace(c, label="rare" if c.id[-1] == "0" else "usual") for c in clips_of(6, 100)]
     rows = {c.id: timed(random.normal(0.6 * (c.label == "rare"), 1, (1, 4)), 1) for c in clips}
     make_store(tmp_path / "store", clips, {"face": rows})
 
-    def recall(weights):
-        options = {"class_weights": weights}
+    def recall(options):
         run = quick(tmp_path / "store", tmp_path / "run", model, options, features=["face"])
         return run.metrics["per_class"]["rare"]["sensitivity"]
 
-    assert recall("balanced") > recall("none") + 0.3
+    assert recall(options) > recall({}) + 0.3

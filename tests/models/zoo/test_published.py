@@ -8,14 +8,23 @@ import torch
 
 from emofeat.data_manifests import InputError
 from emofeat.models import Bundle, train
-from emofeat.models.data.tasks import Task
+from emofeat.models.data.examples import read_examples
+from emofeat.models.data.tasks import Task, read_labels
 from emofeat.models.fitting.losses import rebalancing
 from emofeat.models.zoo.alnn_emr.bald_hawk import minimise
 from emofeat.models.zoo.gwo_fusion.correlation_selection import relevance, select
 from emofeat.models.zoo.gwo_fusion.model import LearningAutomaton
 from emofeat.models.zoo.trimodal.sentiment_rule import overall_sentiment
 from tests.models.zoo.test_models import SMALL, assert_ignores_padding, quick
-from tests.support.made_up_tasks import clips_of, frame_store, two_bit_store
+from tests.support.made_up_tasks import (
+    MODALITIES,
+    clips_of,
+    frame_store,
+    timed,
+    two_bit_store,
+    two_bits,
+)
+from tests.support.stores import make_store
 
 RECIPES = {
     "i3d_grid": (0, 1, (5, 5, 16), np.float16),
@@ -60,32 +69,70 @@ def test_trains_on_its_recipes_features(model, options, reads, recipes, tmp_path
     assert_ignores_padding(Bundle.load(run), recipes)
 
 
+def switched(model, recipes, out, **options):
+    video, audio = ("vgg16_grid", "audio_stats") if model != "hmatn" else ("i3d_grid", "mfcc")
+    roles = (
+        {"keyframes": [video, audio]}
+        if model == "alnn-emr"
+        else {"video": [video], "audio": [audio]}
+    )
+    return quick(
+        recipes.store.root, out, model, {"epochs": 1, "roles": roles} | options, features=[]
+    )
+
+
 @pytest.mark.parametrize(
-    ("model", "switch"),
+    ("model", "switches"),
     [
-        *(("hmatn", {name: False}) for name in ("cssa", "semat", "spaat", "sma", "pcma")),
-        ("hmatn", {"rebalance": True}),
-        ("multi-feature", {"fusion": "concat"}),
-        ("multi-feature", {"svm": False}),
-        ("gwo-fusion", {"selection": False}),
-        ("gwo-fusion", {"automaton": False}),
-        ("trimodal", {"excitation": False}),
-        *(
-            ("alnn-emr", {name: False})
-            for name in ("selection", "tuning", "channel_attention", "spatial_attention")
-        ),
+        ("hmatn", ["cssa", "semat", "spaat", "sma", "pcma"]),
+        ("trimodal", ["excitation"]),
+        ("alnn-emr", ["channel_attention", "spatial_attention"]),
     ],
 )
-def test_each_switch_changes_the_model(model, switch, recipes, tmp_path):
-    video, audio = ("face_alexnet", "audio_stats") if model != "hmatn" else ("i3d_grid", "mfcc")
-    base = {"roles": {"keyframes": [video, audio]}} if model == "alnn-emr" else {}
-    base = base or {"roles": {"video": [video], "audio": [audio]}}
-    base |= {"epochs": 5 if model == "gwo-fusion" else 1}
-    scores = [
-        quick(recipes.store.root, tmp_path / "run", model, options, features=[]).predictions.scores
-        for options in (base, base | switch)
-    ]
-    assert not np.allclose(*scores)
+def test_each_block_changes_the_scores_of_the_same_weights(model, switches, recipes, tmp_path):
+    full = Bundle.load(switched(model, recipes, tmp_path / "run")).model
+    clips = read_labels(recipes, [])[1][:4]
+
+    def scores(network):
+        examples = read_examples(clips, network.readings, torch.device("cpu"))
+        return network.eval()(examples.batch(examples.indices)).scores.detach()
+
+    for switch in switches:
+        without = type(full)(
+            full.inputs, full.task, full.options.model_copy(update={switch: False})
+        )
+        outcome = without.load_state_dict(full.state_dict(), strict=False)
+        assert outcome.unexpected_keys, switch
+        assert (scores(without) - scores(full)).abs().max() > 1e-4, switch
+
+
+def test_multi_features_switches(recipes, tmp_path):
+    def said(**options):
+        bundle = Bundle.load(switched("multi-feature", recipes, tmp_path / "run", **options))
+        return len(bundle.model.support), bundle.apply([recipes["s0_000"]])[0]
+
+    (support, usual), (none, by_head) = said(), said(svm=False)
+    assert support > 0 == none and usual.attention == by_head.attention != {}
+    assert usual.scores != pytest.approx(by_head.scores, abs=1e-3)
+    assert said(fusion="concat")[1].attention == {}
+
+
+def test_gwo_fusions_switches(recipes, tmp_path):
+    on = switched("gwo-fusion", recipes, tmp_path / "on", epochs=8, most=40).fits[0]
+    off = switched(
+        "gwo-fusion", recipes, tmp_path / "off", epochs=8, selection=False, automaton=False
+    ).fits[0]
+    assert on["selected"]["video"] <= 40 and off["selected"]["video"] == 5 * 5 * 32
+    assert len({point["momentum"] for point in on["curve"]}) > 1
+    assert {point["momentum"] for point in off["curve"]} == {0.9}
+
+
+def test_alnn_emrs_searches(recipes, tmp_path):
+    on = switched("alnn-emr", recipes, tmp_path / "on")
+    off = switched("alnn-emr", recipes, tmp_path / "off", selection=False, tuning=False)
+    chosen, everything = (Bundle.load(run).model.chosen.tolist() for run in (on, off))
+    assert everything == list(range(37)) and len(chosen) == 19 and chosen != everything[:19]
+    assert on.fits[0]["tuned"]["learning_rate"] != 3e-4 and off.fits[0]["tuned"] == {}
 
 
 @pytest.mark.parametrize("model", sorted(SMALL.keys() - {"forest"}))
@@ -110,10 +157,17 @@ def test_hmatn_learns_classes_per_frame_and_reports_attention(tmp_path):
     assert (video[0, 0], video[-1, 1]) == pytest.approx((face.start[0], face.end[-1]))
 
 
-def test_multi_feature_audio_weights_add_to_one(recipes, tmp_path):
-    run = quick(recipes.store.root, tmp_path / "run", "multi-feature", {"epochs": 1}, features=None)
-    assert sum(run.fits[-1]["weights"]["features"].values()) == pytest.approx(1)
-    assert Bundle.load(run).model.support.shape[1] == 32
+def test_multi_feature_learns_to_trust_the_audio_feature_that_tells_the_class(tmp_path):
+    clips, random = clips_of(), np.random.default_rng(0)
+    noise = {clip.id: timed(random.normal(size=(9, 8)).astype("f4"), 1) for clip in clips}
+    make_store(
+        tmp_path / "s", clips, two_bits(clips) | {"hiss": noise}, MODALITIES | {"hiss": "audio"}
+    )
+    run = quick(
+        tmp_path / "s", tmp_path / "run", "multi-feature", features=["face", "voice", "hiss"]
+    )
+    weights = run.fits[-1]["weights"]["features"]
+    assert weights["voice"] > weights["hiss"] + 0.01
 
 
 FUNCTIONS = {
