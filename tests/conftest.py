@@ -2,11 +2,13 @@ import gc
 import hashlib
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 from filelock import FileLock
 
+from emofeat.cli import main
 from emofeat.pipeline.running import units  # also switches telemetry off, before any other import
 
 # Tests run on every core at once.
@@ -103,3 +105,18 @@ def clip(tmp_path_factory):
 
     path = tmp_path_factory.mktemp("media") / "clip.mp4"
     return recordings.write(path, recordings.talking(), recordings.voice())
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs a command in an empty folder. Gives its exit code, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["emofeat", *map(str, words)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, *capsys.readouterr()
+
+    return run

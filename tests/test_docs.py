@@ -2,9 +2,9 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -55,15 +55,20 @@ def test_the_demo_leaves_other_files_alone(tmp_path):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
 )
-def test_examples_run(demo, tmp_path, page):
-    folder = shutil.copytree(demo[0], tmp_path / "demo")
-    env = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+def test_examples_run(demo, tmp_path, page, command, monkeypatch):
+    """The README's run in a shell. The others run in this process, which saves their imports."""
+    monkeypatch.chdir(shutil.copytree(demo[0], tmp_path / "demo"))
+    monkeypatch.setenv("PATH", f"{BIN}{os.pathsep}{os.environ['PATH']}")
     for language, code in blocks(page):
-        command = ["bash", "-e"] if language == "sh" else [sys.executable]
-        done = subprocess.run(
-            [*command, "-c", code], cwd=folder, env=env, capture_output=True, text=True
-        )
-        assert done.returncode == 0, f"{code}\n{done.stderr}"
+        if language == "python":
+            exec(code, {"__name__": "example"})
+        elif page.name == "README.md":
+            subprocess.run(["bash", "-e", "-c", code], check=True)
+        else:
+            for line in code.replace("\\\n", " ").splitlines():
+                program, *words = shlex.split(line, comments=True)
+                exit_code, _, errors = command(*words)
+                assert (program, exit_code) == ("emofeat", 0), errors
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,8 +1,9 @@
 """`extract`: plan, compute what is missing, and publish the dataset."""
 
+import os
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, as_completed, wait
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from importlib import import_module
@@ -15,7 +16,7 @@ from ...pipeline.running.pool import Pool
 from ...pipeline.running.units import UnitReport
 from ...pipeline.store.folder import writing
 from ...pipeline.store.publishing import publish
-from ..orchestration.prefect_server import prefect_api, starting_server
+from ..orchestration.prefect_server import prefect_api, starting_server, users_url
 from .report import ExtractReport, summarise
 from .request import Extraction, Request, with_arguments_of
 
@@ -75,16 +76,12 @@ def _local_pool(plan: Plan, request: Request) -> tuple[Pool, list[Unit]]:
 
 def run_plainly(plan: Plan, request: Request) -> UnitReport:
     pool, units = _local_pool(plan, request)
-    total = UnitReport()
     with closing(pool):
-        for future in [pool.submit(number, unit) for number, unit in enumerate(units)]:
-            total.add(future.result())
-    return total
+        return _total([pool.submit(number, unit) for number, unit in enumerate(units)])
 
 
 def run_flow(plan: Plan, request: Request) -> UnitReport:
-    scheduler, progress = request.scheduler, request.progress or (lambda done, total: None)
-    done: dict[int, int] = {}
+    progress, done = request.progress or (lambda done, total: None), {}
 
     def advance(number: int, clips: int) -> None:
         done[number] = max(clips, done.get(number, 0))
@@ -92,16 +89,16 @@ def run_flow(plan: Plan, request: Request) -> UnitReport:
 
     progress(0, len(plan.jobs))
     with ExitStack() as stack:
-        stack.enter_context(starting_server())
         local = None
-        if scheduler is None:
+        if request.scheduler is None:
             local = pool, units = _local_pool(plan, request)
             stack.callback(pool.close)
             pool.progress = advance
-            # The first units do not wait for Prefect and Dask; their tasks take them over.
-            for number in range(len(pool.workers)):
-                pool.submit(number, units[number])
-
+            # Units do not wait for Prefect and Dask. Their tasks take them over later.
+            futures = [pool.submit(number, unit) for number, unit in enumerate(units)]
+            if users_url() is None and _ends_soon(futures):
+                return _total(futures)
+        stack.enter_context(starting_server())
         # In the main thread, Python would swallow a Ctrl-C that lands in its import machinery.
         with paused_gc(), ThreadPoolExecutor(1) as thread:
             thread.submit(import_module, ".flow", __package__).result()
@@ -112,5 +109,21 @@ def run_flow(plan: Plan, request: Request) -> UnitReport:
         if local:
             cluster = dask_cluster.local(run, *local)
         else:
-            cluster = dask_cluster.existing(run, str(scheduler), plan, request.device, api.url)
+            cluster = dask_cluster.existing(
+                run, str(request.scheduler), plan, request.device, api.url
+            )
         return flow.run(stack.enter_context(cluster), plan, advance, api.has_ui)
+
+
+def _ends_soon(futures: list[Future[UnitReport]]) -> bool:
+    """Wait a while. Starting a Prefect server costs more than a short run's whole work."""
+    seconds = float(os.environ.get("EMOFEAT_PREFECT_AFTER_SECONDS", 30))
+    finished, running = wait(futures, seconds, FIRST_EXCEPTION)
+    return not running or any(future.exception() for future in finished)
+
+
+def _total(futures: list[Future[UnitReport]]) -> UnitReport:
+    total = UnitReport()
+    for future in as_completed(futures):
+        total.add(future.result())
+    return total

@@ -112,7 +112,9 @@ class Pool:
     def _on_idle_worker(self, number: int, unit: Unit) -> UnitReport:
         worker = self.idle.get()
         try:
-            return self._run(worker, unit, lambda index: self.progress(number, index))
+            report = self._run(worker, unit, lambda index: self.progress(number, index))
+            self.progress(number, len(unit.jobs))
+            return report
         finally:
             self.idle.put(worker)
 

@@ -168,10 +168,10 @@ def test_a_users_own_module_from_a_model_file(store, tmp_path):
         ({"model": "os:getcwd"}, "no torch.nn.Module"),
         ({"model": "none.yaml"}, "no model file"),
         ({"options": {"epoch": 3}}, "Did you mean 'epochs'"),
-        ({"options": {"epochs": 0}}, "Option 'epochs'"),
+        ({"options": {"epochs": 0}}, "default.epochs"),
         ({"target": "mood"}, "has `mood`"),
         ({"by": ["age"]}, "no `age`"),
-        ({"device": "tpu"}, "not a device"),
+        ({"device": "tpu"}, "no device"),
         ({"seed": -1}, "whole number"),
     ],
 )

@@ -62,7 +62,7 @@ def write_transformers(folder):
     small = {"num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
     letters = [prefix + letter for prefix in ("", "##") for letter in string.ascii_lowercase]
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "so", *letters]
-    transformers.BertModel(transformers.BertConfig(len(words), **small)).save_pretrained(
+    transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **small)).save_pretrained(
         folder / "bert"
     )
     transformers.BertTokenizer({word: n for n, word in enumerate(words)}).save_pretrained(

@@ -11,6 +11,7 @@ from emofeat.data_manifests import InputError, write_csv
 from emofeat.data_manifests.tables import reading as tables
 from emofeat.data_manifests.tables.cells import numbers
 from emofeat.data_manifests.tables.reading import read_table
+from emofeat.data_manifests.tables.table import MAX_BYTES
 
 
 def read(tmp_path, text, name="t.csv"):
@@ -155,7 +156,7 @@ def test_doubtful_workbooks_are_refused(tmp_path):
 
 def test_limits(tmp_path, monkeypatch):
     with (tmp_path / "big.csv").open("wb") as file:
-        file.truncate(tables.MAX_BYTES + 1)
+        file.truncate(MAX_BYTES + 1)
     with pytest.raises(InputError, match="1,024 MiB, the limit"):
         read_table(tmp_path / "big.csv", ["id"])
     monkeypatch.setattr(tables, "MAX_ROWS", 10)

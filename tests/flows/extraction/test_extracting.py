@@ -17,10 +17,41 @@ from tests.support.extraction import assert_same, run
 from tests.support.processes import emofeat, family, gone, sounds, started, until
 from tests.support.recordings import voice, write
 
+# The command, in which every unit but the first two waits until the run is stopped.
+STALLING = """
+import time
+from emofeat.cli import main
+from emofeat.pipeline.running.pool import Pool
+
+run, submit = Pool._on_idle_worker, Pool.submit
+
+def stalling(pool, number, unit):
+    while number > 1 and not pool.closed:
+        time.sleep(0.05)
+    return run(pool, number, unit)
+
+def telling(pool, number, unit):
+    if number == 2 and number in pool.started:
+        print("in the flow", flush=True)
+    return submit(pool, number, unit)
+
+Pool._on_idle_worker, Pool.submit = stalling, telling
+main()
+"""
 LONG = ["--features", "prosody", "--workers", "2"]
 
 
-def test_the_main_job_and_its_reruns(tmp_path, clip):
+@pytest.fixture
+def prefect_at_once(monkeypatch):
+    monkeypatch.setenv("EMOFEAT_PREFECT_AFTER_SECONDS", "0")
+
+
+def test_a_short_run_does_not_start_prefect(tmp_path, monkeypatch):
+    monkeypatch.delattr("emofeat.flows.extraction.run.starting_server")
+    assert extract(sounds(tmp_path / "corpus", 2), tmp_path / "s", features=["mfcc"]).computed == 2
+
+
+def test_the_main_job_and_its_reruns(prefect_at_once, tmp_path, clip):
     folder = sounds(tmp_path / "corpus", 3)
     shutil.copy(clip, folder)
     (folder / "bad.mp4").write_text("not media")
@@ -46,7 +77,7 @@ def test_the_main_job_and_its_reruns(tmp_path, clip):
     assert subprocess.check_output([sys.executable, "-P", "-c", code], text=True) == "0 4 False\n"
 
 
-def test_twice_from_python_with_progress(tmp_path):
+def test_twice_from_python_with_progress(prefect_at_once, tmp_path):
     for count, seen in ((2, []), (1, [])):
         folder = sounds(tmp_path / "corpus", count, first=count * 10)
         report = extract(
@@ -78,7 +109,7 @@ def test_nothing_could_be_done(tmp_path):
     assert not (tmp_path / "s").exists()
 
 
-def test_an_error_in_a_worker_ends_the_flow_with_its_message(tmp_path, clip):
+def test_an_error_in_a_worker_ends_the_flow_with_its_message(prefect_at_once, tmp_path, clip):
     (tmp_path / "i3d.pt").write_text("not weights")
     (tmp_path / "r.yaml").write_text("features: {i3d: {weights: i3d.pt}}")
     found = emofeat(
@@ -134,7 +165,7 @@ def test_labels_for_each_frame_are_stored_with_their_times(tmp_path, clip):
 
 @pytest.fixture(scope="module")
 def long_corpus(tmp_path_factory):
-    folder = sounds(tmp_path_factory.mktemp("long") / "corpus", 40, seconds=30)
+    folder = sounds(tmp_path_factory.mktemp("long") / "corpus", 12, seconds=10)
     extract_here(folder, folder.with_name("expected"), features=["prosody"])
     return folder, open_store(folder.with_name("expected"))
 
@@ -147,13 +178,18 @@ def assert_complete(store, expected):
 
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-@pytest.mark.parametrize("shards", [1, 3], ids=["starting", "in the flow"])
-def test_a_signal_leaves_no_process_and_the_next_run_resumes(tmp_path, long_corpus, sent, shards):
+@pytest.mark.parametrize("in_the_flow", [False, True], ids=["starting", "in the flow"])
+def test_a_signal_leaves_no_process_and_the_next_run_resumes(
+    prefect_at_once, tmp_path, long_corpus, sent, in_the_flow
+):
     folder, expected = long_corpus
+    how = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with started(
-        "emofeat", "extract", folder, "--store", tmp_path, *LONG, stderr=subprocess.PIPE
+        "python", "-c", STALLING, "extract", folder, "--store", tmp_path, *LONG, **how
     ) as process:
-        until(lambda: len(list(tmp_path.rglob("*.h5"))) >= shards)
+        until(lambda: list(tmp_path.rglob("*.h5")))
+        if in_the_flow:
+            assert process.stdout.readline() == "in the flow\n"
         children = family(process)
         process.send_signal(sent)
         assert process.wait(15) != 0
@@ -190,7 +226,7 @@ sys.addaudithook(note)
 """
 
 
-def test_a_default_run_stays_on_loopback(tmp_path, clip, monkeypatch):
+def test_a_default_run_stays_on_loopback(prefect_at_once, tmp_path, clip, monkeypatch):
     import psutil
 
     run([clip], tmp_path / "warm", "default")  # fetches the weights

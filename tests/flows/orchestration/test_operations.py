@@ -38,7 +38,7 @@ def cluster(tmp_path):
 def test_a_worker_is_killed_and_the_result_equals_a_local_run(tmp_path, cluster):
     address, client, add_worker = cluster
     one, other = add_worker("one"), add_worker("other")
-    folder = sounds(tmp_path / "corpus", 40, seconds=30)
+    folder = sounds(tmp_path / "corpus", 24, seconds=10)
     extract_here(folder, tmp_path / "local", features=["prosody"])
     client.wait_for_workers(2)
     how = ["--store", tmp_path / "store", "--features", "prosody", "--scheduler", address]

@@ -209,7 +209,7 @@ def test_majority_answers_the_commonest_training_class(tmp_path):
     ("model", "options"),
     [
         *((model, {"class_weights": "balanced"}) for model in ("default", "linear", "concat")),
-        *((model, {"rebalance": True}) for model in ("linear", "hmatn")),
+        *((model, {"rebalance": True}) for model in ("linear", "concat")),
     ],
 )
 def test_balancing_raises_the_recall_of_a_rare_class(model, options, tmp_path):

@@ -134,7 +134,7 @@ def test_units_hold_every_job_once_and_shrink(tmp_path):
 
 
 def test_bulky_results_are_committed_in_parts(tmp_path, monkeypatch):
-    monkeypatch.setattr("emofeat.pipeline.units.HELD_BYTES", 16)
+    monkeypatch.setattr("emofeat.pipeline.running.units.HELD_BYTES", 16)
     run(tmp_path, {str(n): f"{n} 1" for n in range(5)}, [Numbers()])
     assert len(list(tmp_path.rglob("*.h5"))) == 3
     assert [clip["numbers"].values[0, 0] for clip in open_store(tmp_path / "store").values()] == [

@@ -5,6 +5,7 @@ import resource
 import pytest
 
 from emofeat.data_manifests import InputError
+from emofeat.flows.extraction.request import Request
 from emofeat.flows.extraction.run import run_plainly
 from emofeat.pipeline import Spec, open_store
 from emofeat.pipeline.running import pool
@@ -21,7 +22,10 @@ def impatient(monkeypatch, request):
 
 def run(folder, contents, spec=None):
     return made_up_features.run(
-        folder, contents, [spec or Inverse()], lambda plan: run_plainly(plan, 1, "cpu")
+        folder,
+        contents,
+        [spec or Inverse()],
+        lambda plan: run_plainly(plan, Request([], "", workers=1, device="cpu")),
     )
 
 
@@ -70,5 +74,5 @@ def test_workers_are_capped_by_memory_unless_a_number_is_given():
 
 
 def test_one_worker_for_each_gpu(monkeypatch):
-    monkeypatch.setattr("emofeat.pipeline.machine.gpu_count", lambda device: 2)
+    monkeypatch.setattr("emofeat.pipeline.running.devices.gpu_count", lambda device: 2)
     assert [runtime.device for runtime in runtimes("auto", None, [])] == ["cuda:0", "cuda:1"]

@@ -8,12 +8,12 @@ import pytest
 from emofeat.data_manifests import InputError
 from emofeat.pipeline import DamagedError, NotStoredError, Rows, Store, care, open_store
 from emofeat.pipeline.graph.keys import Digests, clip_key
-from emofeat.pipeline.store import folder as store_module
+from emofeat.pipeline.store import feature_shards as store_module
 from emofeat.pipeline.store.shards import Result
 from tests.support.cared_for import SPECS, assert_whole, contents, people, run, shards_of
 
 FORMAT_1 = Path(__file__).parent / "format1"
-DOCS = Path(__file__).parents[2] / "docs" / "store.md"
+DOCS = Path(__file__).parents[3] / "docs" / "store.md"
 
 
 def test_format_1_opens_whole():
