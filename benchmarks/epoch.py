@@ -30,8 +30,11 @@ from emofeat.models.data.inputs import find_inputs
 from emofeat.models.data.tasks import read_labels
 from emofeat.pipeline import Feature, Rows, Store, StoredDataset, open_store
 from emofeat.pipeline.graph.keys import Digests, clip_key
-from emofeat.pipeline.store.datasets import clip_table, write_dataset
+from emofeat.pipeline.store.changes import Outcome
+from emofeat.pipeline.store.clip_tables import Member
+from emofeat.pipeline.store.publishing import publish
 from emofeat.pipeline.store.shards import Result
+from emofeat.pipeline.store.versions import Contents, History
 
 BATCH = 32
 # Rows a second (negative: rows a clip), the shape of a row, its type.
@@ -74,7 +77,8 @@ def made_up_store(root: Path, count: int, names: Iterable[str]) -> StoredDataset
             rows = Rows.of(values.astype(dtype), edges[:-1], edges[1:])
             results[clip_key(feature.reads, clip, digests[n])] = Result(rows)
         store.shards(key).write(feature, results)
-    write_dataset(store, "made-up", clip_table(zip(clips, digests, strict=True), {}, ""), features)
+    contents = Contents(list(map(Member, clips, digests)), features)
+    publish(History(store, "made-up"), "made up", lambda before: Outcome(contents))
     return open_store(root)
 
 

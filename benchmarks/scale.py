@@ -26,7 +26,8 @@ import numpy as np
 
 from emofeat.data_manifests import Clip, write_manifest
 from emofeat.flows import extract
-from emofeat.flows.extraction.request import Extraction, Request
+from emofeat.flows.extraction.request import Request
+from emofeat.flows.extraction.update import Update
 from emofeat.pipeline import Rows, care, open_store
 from emofeat.pipeline.digests import SETTLED_SECONDS
 from emofeat.pipeline.graph.keys import clip_key
@@ -51,9 +52,9 @@ def write_media(folder: Path, count: int) -> None:
 
 def fill(folder: Path) -> None:
     """Store what the plan asks for. Every 50th result is empty."""
-    request = Extraction(Request(folder / "clips.csv", folder / "store"))
+    request = Update(Request(folder / "clips.csv", folder / "store"))
     request.store.create()
-    plan = request.plan(None)
+    plan = request.plan()
     request.memo.save()
     rows = Rows.of(np.ones((1, 16), np.float32), 0, 0.01)
     for unit in plan.units(1):

@@ -2,19 +2,24 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.filesize import decimal
 
-from ..data_manifests import some
+from ..data_manifests import counted, some
 from .output import DatasetName, Json, StoreFolder, finish, names, table
+
+if TYPE_CHECKING:
+    from ..pipeline.care import LogEntry
 
 app = typer.Typer(help="Look after a store.", no_args_is_help=True, rich_markup_mode=None)
 Yes = Annotated[bool, typer.Option("--yes", help="Delete. Without it, nothing is changed.")]
 SHOWN = 20
 RUNS_SHOWN = 5
 FILES = {
+    "version": "Old versions",
+    "table": "Parts of tables that no version needs",
     "temporary": "Stale temporary files",
     "lease": "Expired leases",
     "damaged": "Damaged shards that were set aside",
@@ -48,6 +53,8 @@ def ls(store: StoreFolder, as_json: Json = False) -> None:
             f"{dataset.failed:,} failed" + (f", from {dataset.source}" if dataset.source else ""),
             table("feature", "key", "stored", "missing", "empty", rows=rows),
         ]
+        for name, count in dataset.outdated.items():
+            parts.append(f"{name}: {counted(count, 'clip')} with values from before an upgrade.")
     origins: list[dict[str, Any]] = []
     rows = []
     for f in listing.features:
@@ -76,6 +83,43 @@ def ls(store: StoreFolder, as_json: Json = False) -> None:
     finish(
         asdict(listing), as_json, *parts, *listing.faults, faults=bool(unreadable or listing.faults)
     )
+
+
+def _log_table(entries: "list[LogEntry]") -> Any:
+    rows = (
+        (
+            e.version,
+            e.time[:16].replace("T", " "),
+            ", ".join(f"{n:,} {what}" for what, n in e.changes.items()),
+            some(e.features),
+            e.command,
+        )
+        for e in entries
+    )
+    return table("version", "time (UTC)", "clips", "features set", "command", rows=rows)
+
+
+@app.command(epilog="Example: emofeat store log --store store")
+def log(store: StoreFolder, dataset: DatasetName = None, as_json: Json = False) -> None:
+    """List a dataset's versions, and what each changed."""
+    from ..pipeline import care
+
+    entries = care.log(store, dataset)
+    finish(list(map(asdict, entries)), as_json, _log_table(entries))
+
+
+@app.command(epilog="Example: emofeat store restore 3 --store store")
+def restore(
+    version: Annotated[int, typer.Argument(metavar="VERSION", help="A number from `store log`.")],
+    store: StoreFolder,
+    dataset: DatasetName = None,
+    as_json: Json = False,
+) -> None:
+    """Bring an earlier version of a dataset back, as a new version."""
+    from ..pipeline import care
+
+    entry = care.restore(store, version, dataset)
+    finish(asdict(entry), as_json, "The newest version is now:", _log_table([entry]))
 
 
 @app.command(epilog="Example: emofeat store verify --store store")
@@ -123,12 +167,16 @@ def gc(
     release_pins: Annotated[
         bool, typer.Option("--release-pins", help="Let go of pins whose run folders are gone.")
     ] = False,
+    keep_days: Annotated[
+        float,
+        typer.Option(metavar="DAYS", help="Keep what the versions of these last days refer to."),
+    ] = 30,
     as_json: Json = False,
 ) -> None:
     """Show what nothing refers to. With --yes, delete it and join small shards."""
     from ..pipeline.care import collect_garbage
 
-    report = collect_garbage(store, yes=yes, release_pins=release_pins)
+    report = collect_garbage(store, yes=yes, release_pins=release_pins, keep_days=keep_days)
     rows = [
         (_short(f.key), f.clips, decimal(f.bytes), f.shards_before, f.shards_after)
         for f in report.features
@@ -137,7 +185,6 @@ def gc(
     parts: list[Any] = [table(*headers, rows=rows)] if rows else []
     counts = {FILES[kind]: len(paths) for kind, paths in report.files.items()}
     counts["Digests of files that changed or are unused"] = report.memo_entries
-    counts["Records of former clips"] = report.former_clips
     parts += [f"{what}: {count:,}." for what, count in counts.items() if count]
     if not parts:
         parts.append("Nothing to clean.")

@@ -57,6 +57,9 @@ def manifest(
     task: Annotated[
         str | None, typer.Option(metavar="va|expr", help="aff-wild2: which labels to use.")
     ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a manifest that differs.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """List a corpus's clips, with labels, speakers and splits."""
@@ -70,7 +73,7 @@ def manifest(
         classes=classes,
         task=task,
     )
-    write_manifest(found.clips, out)
+    write_manifest(found.clips, out, overwrite)
     counts = {
         key: dict(sorted(Counter(name for c in found.clips if (name := getattr(c, key))).items()))
         for key in ("label", "speaker", "split")
@@ -148,6 +151,8 @@ def import_(
         f"{report.imported:,} of {counted(report.clips, 'clip')} in dataset '{report.dataset}': "
         f"{counted(report.rows, 'row')} of {' x '.join(map(str, report.shape))}."
     ]
+    if report.kept:
+        lines.append(f"Clips that keep their values from an earlier import: {report.kept:,}.")
     if report.invalid_rows:
         lines.append(f"Rows marked invalid (failed, or a value missing): {report.invalid_rows:,}.")
     listed = {

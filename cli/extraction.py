@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ..data_manifests import some
 from .output import Device, Json, StoreFolder, console, finish, names, table, with_options
 from .progress import progress_display
 
 if TYPE_CHECKING:
-    from ..flows import ExtractReport
+    from ..flows import ExtractReport, Forecast
 
 app = typer.Typer()
 
@@ -46,12 +47,25 @@ def extraction_options(
         typer.Option(metavar="ADDRESS", help="Run on this Dask cluster, not a local one."),
     ] = None,
     device: Device = "auto",
+    prune: Annotated[
+        bool,
+        typer.Option("--prune", help="Remove clips that have left these folders or manifests."),
+    ] = False,
 ) -> dict[str, Any]:
     return locals() | {"features": names(features)}
 
 
 def _counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{count} {what}" for what, count in counts.items())
+
+
+def _losses(found: "ExtractReport | Forecast") -> list[str]:
+    listed = {
+        "Leaving the dataset; `emofeat store restore` undoes that": found.removed,
+        "Vanished from their folder, and kept until --prune": found.missing,
+        "Recordings that have changed": found.replaced,
+    }
+    return [f"{what} ({len(ids):,}): {some(ids)}." for what, ids in listed.items() if ids]
 
 
 def _described(report: "ExtractReport") -> list[Any]:
@@ -67,6 +81,9 @@ def _described(report: "ExtractReport") -> list[Any]:
         parts += ["", *(f"{clip.id} failed: {clip.reason}" for clip in failed)]
     if len(report.failed) > len(failed):
         parts.append("--json lists the other failures.")
+    parts += _losses(report)
+    for name, ids in report.stranded.items():
+        parts.append(f"{name} keeps its earlier settings, since these lack the new: {some(ids)}.")
     counts = {"computed": report.computed, "cached": report.cached, "failed": len(report.failed)}
     return [
         *parts,
@@ -95,10 +112,12 @@ def extract(
         return
     with progress_display() as show:
         report = flows.extract(**request, progress=partial(show, "clips"))
-    finish(asdict(report), as_json, *_described(report), faults=bool(report.failed))
+    finish(
+        asdict(report), as_json, *_described(report), faults=bool(report.failed or report.stranded)
+    )
 
 
-def _show_forecast(forecast: Any, as_json: bool) -> None:
+def _show_forecast(forecast: "Forecast", as_json: bool) -> None:
     from rich.filesize import decimal
 
     rows = (
@@ -110,6 +129,7 @@ def _show_forecast(forecast: Any, as_json: bool) -> None:
         as_json,
         table("feature", "cached", "to compute", "disk", "why", rows=rows),
         *(f"{clip.id} would fail: {clip.reason}" for clip in forecast.failed[:MOST_FAILURES_SHOWN]),
+        *_losses(forecast),
         f"\n{forecast.to_compute} of {forecast.clips} clips to compute: about "
         f"{forecast.estimated_seconds:.0f} s on {forecast.workers} workers, and "
         f"{decimal(forecast.estimated_bytes)}.",

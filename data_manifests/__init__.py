@@ -1,7 +1,7 @@
 """Clip records, manifest files and corpus readers."""
 
-from .atomic import UNFINISHED, atomic_write, unique_name
-from .clip import Clip
+from .atomic import UNFINISHED, atomic_write, staging_folder, unique_name
+from .clip import Clip, with_distinct_speakers
 from .corpora import CORPORA, Corpus, read_corpus
 from .errors import InputError, NoClipsError, counted, some, suggest
 from .frame_labels import FrameLabels, read_frame_labels

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -15,6 +16,12 @@ def unique_name() -> str:
     return f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{secrets.token_hex(4)}"
 
 
+def move_into_place(finished: Path, path: Path) -> None:
+    with finished.open("r+b") as file:
+        os.fsync(file.fileno())
+    finished.replace(path)
+
+
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
     """Give a temporary path to write; it becomes `path`, on disk, if the block ends well."""
@@ -22,8 +29,17 @@ def atomic_write(path: Path) -> Iterator[Path]:
     temporary = path.with_name(f".{unique_name()}{UNFINISHED}")
     try:
         yield temporary
-        with temporary.open("r+b") as file:
-            os.fsync(file.fileno())
-        temporary.replace(path)
+        move_into_place(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def staging_folder(parent: Path) -> Iterator[Path]:
+    """A hidden folder for large unfinished files. It is removed even if this process is killed."""
+    folder = parent.absolute() / f".{unique_name()}{UNFINISHED}"
+    # The shell waits until its input closes, which it does however this process ends.
+    command = ["sh", "-c", 'read -r _; rm -rf -- "$0"', folder]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
+        folder.mkdir(parents=True)
+        yield folder

@@ -1,6 +1,8 @@
 """The clip record: one row of a manifest."""
 
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,3 +31,30 @@ class Clip:
     """A file with a label, or valence and arousal, for each video frame."""
     extra: dict[str, str] = field(default_factory=dict)
     """The manifest's other columns."""
+
+    @property
+    def files(self) -> list[str]:
+        return [path for path in (self.path, self.audio_path, self.frame_labels) if path]
+
+
+def qualified_speaker(clip: Clip) -> str | None:
+    corpus = clip.extra.get("corpus")
+    return f"{corpus}/{clip.speaker}" if corpus and clip.speaker else clip.speaker
+
+
+def with_distinct_speakers(clips: Sequence[Clip]) -> list[Clip]:
+    """A name that several corpora use, such as `03`, becomes `ravdess/03` and `emodb/03`.
+
+    Where one of its clips names no corpus, it may be one person after all, and stays as it is.
+    """
+    corpora: dict[str, set[str | None]] = defaultdict(set)
+    for clip in clips:
+        if clip.speaker:
+            corpora[clip.speaker.casefold()].add(clip.extra.get("corpus"))
+    shared = {name for name, found in corpora.items() if len(found) > 1 and all(found)}
+    return [
+        replace(clip, speaker=qualified_speaker(clip))
+        if (clip.speaker or "").casefold() in shared
+        else clip
+        for clip in clips
+    ]

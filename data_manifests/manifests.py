@@ -11,6 +11,7 @@ from dataclasses import fields
 from functools import cache
 from itertools import compress, count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from .clip import Clip
@@ -123,8 +124,11 @@ class _Paths:
         return bare if bare[:1].isalnum() or bare[:1] in "._" else written
 
 
-def write_manifest(clips: Iterable[Clip], path: str | Path) -> None:
-    """Write a CSV or TSV manifest, with paths relative to it. It replaces only another manifest."""
+def write_manifest(clips: Iterable[Clip], path: str | Path, overwrite: bool = True) -> None:
+    """Write a CSV or TSV manifest, with paths relative to it. It replaces only another manifest.
+
+    Without `overwrite`, that must be what would be written, so that nobody's edits are lost.
+    """
     path = Path(absolute(path))
     if path.suffix.lower() not in (".csv", ".tsv"):
         raise InputError(f"{path}: a manifest is written as .csv or .tsv. Name it so.")
@@ -149,4 +153,13 @@ def write_manifest(clips: Iterable[Clip], path: str | Path) -> None:
         if key in COLUMNS:
             raise InputError(f"'{key}' is a field of the clip, so it cannot be an extra column.")
         used[key] = [clip.extra.get(key) for clip in clips]
-    write_csv(path, used, zip(*used.values(), strict=True))
+    rows = list(zip(*used.values(), strict=True))
+    if not overwrite and path.exists() and path.stat().st_size:
+        with TemporaryDirectory() as folder:
+            write_csv(fresh := Path(folder, path.name), used, rows)
+            if fresh.read_bytes() != path.read_bytes():
+                raise InputError(
+                    f"{path} exists and differs from what would be written, so it may hold your "
+                    "edits. Choose another name, or replace it with --overwrite."
+                )
+    write_csv(path, used, rows)

@@ -27,8 +27,12 @@ class Source:
     name: str
     location: str
     """The manifest or folder; of several sources, the folder that holds them all."""
-    complete: bool
-    """Manifests and folders define a whole dataset. Loose files are added to one."""
+    origins: list[str]
+    """For each clip, the manifest or folder that lists it; empty for a loose file."""
+    own_ids: list[bool]
+    """For each clip, whether the user gave its id. The others are made from file names."""
+    manifests: list[str] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What the user should know, such as files that were left out."""
 
@@ -38,33 +42,36 @@ def read_sources(sources: Sequence[str | Path]) -> Source:
     """The clips of any mix of manifests, folders and media files."""
     given = [sources] if isinstance(sources, str | Path) else sources
     paths = dict.fromkeys(_existing(source) for source in given)
-    drafts: list[Draft] = []
-    found: dict[str, Draft] = {}  # a file that is reached twice is one clip
-    notes, folders, loose = [], [], False
+    rows: list[tuple[Draft, str]] = []
+    found: dict[str, tuple[Draft, str]] = {}  # a file that is reached twice is one clip
+    notes, folders, manifests = [], [], []
     for path in paths:
         if os.path.isdir(path):  # noqa: PTH112
             inside, remarks = folder_drafts(path)
-            found.update((draft[1], draft) for draft in inside)
+            found.update((draft[1], (draft, path)) for draft in inside)
             notes += remarks
             folders.append(path)
-            continue
-        folders.append(os.path.dirname(path))  # noqa: PTH120
-        if parts(path)[2] in TABLE_SUFFIXES:
-            drafts += manifest_drafts(Path(path))
+        elif parts(path)[2] in TABLE_SUFFIXES:
+            rows += [(draft, path) for draft in manifest_drafts(Path(path))]
+            manifests.append(path)
         else:
-            found.setdefault(path, ({"path": path}, path))
-            loose = True
-    drafts += found.values()
+            found.setdefault(path, (({"path": path}, path), ""))
+    rows += found.values()
+    drafts, origins = [draft for draft, _ in rows], [origin for _, origin in rows]
     if not drafts:
         raise NoClipsError(
             f"There are no clips in {some(paths) or 'an empty list of sources'}. Name a manifest "
             "that has rows, a folder that holds audio or video, or media files."
         )
-    single = len(paths) == 1 and not loose
-    location = Path(next(iter(paths)) if single else os.path.commonpath(set(folders)))
+    homes = {path if path in folders else parts(path)[0] or "/" for path in paths}
+    location = Path(manifests[0] if list(paths) == manifests[:1] else os.path.commonpath(homes))
     name = location.name if location.is_dir() else location.stem
     name = re.sub(r"[,/\\:\x00-\x1f]", "_", re.sub(r"^[\s.]+", "", name))[:60].strip()
-    return Source(finish(drafts), name or "clips", str(location), not loose, notes)
+    own_ids = [bool(fields.get("id")) for fields, _ in drafts]
+    clips = finish(drafts)
+    return Source(
+        clips, name or "clips", str(location), origins, own_ids, manifests, folders, notes
+    )
 
 
 def _existing(source: str | Path) -> str:

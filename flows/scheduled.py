@@ -38,6 +38,7 @@ def update_store(
     scheduler: str | None = None,
     device: str = "auto",
     settle: float = 60,
+    prune: bool = False,
 ) -> Any:
     """Extract new and changed recordings. Prefect's UI shows these arguments of `extract`."""
     arguments: dict[str, Any] = dict(locals())
@@ -49,7 +50,8 @@ def update_store(
         return Completed(message="There are no recordings yet.")
     summary = (
         f"{report.clips} clips: {report.computed} computed, {report.cached} cached, "
-        f"{len(report.waiting)} still being written, {len(report.failed)} failed."
+        f"{len(report.waiting)} still being written, {len(report.failed)} failed, "
+        f"{len(report.missing)} missing from their folder, {len(report.removed)} removed."
     )
     rows = [
         {
@@ -62,6 +64,6 @@ def update_store(
     ]
     create_table_artifact(rows, description=summary)
     if not report.failed:
-        return Completed(message=summary)
+        return Completed(name="ClipsMissing" if report.missing else "Completed", message=summary)
     show_failures({clip.id: clip.reason for clip in report.failed})
     return Failed(name=CLIPS_FAILED, message=summary)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from safetensors.torch import load_file, save
 
+from ..data_manifests import InputError
 from ..pipeline import Feature, StoredClip, read_json, write_json
 from .bundled_weights import with_own_weights
 from .data.inputs import Input
@@ -16,6 +17,8 @@ from .fitting import Model, find_device
 from .inference import Prediction, predict_stored
 from .results.runs import Run, open_run, read_task, reading
 from .zoo.catalogue import choose
+
+FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Bundle:
 
     def save(self, folder: Path) -> None:
         entries = {
+            "emofeat_bundle": FORMAT,
             "model": self.name,
             "options": self.model.options.model_dump(mode="json"),
             "task": asdict(self.task),
@@ -57,6 +61,8 @@ class Bundle:
         torch_device = find_device(device)
         with reading(folder), torch.random.fork_rng([]):
             entries = read_json(folder / "bundle.json")
+            if entries.get("emofeat_bundle", 0) > FORMAT:
+                raise InputError(f"{folder} was written by a newer emofeat. Upgrade emofeat.")
             choice = choose(entries["model"], entries["options"], lenient=True)
             inputs = [Input(**e | {"shape": tuple(e["shape"])}) for e in entries["inputs"]]
             model = choice.kind(inputs, read_task(entries["task"]), choice.options)

@@ -14,12 +14,12 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 import torch
 
-from ..data_manifests import InputError, suggest
+from ..data_manifests import InputError, suggest, with_distinct_speakers
 from ..pipeline import StoredDataset, lease, open_store, write_json
 from .bundle import Bundle
 from .bundled_weights import copy_weights
 from .data.examples import Examples, read_examples
-from .data.inputs import Input, assign_roles, find_inputs, length, why_absent
+from .data.inputs import Input, assign_roles, check_extracted, find_inputs, length, why_absent
 from .data.splits import Fold, hold_out, make_split
 from .data.tasks import column, columns, read_labels
 from .fitting import Model, PaperOptions, find_device, without_spinning
@@ -99,6 +99,10 @@ class Experiment:
                 check_same(item.name, source.feature(item.name), other.feature(item.name))
             first_test = len(self.clips)
             self.clips += read_labels(other, self.notes, manifest=test_manifest, task=self.task)[1]
+        records = with_distinct_speakers([clip.record for clip in self.clips])
+        self.clips = [replace(c, record=r) for c, r in zip(self.clips, records, strict=True)]
+        for item in self.inputs:
+            check_extracted(item.name, [clip.stored for clip in self.clips])
         how = f"dataset:{test_dataset}" if test_dataset else (split or "speakers").strip()
         self.split = make_split(how, self.clips, self.notes, first_test)
         how += f":{len(self.split.folds)}" if how in ("speakers", "random") else ""
@@ -148,11 +152,10 @@ class Experiment:
     def _fingerprint(self) -> str:
         defining = getattr(self.choice.kind, "module_class", self.choice.kind)
         code = source_digest([__name__, defining.__module__])
-        keys = [d.feature(item.name).key for d in self.datasets for item in self.inputs]
-        digest = hashlib.sha256(json.dumps([self.config, code, keys]).encode())
+        digest = hashlib.sha256(json.dumps([self.config, code]).encode())
         for clip in self.clips:
             cells = [column(clip.record, name) for name in self.columns]
-            held = [item.name in clip.stored and clip.stored.key(item.name) for item in self.inputs]
+            held = [(f.key, key) for f, key in map(clip.stored.locate, self.config["features"])]
             digest.update(json.dumps([clip.record.id, cells, held]).encode() + clip.truth.tobytes())
         return digest.hexdigest()
 
@@ -232,10 +235,12 @@ class Experiment:
     def run(
         self, out: str | Path, device: str = "auto", progress: TrainingProgress | None = None
     ) -> Run:
-        features = [dataset.feature(i.name) for dataset in self.datasets for i in self.inputs]
         # Until the run pins them, `store gc` must leave these values alone.
         with (
-            lease(self.datasets[0].store, {feature.key for feature in features}),
+            lease(
+                self.datasets[0].store,
+                set().union(*(dataset.feature_keys() for dataset in self.datasets)),
+            ),
             without_spinning(),
         ):
             return self._run(out, device, progress)

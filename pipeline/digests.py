@@ -4,14 +4,15 @@ import hashlib
 import os
 import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from ..data_manifests import frame_files
+from ..data_manifests import Clip, frame_files, paused_gc
 from .files import read_json, write_json
+from .graph.keys import Digests
 
 # Some file systems keep times to 2 s, so a younger file could change again and look the same.
 SETTLED_SECONDS = 2.0
@@ -95,3 +96,25 @@ def _digest_or_error(path: str) -> str | OSError:
         return digest(Path(path))
     except OSError as error:
         return error
+
+
+@paused_gc()
+def digest_clips(
+    clips: Sequence[Clip], memo: DigestMemo, settle: float = 0
+) -> tuple[list[Digests | None], dict[int, str]]:
+    """Each clip's digests or None, and the reason for each row whose files cannot be read.
+
+    A clip with neither has a file that changed in the last `settle` seconds.
+    """
+    found = memo.digests((path for clip in clips for path in clip.files), settle)
+    read = {path: result for path, result in found.items() if isinstance(result, str)}
+    digests, failed = [], {}
+    for row, clip in enumerate(clips):
+        try:
+            labels = read[clip.frame_labels] if clip.frame_labels else None
+            digests.append(Digests(read[clip.path], read[clip.audio_path or clip.path], labels))
+        except KeyError as unread:
+            digests.append(None)
+            if isinstance(error := found.get(unread.args[0]), OSError):
+                failed[row] = f"cannot read {unread.args[0]}: {error.strerror}"
+    return digests, failed

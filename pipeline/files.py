@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -40,3 +41,11 @@ def visible(folder: Path, suffix: str) -> list[Path]:
 
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a folder, if it is there."""
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,16 +12,19 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ..data_manifests import Clip, InputError, absolute, name_key, parts, some, suggest
+from ..data_manifests import Clip, InputError, absolute, counted, name_key, parts, some, suggest
 from ..data_manifests.feature_files import ImportedRows, read_feature_files
 from ..data_manifests.media_files import MEDIA_SUFFIXES
 from .graph.feature import Feature
 from .graph.keys import Part, clip_key
 from .graph.rows import Rows
-from .store.datasets import StoredClip, StoredDataset, check_name, open_store, write_dataset
+from .store.changes import Outcome
+from .store.datasets import StoredClip, StoredDataset, check_name, open_store
 from .store.folder import Store
 from .store.leases import lease
+from .store.publishing import publish
 from .store.shards import Result
+from .store.versions import Contents, History
 
 KIND = "imported"
 READS: tuple[Part, ...] = ("id", "video")
@@ -58,6 +61,8 @@ class ImportReport:
     failed: list[dict[str, str]] = field(default_factory=list)
     """The `id` and `reason` of each clip whose file could not be read."""
     skipped_columns: tuple[str, ...] = ()
+    kept: int = 0
+    """How many of the missing clips keep their values from an earlier import of this name."""
     written: bool = False
     """False where the store held these very values already."""
 
@@ -86,8 +91,15 @@ def import_features(
                 "another --name."
             )
     path = Path(absolute(source))
-    report = ImportReport(name, stored.name, len(stored))
-    importer = _Importer(stored, read_feature_files(path, columns), report)
+    given = read_feature_files(path, columns)
+    # Without a lease, `store drop` could erase a clip whose rows this would then store again.
+    with lease(stored.store, stored.feature_keys()):
+        stored = open_store(store, stored.name)
+        return _import(_Importer(stored, given, name), path, modality)
+
+
+def _import(importer: "_Importer", path: Path, modality: str | None) -> ImportReport:
+    stored, report, name = importer.stored, importer.report, importer.report.name
 
     digests, held, room = {}, {}, HELD_BYTES
     for key, id in importer.ids.items():
@@ -96,8 +108,9 @@ def import_features(
         digests[key] = _digest(key, rows)
         if (room := room - rows.values.nbytes) >= 0:
             held[key] = rows
-    if not report.imported:
+    if report.imported == report.kept:
         raise _nothing_imported(path, stored, report)
+    importer.check_kept()
 
     content = hashlib.sha256(b"".join(sorted(digests.values()))).hexdigest()
     identity = {"content": content, "columns": report.columns, "modality": modality}
@@ -120,8 +133,16 @@ def import_features(
                     result.discard()
                 results, room = {}, HELD_BYTES
         report.written = bool(absent)
-        if name not in stored.features or stored.features[name].key != feature.key:
-            write_dataset(stored.store, stored.name, None, {name: feature})
+
+        def name_it(before: Contents) -> Outcome:
+            if name in before.features and before.features[name].key == feature.key:
+                return Outcome(before)
+            if before.features.get(name) != stored.features.get(name):
+                raise InputError(f"Another command has just set '{name}'. Import it again.")
+            return Outcome(replace(before, features=before.features | {name: feature}))
+
+        publish(History(stored.store, stored.name), f"import {name}", name_it)
+    stored.store.keep_reserve(shards.paths())
     return report
 
 
@@ -145,27 +166,24 @@ class _Importer:
     """Gives each clip its rows, on its recording's clock, and keeps the report's counts."""
 
     def __init__(
-        self,
-        stored: StoredDataset,
-        given: dict[str, Callable[[], ImportedRows]],
-        report: ImportReport,
+        self, stored: StoredDataset, given: dict[str, Callable[[], ImportedRows]], name: str
     ) -> None:
-        self.clips = dict(stored.items())
+        self.stored, self.clips = stored, dict(stored.items())
         self.ids = {clip_key(READS, c.record, c.digests): id for id, c in self.clips.items()}
         """By clip key."""
-        self.report = report
         self.names = _match(given, [clip.record for clip in self.clips.values()])
         self.read = lru_cache(16)(lambda name: given[name]())
         self.errors: dict[str, str] = {}
         self.first: str | None = None
+        self.kept_shape: tuple[int, ...] | None = None
         self.last_ends = cache(_last_ends)
-        used = set(self.names.values())
-        report.unmatched = [name for name in given if name not in used]
-        report.missing = [id for id in self.clips if id not in self.names]
+        used, self.report = set(self.names.values()), ImportReport(name, stored.name, len(stored))
+        self.report.unmatched = [name for name in given if name not in used]
+        self.report.missing = [id for id in self.clips if id not in self.names]
 
     def rows(self, id: str) -> Rows:
         if (name := self.names.get(id)) is None:
-            return Rows.empty(NO_MATCH)
+            return self._earlier_rows(id)
         try:
             series = self.read(name)
         except (InputError, OSError) as error:
@@ -193,9 +211,29 @@ class _Importer:
         values = np.where(finite[inside], values[inside], np.float32(0))
         return Rows(values, start[inside], end[inside], valid[inside])
 
+    def _earlier_rows(self, id: str) -> Rows:
+        """A source that says nothing of a clip takes nothing from it."""
+        if not (rows := self.clips[id].get(self.report.name)):
+            return Rows.empty(NO_MATCH)
+        self.kept_shape = rows.values.shape[1:]
+        return rows
+
+    def check_kept(self) -> None:
+        report = self.report
+        if report.kept and (self.kept_shape, self.stored.feature(report.name).columns) != (
+            report.shape,
+            report.columns,
+        ):
+            raise InputError(
+                f"'{report.name}' has other columns so far, and this source lacks "
+                f"{counted(report.kept, 'clip')} that would lose it. Give it all clips, or choose "
+                "another --name."
+            )
+
     def count(self, id: str, rows: Rows) -> None:
         report = self.report
         report.imported += bool(len(rows))
+        report.kept += bool(len(rows)) and id not in self.names
         report.rows += len(rows)
         report.invalid_rows += len(rows) - int(rows.valid.sum())
         if id in self.errors:
@@ -252,8 +290,8 @@ class _Importer:
         ends = []
         for name, feature in clip.dataset.features.items():
             if feature.kind != KIND:
-                index = clip.dataset.store.shards(feature.key).index
-                if found := index.get(clip.key(name)):
+                version, key = clip.locate(name)
+                if found := clip.dataset.store.shards(version.key).index.get(key):
                     ends.append(self.last_ends(found[0].path)[found[1]])
         end = max(ends, default=0.0)
         return start, end if end > start else start + UNKNOWN_SECONDS

@@ -43,9 +43,9 @@ def _cloud(survey: Survey, name: str, colourings: list[Counts]) -> dict[str, Any
         Axis.around(y, name, ticked=False),
     )
     colours = [{value: n for n, value in enumerate(counts.shown)} for counts in colourings]
-    points = []
+    points, records = [], dict(zip(survey.reader.dataset, survey.records, strict=True))
     for clip, point in zip(found.clips, plot.points(x, y), strict=True):
-        values = [column(clip.record, counts.name) or "" for counts in colourings]
+        values = [column(records[clip.record.id], counts.name) or "" for counts in colourings]
         indices = [known.get(value, GREY) for known, value in zip(colours, values, strict=True)]
         classes = " ".join(f"{by}{index}" for by, index in zip("ab", indices or [0], strict=False))
         points.append((point, classes, ", ".join(filter(None, [clip.record.id, *values]))))
@@ -65,7 +65,7 @@ def _projected(survey: Survey, asked: Sequence[str] | None) -> list[str]:
 
 
 def dataset_content(survey: Survey, features: Sequence[str] | None) -> dict[str, Any]:
-    records = [clip.record for clip in survey.clips]
+    records = survey.records
     every = (Counts.of(name, records) for name in ("label", "split", "speaker"))
     counts = [found for found in every if found.shown]
     colourings = [found for found in counts if found.name != "split"]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..data_manifests import with_distinct_speakers
 from ..pipeline import DamagedError, Feature, Part, Rows, StoredClip, StoredDataset, clip_key
 from ..pipeline.store.feature_shards import FeatureShards
 
@@ -23,10 +24,14 @@ class StoredValues(NamedTuple):
     key: str
     reads: tuple[Part, ...]
     name: str
+    earlier: tuple["StoredValues", ...] = ()
+    """Where clips that lack these have theirs from before an upgrade."""
 
 
 def values_of(name: str, feature: Feature) -> StoredValues:
-    return StoredValues(feature.key, feature.reads, name)
+    return StoredValues(
+        feature.key, feature.reads, name, tuple(values_of(name, f) for f in feature.earlier)
+    )
 
 
 def track_of(name: str, feature: Feature) -> StoredValues | None:
@@ -93,7 +98,9 @@ class Reader:
         asked = (source.reads, clip.record.id)
         if asked not in self._keys:
             self._keys[asked] = clip_key(source.reads, clip.record, clip.digests)
-        return self.dataset.store.shards(source.key), self._keys[asked]
+        shards, key = self.dataset.store.shards(source.key), self._keys[asked]
+        older = (self._find(earlier, clip) for earlier in source.earlier if key not in shards)
+        return next((found for found in older if found[1] in found[0]), (shards, key))
 
     def _damaged(self, error: DamagedError) -> str:
         self.damage.setdefault(str(error.path), str(error))
@@ -180,6 +187,7 @@ class Survey:
     def __init__(self, reader: Reader) -> None:
         self.reader, self.features = reader, reader.dataset.features
         self.clips = list(reader.dataset.values())
+        self.records = with_distinct_speakers([clip.record for clip in self.clips])
         self.extents = {
             name: [reader.extent(source, clip) for clip in self.clips]
             for name, feature in self.features.items()

@@ -15,7 +15,8 @@ from typing import Any, Literal
 import numpy as np
 from filelock import FileLock
 
-from ...data_manifests import atomic_write, unique_name
+from ...data_manifests import staging_folder, unique_name
+from ...data_manifests.atomic import move_into_place
 from ...pipeline import Runtime, cache_folder, digest_of, read_json, write_json
 
 EXPORT_FORMAT = 2
@@ -169,14 +170,11 @@ def _export(blueprint: Blueprint, record: Path) -> str | None:
                 raise ValueError("its export gives other values")
     except Exception as error:  # a network of the user's choosing may use anything
         return " ".join(str(error).split())[:200] or type(error).__name__
-    with (
-        atomic_write(record.with_suffix(".xml")) as graph,
-        atomic_write(record.with_suffix(".bin")) as data,
-    ):
-        named = graph.with_suffix(".xml"), data.with_suffix(".bin")
-        openvino.serialize(model, *named)
-        named[0].replace(graph)
-        named[1].replace(data)
+    with staging_folder(record.parent) as staging:
+        files = [staging / f"{record.stem}{suffix}" for suffix in (".xml", ".bin")]
+        openvino.serialize(model, files[0], files[1])
+        for file in files:
+            move_into_place(file, record.with_name(file.name))
     batch = len(example) if blueprint.other is None else None
     write_json(record, {"batch": batch, "notes": blueprint.notes})
     return None

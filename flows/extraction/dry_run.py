@@ -8,12 +8,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...data_manifests import Clip
-from ...pipeline import ClipError, Store, StoredDataset, clip_key
+from ...pipeline import ClipError, Store, clip_key
 from ...pipeline.running.devices import runtimes
 from ...pipeline.running.planner import Job, Plan
+from ...pipeline.store.clip_tables import Member
+from ...pipeline.store.versions import Contents
 from .report import Failure
-from .request import Extraction, Request, with_arguments_of
+from .request import Request, with_arguments_of
 from .run import run_plainly
+from .update import Update
 
 TRIAL_CLIPS = 3
 TRIAL_SECONDS = 20
@@ -36,6 +39,10 @@ class Forecast:
     to_compute: int
     failed: list[Failure]
     """Clips whose files cannot be read. Decoding may find more."""
+    removed: list[str]
+    missing: list[str]
+    replaced: list[str]
+    """These three are as in `ExtractReport`."""
     features: dict[str, FeatureForecast]
     workers: int
     estimated_seconds: float
@@ -48,9 +55,9 @@ def forecast(request: Request) -> Forecast:
 
     Time and disk are scaled up from a trial on a few of the clips, in a temporary folder.
     """
-    extraction = Extraction(request)
-    earlier = extraction.earlier()
-    plan = extraction.plan(earlier)
+    update = Update(request)
+    plan, earlier = update.plan(), update.before
+    members = {member.clip.id: member for member in earlier.members}
     found = runtimes(request.device, request.workers, plan.specs_to_load())
     seconds, sizes = _trial(plan, replace(request, workers=1))
     jobs = {job.clip.id: job for job in plan.jobs}
@@ -58,19 +65,24 @@ def forecast(request: Request) -> Forecast:
     jobs |= {twin: replace(jobs[first], clip=clips[twin]) for twin, first in plan.twins.items()}
     forecasts = {}
     for name, key in plan.keys.items():
-        before = earlier.features.get(name) if earlier is not None else None
+        before = earlier.features.get(name)
         changes = ", ".join(_changes(before.identity, plan.graph[key].identity)) if before else ""
         cause = f"changed {changes}" if changes else None if before else "new feature"
         lacking = [job for job in jobs.values() if key in job.keep]
-        why = Counter(_cause(job, name, cause, earlier) for job in lacking)
+        why = Counter(
+            _cause(job, name, cause, earlier, members.get(job.clip.id)) for job in lacking
+        )
         size = round(sizes[key] * sum(key in job.keep for job in plan.jobs))
         forecasts[name] = FeatureForecast(len(clips) - len(lacking), len(lacking), dict(why), size)
     return Forecast(
-        dataset=extraction.name,
-        clips=len(extraction.source.clips),
+        dataset=update.name,
+        clips=len(update.source.clips),
         cached=len(clips) - len(jobs),
         to_compute=len(jobs),
-        failed=[Failure(*pair) for pair in sorted(plan.failed.items())],
+        failed=[Failure(*pair) for pair in sorted(update.unread.items())],
+        removed=update.preview.removed,
+        missing=update.preview.missing,
+        replaced=update.preview.replaced,
         features=forecasts,
         workers=len(found),
         estimated_seconds=round(seconds / max(1, min(len(found), len(plan.jobs))), 1),
@@ -102,18 +114,15 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
         yield from _changes(*pair)
 
 
-def _cause(job: Job, name: str, of_feature: str | None, earlier: StoredDataset | None) -> str:
-    if earlier is None or job.clip.id not in earlier:
-        return (
-            "failed before" if earlier is not None and job.clip.id in earlier.failed else "new clip"
-        )
+def _cause(
+    job: Job, name: str, of_feature: str | None, earlier: Contents, before: Member | None
+) -> str:
+    if before is None:
+        return "failed before" if job.clip.id in earlier.failed else "new clip"
     if of_feature:
         return of_feature
-    before = earlier[job.clip.id]
     for part in earlier.features[name].reads:
-        if clip_key([part], before.record, before.digests) != clip_key(
-            [part], job.clip, job.digests
-        ):
+        if clip_key([part], before.clip, before.digests) != clip_key([part], job.clip, job.digests):
             if part not in ("video", "audio"):
                 return f"changed {part}"
             same = getattr(before.digests, part) == getattr(job.digests, part)

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from itertools import compress
 
-from ...pipeline import Part, clip_key
 from ...pipeline.running.planner import Plan
+from ...pipeline.store.changes import Outcome
+from .update import Update
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,14 @@ class ExtractReport:
     waiting: list[str]
     """Clips left for the next run, because their files were still being written."""
     features: dict[str, FeatureCounts]
+    removed: list[str] = field(default_factory=list)
+    """Clips that left the dataset. `store restore` brings them back."""
+    missing: list[str] = field(default_factory=list)
+    """Clips whose files have vanished from a folder. They stay until they are pruned."""
+    replaced: list[str] = field(default_factory=list)
+    """Clips whose files have other bytes than before."""
+    stranded: dict[str, list[str]] = field(default_factory=dict)
+    """Features that kept their earlier settings, with the clips that would have lost them."""
     seconds: float = 0.0
     startup_seconds: float = 0.0
     """The part of `seconds` before the first clip was begun."""
@@ -45,28 +54,33 @@ class ExtractReport:
     notes: list[str] = field(default_factory=list)
 
 
-def summarise(plan: Plan, dataset: str, failed: Mapping[str, str]) -> ExtractReport:
+def summarise(
+    update: Update, plan: Plan, failed: Mapping[str, str], outcome: Outcome
+) -> ExtractReport:
     work = {job.clip.id: job.keep for job in plan.jobs}
     work |= {twin: work[first] for twin, first in plan.twins.items()}
     work = {id: keys for id, keys in work.items() if id not in failed}
-    done = [(clip, digests) for clip, digests in plan.clips if clip.id not in failed]
-    computed = Counter(key for keys in work.values() for key in keys)
-
-    @cache
-    def clip_keys(reads: tuple[Part, ...]) -> list[str]:
-        return [clip_key(reads, *pair) for pair in done]
-
-    features = {}
+    computed, done = (
+        Counter(key for keys in work.values() for key in keys),
+        len(plan.clips) - len(failed),
+    )
+    succeeded, features = [clip.id not in failed for clip, _ in plan.clips], {}
     for name, key in plan.keys.items():
-        empty = plan.store.shards(key).coverage(clip_keys(plan.graph[key].reads)).empty
-        features[name] = FeatureCounts(computed[key], len(done) - computed[key], empty)
+        keys = list(compress(plan.clip_keys[plan.graph[key].reads], succeeded))
+        empty = plan.store.shards(key).coverage(keys).empty
+        features[name] = FeatureCounts(computed[key], done - computed[key], empty)
     return ExtractReport(
         store=str(plan.store.root),
-        dataset=dataset,
-        clips=len(done) + len(failed) + len(plan.waiting),
+        dataset=update.name,
+        clips=len(plan.clips) + len(update.unread) + len(update.waiting),
         computed=len(work),
-        cached=len(done) - len(work),
-        failed=[Failure(id, reason) for id, reason in sorted(failed.items())],
-        waiting=plan.waiting,
+        cached=done - len(work),
+        failed=[Failure(*pair) for pair in sorted({**update.unread, **failed}.items())],
+        waiting=update.waiting,
         features=features,
+        removed=outcome.removed,
+        missing=outcome.missing,
+        replaced=outcome.replaced,
+        stranded=outcome.stranded,
+        notes=update.source.notes,
     )

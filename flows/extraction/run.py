@@ -9,16 +9,17 @@ from dataclasses import asdict, replace
 from importlib import import_module
 
 from ...data_manifests import InputError, paused_gc, unique_name
-from ...pipeline import Spec, Store, lease, write_json
+from ...pipeline import Spec, lease, write_json
+from ...pipeline.care.compacting import after_extraction
 from ...pipeline.running.devices import runtimes
 from ...pipeline.running.planner import Plan, Unit
 from ...pipeline.running.pool import Pool
 from ...pipeline.running.units import UnitReport
 from ...pipeline.store.folder import writing
-from ...pipeline.store.publishing import publish
 from ..orchestration.prefect_server import prefect_api, starting_server, users_url
 from .report import ExtractReport, summarise
-from .request import Extraction, Request, with_arguments_of
+from .request import Request, with_arguments_of
+from .update import Update
 
 
 @with_arguments_of(Request)
@@ -40,31 +41,38 @@ def run_extraction(
     compute: Callable[[Plan, Request], UnitReport],
     specs: dict[str, Spec] | None = None,
 ) -> ExtractReport:
-    began, extraction = time.time(), Extraction(request, specs)
-    store, earlier = extraction.store, extraction.earlier()
+    began, update = time.time(), Update(request, specs)
+    store = update.store
     with writing(store.root):
         store.create()
-    with lease(store, extraction.graph):
-        plan = extraction.plan(earlier)
-        extraction.memo.save()
-        done = UnitReport()
+    with lease(store, update.graph):
+        plan, done = update.plan(), UnitReport()
+        update.memo.save()
         if plan.jobs:
             with writing(store.root):
                 store.check_writable()
             done = compute(plan, request)
-            plan, earlier = replace(plan, store=Store(store.root)), extraction.earlier()
-        failed = plan.failed | done.failed
-        failed |= {twin: failed[first] for twin, first in plan.twins.items() if first in failed}
-        report = summarise(plan, extraction.name, failed)
-        report.notes = extraction.source.notes
-        report.stages = {stage: round(spent, 3) for stage, spent in sorted(done.stages.items())}
+            store.refresh()
+        twins = {
+            twin: done.failed[first] for twin, first in plan.twins.items() if first in done.failed
+        }
         with writing(store.root):
-            publish(plan, extraction.source, extraction.name, earlier, failed)
+            report = summarise(
+                update, plan, done.failed | twins, update.publish(done.failed | twins)
+            )
+            report.stages = {stage: round(spent, 3) for stage, spent in sorted(done.stages.items())}
             report.seconds = round(time.time() - began, 3)
             report.startup_seconds = round(min(done.began - began, report.seconds), 3)
             if plan.jobs:
-                record = {**asdict(report), "keys": plan.keys}
-                write_json(store.layout.runs / f"{unique_name()}.json", record, indent=2)
+                # Clips that only left or went missing are named in the dataset's versions.
+                record = asdict(replace(report, removed=[], missing=[], replaced=[], stranded={}))
+                write_json(
+                    store.layout.runs / f"{unique_name()}.json",
+                    record | {"keys": plan.keys},
+                    indent=2,
+                )
+    if plan.jobs:
+        after_extraction(store, update.graph)
     return report
 
 

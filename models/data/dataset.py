@@ -8,6 +8,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
+from ...data_manifests import with_distinct_speakers
 from ...pipeline import StoredDataset, open_store
 from .batches import Batch, Series
 from .examples import Timed, span_of, valid_rows
@@ -33,7 +34,7 @@ class ClipDataset(Dataset[Batch]):
         stored = store if isinstance(store, StoredDataset) else open_store(store, dataset)
         self.task, self._clips = read_labels(stored, [], target=target, manifest=manifest)
         self.inputs = find_inputs(stored, [clip.stored for clip in self._clips], features)
-        self.records = [clip.record for clip in self._clips]
+        self.records = with_distinct_speakers([clip.record for clip in self._clips])
         """Each item's manifest row, with its speaker and split."""
 
     def __len__(self) -> int:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ...data_manifests import InputError, suggest
+from ...data_manifests import InputError, some, suggest
 from ...pipeline import Rows, StoredClip, StoredDataset
 from .tasks import FRAME_LABELS
 
@@ -51,6 +51,16 @@ def length(clip: StoredClip, name: str) -> int:
 
 def why_absent(clip: StoredClip, name: str) -> str:
     return (name in clip and clip.extent(name)[1]) or "not extracted"
+
+
+def check_extracted(name: str, clips: Sequence[StoredClip]) -> None:
+    """An empty result is a fact about a clip. A feature that was never computed is a mistake."""
+    if absent := [clip.record.id for clip in clips if name not in clip and clip.get(name) is None]:
+        step = "Import" if clips[0].dataset.feature(name).kind == "imported" else "Extract"
+        raise InputError(
+            f"{name} was never stored for {len(absent):,} of {len(clips):,} clips: {some(absent)}. "
+            f"{step} it for them, leave it out of --features, or leave them out with --manifest."
+        )
 
 
 def _describe(name: str, clips: Sequence[StoredClip]) -> Input | str:

@@ -44,13 +44,11 @@ def _digest(text: str) -> bytes:
 
 
 def _same_speaker(clips: Sequence[Labelled]) -> Iterator[tuple[int, int]]:
-    """Link the clips of each speaker. Equal names in different corpora are different people."""
-    named = all(item.record.extra.get("corpus") for item in clips)
-    first: dict[tuple[str, str], int] = {}
+    """Link the clips of each speaker."""
+    first: dict[str, int] = {}
     for index, clip in enumerate(item.record for item in clips):
         if clip.speaker:
-            corpus = clip.extra["corpus"] if named else ""
-            yield first.setdefault((corpus, clip.speaker.casefold()), index), index
+            yield first.setdefault(clip.speaker.casefold(), index), index
 
 
 def _same_recording(clips: Sequence[Labelled]) -> Iterator[tuple[int, int]]:
@@ -166,8 +164,6 @@ def _by_group(
         for group, item in zip(groups, clips, strict=True):
             members[group].add(item.record.speaker)
         names = ["+".join(sorted(members[group])) for group in range(available)]
-        if len(set(names)) < available:  # the same name in two corpora
-            names = [f"{name} ({group + 1})" for group, name in enumerate(names)]
         return _each_out([names[g] for g in groups]), f"Each of {count} speakers is tested in turn"
     folds = _each_out([f"fold{fold + 1}" for fold in assign_folds(groups, count)])
     return folds, f"{count} folds of whole {unit}; every clip is tested once"

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ...data_manifests import Clip, InputError, read_manifest, some, suggest
+from ...data_manifests import Clip, InputError, read_sources, some, suggest
 from ...pipeline import Rows, StoredClip, StoredDataset
+from ...pipeline.digests import digest
 
 FRAME_LABELS = "frame_labels"
 DIMENSIONS = ("valence", "arousal")
@@ -57,7 +58,7 @@ def records(dataset: StoredDataset, manifest: str | Path | None, notes: list[str
     """The dataset's rows, or a manifest's in their place. Sorted, so that order changes nothing."""
     if manifest is None:
         return [dataset[id].record for id in sorted(dataset)]
-    listed = sorted(read_manifest(Path(manifest)), key=lambda clip: clip.id)
+    listed = sorted(_with_stored_ids(dataset, Path(manifest)), key=lambda clip: clip.id)
     absent = [clip.id for clip in listed if clip.id not in dataset]
     if unknown := [id for id in absent if id not in dataset.failed]:
         raise InputError(
@@ -67,6 +68,11 @@ def records(dataset: StoredDataset, manifest: str | Path | None, notes: list[str
     found = [clip for clip in listed if clip.id in dataset]
     for clip in found:
         stored = dataset[clip.id].record
+        if not _is_same_file(clip.path, dataset[clip.id]):
+            raise InputError(
+                f"Clip '{clip.id}' is {clip.path} in {manifest}, but its stored features are "
+                f"from {stored.path}. Extract that manifest first."
+            )
         if (clip.start or 0, clip.end) != (stored.start or 0, stored.end):
             raise InputError(
                 f"Clip '{clip.id}' has another start or end in {manifest} than in the store. "
@@ -75,6 +81,28 @@ def records(dataset: StoredDataset, manifest: str | Path | None, notes: list[str
     if absent:
         notes.append(f"{len(absent)} clips failed in extraction and are left out ({some(absent)}).")
     return found
+
+
+def _with_stored_ids(dataset: StoredDataset, manifest: Path) -> list[Clip]:
+    """A row without an id means the stored clip of its file, whatever that is called."""
+    source, stored = read_sources([manifest]), (clip.record for clip in dataset.values())
+    ids = {(clip.path, clip.start, clip.end, clip.face): clip.id for clip in stored}
+    return [
+        clip
+        if own
+        else replace(clip, id=ids.get((clip.path, clip.start, clip.end, clip.face), clip.id))
+        for clip, own in zip(source.clips, source.own_ids, strict=True)
+    ]
+
+
+def _is_same_file(path: str, stored: StoredClip) -> bool:
+    """By its bytes where it has moved, and by its name on a machine that lacks the media."""
+    if path == stored.record.path:
+        return True
+    try:
+        return digest(Path(path)) == stored.digests.video
+    except OSError:
+        return Path(path).name == Path(stored.record.path).name
 
 
 def choose_target(dataset: StoredDataset, clips: Sequence[Clip]) -> str:

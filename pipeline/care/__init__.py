@@ -4,6 +4,7 @@ from .collecting import CollectReport, collect_garbage
 from .dropping import DropReport, drop
 from .exporting import ExportReport, export
 from .listing import Listing, list_store
+from .restoring import LogEntry, log, restore
 from .verifying import VerifyReport, verify
 
-__all__ = ["collect_garbage", "drop", "export", "list_store", "verify"]
+__all__ = ["collect_garbage", "drop", "export", "list_store", "log", "restore", "verify"]

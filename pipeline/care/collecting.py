@@ -1,49 +1,29 @@
 """`store gc`: delete what nothing refers to, and join small shards."""
 
-import json
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
+from ...data_manifests import InputError
 from ..digests import DigestMemo, signature
-from ..files import write_json
-from ..store.feature_shards import FeatureShards
-from ..store.folder import Store, writing
+from ..files import remove, write_json
+from ..store.folder import Store
 from ..store.leases import EXPIRY_SECONDS, claim, expired, leased_keys, running
-from ..store.shards import DamagedError, Shard
+from ..store.versions import History
+from .compacting import FeatureGarbage, compact
 from .listing import PinEntry
-from .references import Holder, holders, referred, run_records, unfinished_ids
+from .references import Holder, holders, referred, unreferenced_tables
 from .rewriting import (
-    RowLocations,
-    copy_rows,
     remove_if_empty,
-    remove_shard,
     set_aside,
     size,
     tidy,
+    with_room,
 )
 
-# Joined shards stay under both, because `drop` and `verify` rewrite a shard for one clip's sake.
-SHARD_BYTES = 64 << 20
-SHARD_CLIPS = 16_384
-SMALL = 1 / 8
-"""A shard below this share of the limits is joined to others."""
-
-
-@dataclass
-class FeatureGarbage:
-    key: str
-    whole: bool
-    """Nothing refers to the feature at all."""
-    clips: int = 0
-    """Stored values that nothing refers to, or that are second copies."""
-    bytes: int = 0
-    """Roughly their size on disk."""
-    shards_before: int = 0
-    shards_after: int = 0
+KEEP_DAYS = 30
 
 
 @dataclass
@@ -54,10 +34,8 @@ class CollectReport:
     bytes: int = 0
     features: list[FeatureGarbage] = field(default_factory=list)
     files: dict[str, list[str]] = field(default_factory=dict)
-    """Under `temporary`, `lease`, `damaged` and `pin`."""
+    """Under `version`, `table`, `temporary`, `lease`, `damaged` and `pin`."""
     memo_entries: int = 0
-    former_clips: int = 0
-    """Records of clips that datasets no longer have."""
     in_use: list[str] = field(default_factory=list)
     """Features that were left alone because a run is using them."""
     orphaned_pins: list[PinEntry] = field(default_factory=list)
@@ -67,24 +45,53 @@ class CollectReport:
 
 
 def collect_garbage(
-    store: str | Path, *, yes: bool = False, release_pins: bool = False
+    store: str | Path,
+    *,
+    yes: bool = False,
+    release_pins: bool = False,
+    keep_days: float = KEEP_DAYS,
 ) -> CollectReport:
-    """Say what no dataset, pin or running extraction refers to. With `yes`, delete it.
+    """Say what no recent version, pin or running extraction refers to. With `yes`, delete it.
 
-    `release_pins` also lets go of the pins whose run folders are not found.
+    A version is recent if it was the newest at some time in the last `keep_days`. `release_pins`
+    also frees the pins whose run folders are not found.
     """
+    if not keep_days >= 0:
+        raise InputError(f"--keep-days is 0 or more, not {keep_days}.")
     opened = Store(store).require()
+    return with_room(opened, lambda: _collect(Store(opened.root), yes, release_pins, keep_days))
+
+
+def _expired_versions(history: History, keep_days: float) -> list[Path]:
+    """Oldest first."""
+    numbers, now = history.numbers(), datetime.now(UTC)
+    for newer in reversed(range(1, len(numbers))):
+        with suppress(FileNotFoundError):
+            age = now - datetime.fromisoformat(history.version(numbers[newer]).time)
+            if age.total_seconds() >= keep_days * 86_400:
+                return [history.path(number) for number in numbers[:newer]]
+    return []
+
+
+def _collect(opened: Store, yes: bool, release_pins: bool, keep_days: float) -> CollectReport:
     report = CollectReport(str(opened.root), yes)
-    with claim(opened) if yes else nullcontext() as check, writing(opened.root):
+    with claim(opened) if yes else nullcontext() as check:
         # A run publishes before it ends its lease, so in this order one of the two is seen.
         busy, leased = running(opened), leased_keys(opened)
-        holding = holders(opened)
+        # A running command may be about to publish on top of a version, or to restore one.
+        histories = [] if busy else [History(opened, name) for name in opened.dataset_names()]
+        versions = [path for history in histories for path in _expired_versions(history, keep_days)]
+        holding = holders(opened, expired=set(versions))
         orphans = [h for h in holding if h.kind == "pin" and not PinEntry.of(h).run_found]
         if release_pins:
             holding = [held for held in holding if held not in orphans]
         else:
             report.orphaned_pins = [PinEntry.of(pin) for pin in orphans]
         files = {
+            "version": [path.parent for path in versions],
+            "table": [
+                p for history in histories for p in unreferenced_tables(history, set(versions))
+            ],
             "pin": [pin.path for pin in orphans if release_pins],
             "temporary": [path for path in opened.layout.temporaries() if _is_stale(path, leased)],
             "lease": expired(opened),
@@ -95,16 +102,24 @@ def collect_garbage(
                 report.files[kind] = list(map(str, paths))
                 report.bytes += size(paths)
             for path in paths if check else ():
-                path.unlink(missing_ok=True)
+                remove(path)
         used = referred(holding)
         for key in opened.feature_keys():
             if key in leased:
                 report.in_use.append(key)
-            else:
-                _collect(Store(opened.root), key, used.get(key), report, check)
+                continue
+            store, wanted = Store(opened.root), used.get(key)
+            index, keep = store.shards(key).index, wanted or set()
+            found = compact(store, key, wanted, report.damaged, check)
+            if check:
+                check()
+                tidy(store, key, (keep - index.keys()).__contains__)
+                remove_if_empty(store, key)
+            if found.clips or found.shards_after < found.shards_before:
+                report.features.append(found)
+                report.bytes += found.bytes
         if not busy:  # a run's new files are in the memo before they are in a dataset
             report.memo_entries = _prune_memo(opened, holding, yes)
-            report.former_clips = 0 if report.damaged else _prune_former(opened, holding, yes)
     return report
 
 
@@ -113,109 +128,6 @@ def _is_stale(path: Path, leased: set[str]) -> bool:
         age = time.time() - path.stat().st_mtime
         return path.parent.name not in leased and age > EXPIRY_SECONDS
     return False
-
-
-@dataclass
-class _Remainder:
-    """The rows of a shard that stay."""
-
-    shard: Shard
-    rows: RowLocations
-    share: float
-    """Their size, as a share of a full shard."""
-
-
-def _collect(
-    store: Store,
-    key: str,
-    wanted: set[str] | None,
-    report: CollectReport,
-    check: Callable[[], None] | None,
-) -> None:
-    """Collect one feature's garbage. Without `check`, this is a dry run."""
-    shards = store.shards(key)
-    index, keep = shards.index, wanted or set()
-    count = len(shards.readable) + len(shards.unreadable)
-    found = FeatureGarbage(key, wanted is None, shards_before=count, shards_after=count)
-    dead = [error.path for error in shards.unreadable if found.whole]
-    found.bytes += size(dead)
-    report.damaged += [str(error.path) for error in shards.unreadable if not found.whole]
-    alike: dict[str, list[_Remainder]] = defaultdict(list)
-    for shard in shards.readable:
-        try:
-            rows = _staying(shards, shard, keep)
-            lengths, stored = shard.index["length"] + 1, size([shard.path])
-            staying = int(stored * (lengths[[at for _, at in rows.values()]].sum() / lengths.sum()))
-            share = max(staying / SHARD_BYTES, len(rows) / SHARD_CLIPS)
-            if not rows:
-                dead.append(shard.path)
-            elif len(rows) < len(shard.clips) or share < SMALL:
-                alike[_kind(shard)].append(_Remainder(shard, rows, share))
-            found.clips += len(shard.clips) - len(rows)
-            found.bytes += stored - staying
-        except DamagedError as error:
-            report.damaged.append(str(error.path))
-        except FileNotFoundError:  # only where this is a preview beside another command
-            continue
-
-    found.shards_after -= len(dead)
-    for path in dead:
-        if check:
-            remove_shard(path, check)
-    for group in (group for parts in alike.values() for group in _groups(parts)):
-        first = group[0].shard
-        if len(group) == 1 and len(group[0].rows) == len(first.clips):
-            continue
-        if check:
-            rows = {clip: index for part in group for clip, index in part.rows.items()}
-            try:
-                copy_rows(rows, first.path, first.provenance())
-            except DamagedError as error:
-                report.damaged.append(str(error.path))
-                continue
-            for part in group:
-                remove_shard(part.shard.path, check)
-        found.shards_after -= len(group) - 1
-    if check:
-        check()
-        tidy(store, key, lambda clip: clip in keep and clip not in index)
-        remove_if_empty(store, key)
-    if found.clips or found.shards_after < count:
-        report.features.append(found)
-        report.bytes += found.bytes
-
-
-def _staying(shards: FeatureShards, shard: Shard, keep: set[str]) -> RowLocations:
-    """The wanted rows that readers take from this shard."""
-    rows, index = {}, shards.index
-    for clip in filter(keep.__contains__, shard.clips):
-        if index[clip][0] is shard:
-            rows[clip] = index[clip]
-        else:
-            Shard.read(*index[clip])  # a second copy goes only if the first is good
-    return rows
-
-
-def _kind(shard: Shard) -> str:
-    """Equal for shards that can be joined with no change to their values or their provenance."""
-    _, dtype, shape = shard.layout()[0]
-    row = "text" if dtype.kind == "S" else f"{dtype.str}{shape[1:]}"
-    return json.dumps([row, shard.provenance()], sort_keys=True)
-
-
-def _groups(parts: list[_Remainder]) -> Iterator[list[_Remainder]]:
-    group, share = [], 0.0
-    for part in parts:
-        if part.share >= SMALL:
-            yield [part]
-            continue
-        if share + part.share > 1:
-            yield group
-            group, share = [], 0.0
-        group.append(part)
-        share += part.share
-    if group:
-        yield group
 
 
 def _prune_memo(store: Store, holding: list[Holder], yes: bool) -> int:
@@ -235,18 +147,3 @@ def _may_match(path: str, before: str) -> bool:
     except OSError:
         # Where the folder is gone too, the media are on another machine or an unmounted disk.
         return not Path(path).parent.is_dir()
-
-
-def _prune_former(store: Store, holding: list[Holder], yes: bool) -> int:
-    """Once their values are gone, former clips matter only while a record has their ids."""
-    named = {id for held in holding for id in held.table.failed}
-    named.update(*map(unfinished_ids, run_records(store).values()))
-    count = 0
-    for held in (held for held in holding if held.kind == "former"):
-        clips = [pair for pair in held.table.clips if pair[0].id in named]
-        count += len(held.table.clips) - len(clips)
-        if yes and not clips:
-            held.path.unlink()
-        elif yes and len(clips) < len(held.table.clips):
-            held.save(clips, {})
-    return count

@@ -8,25 +8,28 @@ from itertools import combinations
 from pathlib import Path
 from typing import get_args
 
-from ...data_manifests import InputError, suggest
+from ...data_manifests import UNFINISHED, InputError, suggest, unique_name
 from ..digests import DigestMemo
-from ..files import visible, write_json
+from ..files import read_json, remove, visible, write_json
 from ..graph.keys import Part, clip_key
-from ..store.datasets import open_store
-from ..store.folder import Store, writing
+from ..store.clip_tables import Columns, Member, to_columns, to_members
+from ..store.datasets import open_history
+from ..store.folder import Store
 from ..store.leases import claim, running
 from ..store.shards import Shard
+from ..store.versions import History, Version, migrate
 from .references import (
+    ClipTable,
     Holder,
-    files_of,
     holders,
     referred,
     run_records,
     saved_feature,
     unfinished_ids,
+    unreferenced_tables,
 )
-from .rewriting import examine, remove_if_empty, salvage, set_aside, tidy
-from .tracing import PersonTrace, Record, trace
+from .rewriting import examine, remove_if_empty, salvage, set_aside, tidy, with_room
+from .tracing import PersonTrace, Record, content_of, trace
 
 Check = Callable[[], None] | None
 """Call before each deletion, to check that we still hold the lock. None in a dry run."""
@@ -83,14 +86,36 @@ def drop(
     if whole_dataset and dataset is None:
         raise InputError("Name the dataset to drop with --dataset.")
     opened = Store(store).require()
+    return with_room(
+        opened,
+        lambda: _drop(Store(opened.root), clips, speakers, features, dataset, keep_untraced, yes),
+    )
+
+
+def _drop(
+    opened: Store,
+    clips: Sequence[str],
+    speakers: Sequence[str],
+    features: Sequence[str],
+    dataset: str | None,
+    keep_untraced: bool,
+    yes: bool,
+) -> DropReport:
     report = DropReport(str(opened.root), yes)
-    with claim(opened) if yes else nullcontext() as check, writing(opened.root):
+    with claim(opened) if yes else nullcontext() as check:
         if yes and (leases := running(opened)):
             raise InputError(
                 f"Another command is running on {opened.root} ({leases[0].name}), and "
                 "could keep what is dropped. Let it finish, or stop it, and run again."
             )
+        for path in opened.layout.temporaries() if yes else ():
+            remove(path)
         holding = holders(opened)
+        for history in (
+            History(opened, folder.name) for folder in visible(opened.layout.datasets, "")
+        ):
+            for path in unreferenced_tables(history):  # a killed command may have left them
+                holding.append(Holder("former", path, history.name, ClipTable(read_json(path))))
         if clips or speakers:
             if dataset is not None and dataset not in (known := {h.dataset for h in holding}):
                 raise InputError(
@@ -103,8 +128,7 @@ def drop(
             )
             _Erasure(opened, holding, found, {*clips}, dataset, keep_untraced).run(report, check)
         else:
-            name = dataset if whole_dataset and dataset in opened.dataset_names() else None
-            name = name or open_store(opened.root, dataset).name
+            name = open_history(opened.root, dataset).name
             _drop_names(opened, holding, name, features, report, check)
     return report
 
@@ -154,15 +178,27 @@ def _forget_files(store: Store, is_kept: Callable[[str, str], bool]) -> None:
 
 
 def _remove_dataset(store: Store, name: str) -> None:
-    """Its table goes last: until then, it can be dropped again."""
-    table = store.layout.clip_table(name)
-    folders = store.layout.feature_names(name), store.layout.former(name)
-    paths = [path for path, run in run_records(store).items() if run.get("dataset") == name]
-    for path in (*paths, *(file for folder in folders for file in visible(folder, ".json")), table):
-        path.unlink(missing_ok=True)
-    for empty in (*folders, table.parent):
-        with suppress(OSError):
-            empty.rmdir()
+    """Its newest version goes last: until then, it can be dropped again."""
+    history = History(store, name)
+    for path in (path for path, run in run_records(store).items() if run.get("dataset") == name):
+        path.unlink()
+    for number in history.numbers()[:-1]:
+        remove(history.path(number).parent)
+    for path in unreferenced_tables(history):
+        path.unlink()
+    # One rename takes the rest away. If the deletion is killed, `gc` and `drop` finish it.
+    hidden = store.root / f".{unique_name()}{UNFINISHED}"
+    remove((store.layout.datasets / name).rename(hidden))
+
+
+def _rewrite_versions(store: Store, name: str, change: Callable[[Version], Version]) -> None:
+    """The one case in which versions change. The newest goes last, so this can be resumed."""
+    migrate(store)
+    history = History(store, name)
+    for number in history.numbers():
+        with suppress(FileNotFoundError):  # a killed `gc` leaves an empty folder
+            if (changed := change(version := history.version(number))) != version:
+                history.write(changed, history.path(number))
 
 
 @dataclass
@@ -178,17 +214,19 @@ class _Erasure:
 
     def __post_init__(self) -> None:
         self.names = {record.name() for record in self.found.theirs}
-        self.spared_files = {p for record in self.found.others for p in files_of(record.clip)}
-        self.files = {p for r in self.found.theirs for p in files_of(r.clip)} - self.spared_files
+        self.spared_files = {p for record in self.found.others for p in record.clip.files}
+        self.files = {p for r in self.found.theirs for p in r.clip.files} - self.spared_files
 
     def run(self, report: DropReport, check: Check) -> None:
         theirs = self.found.theirs
         report.clips, report.overlapping = _by_dataset(theirs), _by_dataset(self.found.overlapping)
         report.runs = sorted({run for record in theirs if (run := record.holder.run)})
         touched = {record.holder.dataset for record in theirs}
-        spared = {record.holder.dataset for record in self.found.others}
+        spared = {
+            record.holder.dataset for record in self.found.others if record.holder.kind != "pin"
+        }
         report.datasets = sorted((touched - spared).intersection(self.store.dataset_names()))
-        sources = sorted({record.holder.table.saved["source"] for record in theirs} - {""})
+        sources = sorted({record.holder.table.source for record in theirs} - {""})
         report.out_of_reach = [
             "Their recordings, and their rows in manifests and imported tables"
             + (f" ({', '.join(sources)})" if sources else "")
@@ -199,8 +237,8 @@ class _Erasure:
         ]
         self._values(report, check)
         if check:
-            for path in (*self.store.layout.temporaries(), *set_aside(self.store)):
-                path.unlink(missing_ok=True)
+            for path in set_aside(self.store):
+                remove(path)
             digests = {digest for record in theirs for digest in record.digests}
             _forget_files(
                 self.store,
@@ -210,9 +248,7 @@ class _Erasure:
                 ),
             )
             self._runs()
-            self._tables(check)
-            for name in report.datasets:
-                _remove_dataset(self.store, name)
+            self._tables(check, report.datasets)
 
     def _values(self, report: DropReport, check: Check) -> None:
         # Pins share their tables, and with them the very same clips.
@@ -255,21 +291,62 @@ class _Erasure:
             }:
                 write_json(path, run | changed, indent=2)
 
-    def _tables(self, check: Callable[[], None]) -> None:
-        gone = {id(record.clip) for record in self.found.theirs}
-        asked = {record.holder for record in self.found.asked}
-        for held in sorted(self.holding, key=lambda held: (held in asked, held.kind == "former")):
-            table = held.table
-            clips = [pair for pair in table.clips if id(pair[0]) not in gone]
-            failed = {
-                i: why for i, why in table.failed.items() if not self._names_them(held.dataset, i)
-            }
+    def _tables(self, check: Callable[[], None], emptied: list[str]) -> None:
+        """Whatever bears the names that were given goes last."""
+        theirs = {record.content() for record in self.found.theirs}
+        asked = {record.holder.dataset for record in self.found.asked}
+
+        def without_them(table: Columns) -> list[Member]:
+            return [m for m in to_members(table) if content_of(m.clip, m.digests) not in theirs]
+
+        for name in sorted({held.dataset for held in self.holding}, key=asked.__contains__):
+            for pin in (
+                held for held in self.holding if held.kind == "pin" and held.dataset == name
+            ):
+                check()
+                self._erase_from_pin(pin, without_them(pin.table.saved))
             check()
-            if not clips and held.kind != "dataset":
-                held.path.unlink(missing_ok=True)
-            elif len(clips) < len(table.clips) or failed != table.failed:
-                with suppress(FileNotFoundError):
-                    held.save(clips, failed)
+            if name in emptied:
+                _remove_dataset(self.store, name)
+            else:
+                self._erase_from_versions(name, without_them)
+
+    def _failures_of_others(self, dataset: str, failed: dict[str, str]) -> dict[str, str]:
+        return {id: why for id, why in failed.items() if not self._names_them(dataset, id)}
+
+    def _erase_from_pin(self, pin: Holder, members: list[Member]) -> None:
+        failed = self._failures_of_others(pin.dataset, pin.table.failed)
+        if not members:
+            pin.path.unlink(missing_ok=True)
+        elif (len(members), failed) != (len(pin.table.clips), pin.table.failed):
+            table = to_columns(members) | {"failed": failed, "source": pin.table.source}
+            with suppress(FileNotFoundError):
+                write_json(pin.path, read_json(pin.path) | {"table": table})
+
+    def _erase_from_versions(
+        self, name: str, without_them: Callable[[Columns], list[Member]]
+    ) -> None:
+        history = History(self.store, name)
+
+        @cache
+        def rewritten(part: str) -> list[str]:
+            members = without_them(table := history.table(part))
+            return (
+                [part] if len(members) == len(table["origins"]) else history.write_tables(members)
+            )
+
+        def erased(version: Version) -> Version:
+            tables, former = (
+                [new for part in parts for new in rewritten(part)]
+                for parts in (version.tables, version.former)
+            )
+            failed = self._failures_of_others(name, version.failed)
+            return replace(version, tables=tables, former=former, failed=failed)
+
+        _rewrite_versions(self.store, name, erased)
+        named = {record.holder.path for record in self.found.asked}
+        for path in sorted(unreferenced_tables(history), key=named.__contains__):
+            path.unlink()
 
 
 def _drop_names(
@@ -288,21 +365,34 @@ def _drop_names(
             known = suggest(name, current.features)
             raise InputError(f"Dataset '{dataset}' has no feature '{name}'. {known}")
     going = {name: current.features[name] for name in names or current.features}
-    staying = {name: f for name, f in current.features.items() if name not in going}
-    used = referred([*rest, replace(current, features=staying)])
+    history = History(store, dataset)
+    versions = [history.version(n) for n in history.numbers() if history.path(n).exists()]
+    named = [(name, feature) for version in versions for name, feature in version.features.items()]
+    keys = {f.key for name, feature in named if name in going for f in feature.with_earlier}
+    staying = {
+        f.key: f
+        for name, feature in named
+        if names and name not in going
+        for f in feature.with_earlier
+    }
+    used = referred([*rest, *(replace(held, features=staying) for held in own)])
     report.features = [f"{dataset}/{name}" for name in going]
     if not names:
         report.datasets = [dataset]
         report.clips = {dataset: [clip.id for clip, _ in current.table.clips]}
-    keys = {feature.key for feature in going.values()}
     pins = [h for h in rest if h.dataset == dataset and any(key in keys for key, _ in h.uses())]
     report.runs = sorted({str(pin.run) for pin in pins})
     if pins:
         report.out_of_reach = [f"The values that these runs pin: {', '.join(report.runs)}."]
     reads = {key: _possible_reads(store, key, holding) for key in store.feature_keys()}
     if check and names:
-        for name in going:
-            (store.layout.feature_names(dataset) / f"{name}.json").unlink()
+
+        def without_names(version: Version) -> Version:
+            return replace(
+                version, features={n: f for n, f in version.features.items() if n not in going}
+            )
+
+        _rewrite_versions(store, dataset, without_names)
     elif check:
         files = set().union(*(held.table.files for held in own))
         files.difference_update(*(held.table.files for held in rest))

@@ -1,15 +1,18 @@
 """`store export`: a dataset's values, for tools that do not read a store."""
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...data_manifests import UNFINISHED, InputError, atomic_write, suggest, unique_name
-from ..files import visible
+from ...data_manifests import (
+    InputError,
+    staging_folder,
+    suggest,
+)
+from ...data_manifests.atomic import move_into_place
 from ..store.datasets import open_store
 from ..store.leases import lease
-from .formats import NPY_CONTENTS, Column, write_hdf5, write_npy, write_parquet
+from .formats import Column, is_export, write_hdf5, write_npy, write_parquet
 from .rewriting import size
 
 WRITERS = {"hdf5": write_hdf5, "npy": write_npy, "parquet": write_parquet}
@@ -60,24 +63,18 @@ def export(
     chosen = {name: stored.feature(name) for name in (stored.features if given is None else given)}
     if not chosen:
         raise InputError(f"There is no feature to export. {suggest('', stored.features)}")
-    with lease(stored.store, [feature.key for feature in chosen.values()]):
+    with lease(stored.store, stored.feature_keys()), staging_folder(path.parent) as staging:
         clips = list(stored.values())
         columns = [Column(name, feature, clips) for name, feature in chosen.items()]
+        new = staging / "new"
+        WRITERS[format](new, clips, columns)
+        _check_destination(path, format == "npy", overwrite)
         if format == "npy":
-            staging = path.with_name(f".{unique_name()}{UNFINISHED}")
-            try:
-                (staging / "new").mkdir(parents=True)
-                write_npy(staging / "new", clips, columns)
-                _check_destination(path, True, overwrite)
-                if path.exists():
-                    path.rename(staging / "old")
-                (staging / "new").rename(path)
-            finally:
-                shutil.rmtree(staging, ignore_errors=True)
+            if path.exists():
+                path.rename(staging / "old")
+            new.rename(path)
         else:
-            with atomic_write(path) as temporary:
-                WRITERS[format](temporary, clips, columns)
-                _check_destination(path, False, overwrite)
+            move_into_place(new, path)
     return ExportReport(
         path=str(path),
         format=format,
@@ -94,11 +91,9 @@ def _check_destination(path: Path, is_folder: bool, overwrite: bool) -> None:
         return
     if path.is_dir() != is_folder:
         raise InputError(f"{path} is a {'file' if is_folder else 'folder'}. Choose another name.")
-    if is_folder:
-        if not any(path.iterdir()):
-            return
-        names = {entry.name for entry in visible(path, "")}
-        if names != NPY_CONTENTS or any(p.name != ".DS_Store" for p in path.glob(".*")):
-            raise InputError(f"{path} holds files that no export wrote. Choose another folder.")
+    if is_folder and not any(path.iterdir()):
+        return
+    if not is_export(path):
+        raise InputError(f"{path} holds what no export wrote. Choose another name.")
     if not overwrite:
         raise InputError(f"{path} exists. Choose another name, or replace it with --overwrite.")

@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +14,18 @@ import h5py
 import numpy as np
 
 from ...data_manifests import InputError, write_csv
-from ..files import write_json
+from ...data_manifests.tables.reading import read_table
+from ..files import read_json, write_json
 from ..graph.feature import Feature
 from ..graph.rows import Rows, concatenate
-from ..store.datasets import CLIP_FIELDS, StoredClip
+from ..store.clip_tables import CLIP_FIELDS
+from ..store.datasets import StoredClip
 from ..store.shards import ARRAYS
 
 BATCH_BYTES = 32 << 20
 BATCH_CLIPS = 8192
 NOT_EXTRACTED = "not extracted"
 NUMBERS = ("start", "end", "valence", "arousal", "fps")
-NPY_CONTENTS = {"clips.csv", "features.json", "values", "times"}
 TIMES = np.dtype([("start", "f8"), ("end", "f8"), ("valid", "?")])
 WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", re.IGNORECASE)
 
@@ -33,23 +35,27 @@ class Column:
 
     def __init__(self, name: str, feature: Feature, clips: Sequence[StoredClip]) -> None:
         self.name, self.feature = name, feature
-        self.keys = [clip.key(name) for clip in clips]
+        self.found = [clip.locate(name) for clip in clips]
         self.stored: list[bool] = []
         self.lengths: list[int] = []
         self.reasons: list[str | None] = []
         self.dtype, self.shape = np.dtype(np.float32), ()
         if not clips:
             return
-        self.shards = clips[0].dataset.store.shards(feature.key)
-        for key in self.keys:
-            if not (found := self.shards.index.get(key)):
-                self.shards.check_absent(key)
+        self.store = clips[0].dataset.store
+        for version, key in self.found:
+            if not (found := self.store.shards(version.key).index.get(key)):
+                self.store.shards(version.key).check_absent(key)
             self.stored.append(bool(found))
             self.lengths.append(found[0].length(found[1]) if found else 0)
             self.reasons.append(found[0].reason(found[1]) if found else NOT_EXTRACTED)
         if any(self.lengths):
-            values = self.shards.read(self.keys[np.flatnonzero(self.lengths)[0]]).values
+            values = self._read(np.flatnonzero(self.lengths)[0]).values
             self.dtype, self.shape = values.dtype, values.shape[1:]
+
+    def _read(self, entry: int) -> Rows:
+        version, key = self.found[entry]
+        return self.store.shards(version.key).read(key)
 
     @property
     def is_text(self) -> bool:
@@ -61,7 +67,7 @@ class Column:
 
     def rows(self, entries: range) -> Rows:
         """Those of some clips, end to end."""
-        parts = [self.shards.read(self.keys[at]) for at in entries if self.stored[at]]
+        parts = [self._read(at) for at in entries if self.stored[at]]
         parts = [part for part in parts if len(part)]
         return (
             concatenate(parts) if parts else Rows.of(np.zeros((0, *self.shape), self.dtype), 0, 0)
@@ -204,3 +210,29 @@ def write_parquet(path: Path, clips: Sequence[StoredClip], columns: Sequence[Col
     with pq.ParquetWriter(path, schema, use_dictionary=repetitive) as writer:
         for entries in _batches(len(clips), columns):
             writer.write_table(part(entries))
+
+
+def is_export(path: Path) -> bool:
+    """Whether an export wrote this file, or everything in this folder."""
+    try:
+        if path.is_dir():
+            return _only_exported_files(path)
+        if h5py.is_hdf5(path):
+            with h5py.File(path, "r", locking=False) as file:
+                features: Any = file["features"]
+                own = all("feature" in group.attrs for group in features.values())
+                return own and set(file) == {"clips", "features"}
+        import pyarrow.parquet as pq
+
+        return b"emofeat" in (pq.read_schema(path).metadata or {})
+    except (InputError, OSError, ValueError, LookupError, TypeError):
+        return False
+
+
+def _only_exported_files(folder: Path) -> bool:
+    files = read_table(folder / "clips.csv", ["npy"]).column("npy")
+    titles = [entry["folder"] for entry in read_json(folder / "features.json").values()]
+    written = {Path(*parts) for parts in product(("values", "times"), titles, files)}
+    written |= {Path("clips.csv"), Path("features.json")}
+    present = (path for path in folder.rglob("*") if not path.is_dir() or path.is_symlink())
+    return all(p.relative_to(folder) in written or p.name == ".DS_Store" for p in present)

@@ -2,10 +2,13 @@
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ...data_manifests import with_distinct_speakers
+from ..store.changes import is_stored
+from ..store.clip_tables import Member
 from ..store.feature_shards import Coverage
 from ..store.folder import Store
 from ..store.leases import running
@@ -22,6 +25,8 @@ class DatasetEntry:
     speakers: int
     failed: int
     features: dict[str, Coverage]
+    outdated: dict[str, int]
+    """By feature, how many clips still have its values from before an upgrade."""
 
 
 @dataclass
@@ -86,14 +91,26 @@ def list_store(store: str | Path) -> Listing:
 
 
 def _dataset(store: Store, holder: Holder) -> DatasetEntry:
-    table = holder.table
-    features = {
-        n: store.shards(f.key).coverage(table.keys(f.reads)) for n, f in holder.features.items()
-    }
-    speakers = {clip.speaker for clip, _ in table.clips} - {None}
-    source = table.saved["source"]
+    table, features, outdated = holder.table, {}, {}
+    for name, feature in holder.features.items():
+        features[name] = store.shards(feature.key).coverage(table.keys(feature.reads))
+        if feature.earlier:
+            members = (Member(*pair) for pair in table.clips)
+            stored = sum(is_stored(store, feature, member) for member in members)
+            outdated[name] = stored - features[name].stored
+            features[name] = replace(
+                features[name], stored=stored, missing=len(table.clips) - stored
+            )
+    clips = with_distinct_speakers([clip for clip, _ in table.clips])
+    speakers, source = {clip.speaker for clip in clips} - {None}, table.source
     return DatasetEntry(
-        holder.dataset, source, len(table.clips), len(speakers), len(table.failed), features
+        holder.dataset,
+        source,
+        len(table.clips),
+        len(speakers),
+        len(table.failed),
+        features,
+        outdated,
     )
 
 

@@ -1,29 +1,35 @@
-"""What refers to stored values: datasets, pins, and the clips that datasets once had."""
+"""What refers to stored values: the versions of datasets, and pins."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 
 from ...data_manifests import Clip, InputError
-from ..files import read_json, visible, write_json
+from ..files import read_json, visible
 from ..graph.feature import Feature
 from ..graph.keys import Digests, Part, clip_key
-from ..store.datasets import clip_table, open_store, table_clips
+from ..store.clip_tables import to_members
+from ..store.datasets import open_version
 from ..store.folder import Store
 from ..store.layout import spec_path
+from ..store.versions import History
+
+Kind = Literal["dataset", "earlier", "former", "pin"]
 
 
 class ClipTable:
     """A table of clips that caches their keys. Pins with equal tables share one."""
 
     def __init__(self, saved: Mapping[str, Any]) -> None:
-        self.saved = saved
-        self.clips = table_clips(saved)
-        self.failed: dict[str, str] = saved["failed"]
+        self.saved = dict(saved)
+        self.clips = [(member.clip, member.digests) for member in to_members(self.saved)]
+        self.failed: dict[str, str] = saved.get("failed", {})
+        self.source: str = saved.get("source", "")
         self._keys: dict[tuple[Part, ...], list[str]] = {}
 
     def keys(self, reads: Iterable[Part]) -> list[str]:
@@ -34,18 +40,15 @@ class ClipTable:
 
     @cached_property
     def files(self) -> set[str]:
-        return {path for clip, _ in self.clips for path in files_of(clip)}
-
-
-def files_of(clip: Clip) -> list[str]:
-    return [path for path in (clip.path, clip.audio_path, clip.frame_labels) if path]
+        return {path for clip, _ in self.clips for path in clip.files}
 
 
 @dataclass(eq=False)
 class Holder:
-    """A file that lists clips."""
+    """Some clips, and the features of them that are referred to."""
 
-    kind: Literal["dataset", "pin", "former"]
+    kind: Kind
+    """A dataset's newest version; a part of earlier ones; clips that left it; or a pin."""
     path: Path
     dataset: str
     table: ClipTable
@@ -55,58 +58,86 @@ class Holder:
 
     def uses(self) -> Iterator[tuple[str, Iterable[Part]]]:
         """The key of each feature that this refers to, and what that feature reads."""
-        for feature in self.features.values():
+        for feature in (f for named in self.features.values() for f in named.with_earlier):
             yield feature.key, feature.reads
             yield from feature.kept.items()
 
-    def save(self, clips: list[tuple[Clip, Digests]], failed: Mapping[str, str]) -> None:
-        table = clip_table(clips, failed, self.table.saved["source"])
-        write_json(
-            self.path, {**read_json(self.path), "table": table} if self.kind == "pin" else table
-        )
 
+def holders(
+    store: Store, faults: dict[Path, str] | None = None, expired: Container[Path] = ()
+) -> list[Holder]:
+    """Of all pins, and all versions but the `expired`.
 
-def holders(store: Store, faults: dict[Path, str] | None = None) -> list[Holder]:
-    """All datasets and pins. An unreadable one raises, or is recorded in `faults` if given."""
-    tables: list[ClipTable] = []
+    An unreadable record raises, or is added to `faults` if that is given.
+    """
+    found: list[Holder] = []
 
-    def shared(saved: Mapping[str, Any]) -> ClipTable:
-        if (table := next((t for t in tables if t.saved == saved), None)) is None:
-            tables.append(table := ClipTable(saved))
-        return table
-
-    def dataset(path: Path) -> Holder:
-        opened = open_store(store.root, path.parent.name)
-        table = shared(opened.snapshot()["table"])
-        return Holder("dataset", path, opened.name, table, opened.features)
-
-    def pin(path: Path) -> Holder:
-        saved = read_json(path)
-        features = {name: Feature.from_json(entry) for name, entry in saved["features"].items()}
-        table = shared(saved["table"])
-        return Holder("pin", path, saved["dataset"], table, features, saved["holder"])
-
-    def former(path: Path) -> Holder:
-        return Holder("former", path, path.parents[1].name, ClipTable(read_json(path)))
-
-    folders = visible(store.layout.datasets, "")
-    files = [(dataset, store.layout.clip_table(n)) for n in store.dataset_names()]
-    files += [(pin, path) for path in visible(store.layout.pins, ".json")]
-    files += [
-        (former, path) for f in folders for path in visible(store.layout.former(f.name), ".json")
-    ]
-    found = []
-    for read, path in files:
+    @contextmanager
+    def reading(path: Path) -> Iterator[None]:
         try:
-            with suppress(FileNotFoundError):  # a run that is trained again replaces its pin
-                found.append(read(path))
-        except (InputError, ValueError, LookupError, TypeError, AttributeError) as error:
+            yield
+        except (InputError, OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            if not path.exists():  # removed by another command, as when a run is trained again
+                return
             message = f"{path} is damaged ({error}), so what it refers to is unknown. Delete it."
             message = str(error) if isinstance(error, InputError) else message
             if faults is None:
                 raise InputError(message) from error
             faults[path] = message
+
+    for name in store.dataset_names():
+        found += _of_dataset(History(store, name), reading, expired)
+    tables: list[ClipTable] = []
+    for path in visible(store.layout.pins, ".json"):
+        with reading(path):
+            saved = read_json(path)
+            features = {name: Feature.from_json(entry) for name, entry in saved["features"].items()}
+            if (table := next((t for t in tables if t.saved == saved["table"]), None)) is None:
+                tables.append(table := ClipTable(saved["table"]))
+            found.append(Holder("pin", path, saved["dataset"], table, features, saved["holder"]))
     return found
+
+
+def _of_dataset(
+    history: History,
+    reading: Callable[[Path], AbstractContextManager[None]],
+    expired: Container[Path],
+) -> list[Holder]:
+    """The newest version comes first. Versions share parts of tables, and each is read once."""
+    found, numbers, parts = [], history.numbers(), {}
+    current: set[tuple[str, str]] = set()
+    for number in reversed(numbers):
+        if (path := history.path(number)) in expired:
+            break
+        with reading(path):
+            version = history.version(number)
+            features = {f.key: f for named in version.features.values() for f in named.with_earlier}
+            if number == numbers[-1]:
+                table = ClipTable(open_version(history, version).snapshot()["table"])
+                found.append(Holder("dataset", path, history.name, table, version.features))
+                current = set(product(version.tables, features))
+            earlier = [p for p in version.tables if not set(product([p], features)) <= current]
+            listed: dict[Kind, list[str]] = {"earlier": earlier, "former": version.former}
+            for kind, references in listed.items():
+                for part in references:
+                    if (kind, part) not in parts:
+                        table = ClipTable(history.table(part))
+                        parts[kind, part] = Holder(
+                            kind, history.table_path(part), history.name, table
+                        )
+                    parts[kind, part].features |= features if kind == "earlier" else {}
+    return [*found, *parts.values()]
+
+
+def unreferenced_tables(history: History, expired: Container[Path] = ()) -> list[Path]:
+    """Parts of tables that no version names but the `expired`, as after a killed command."""
+    named = set()
+    for number in history.numbers():
+        if history.path(number) not in expired:
+            with suppress(FileNotFoundError):
+                version = history.version(number)
+                named.update(map(history.table_path, (*version.tables, *version.former)))
+    return [p for p in visible(history.layout.tables(history.name), ".json") if p not in named]
 
 
 def referred(holding: Iterable[Holder]) -> dict[str, set[str]]:
@@ -121,7 +152,12 @@ def referred(holding: Iterable[Holder]) -> dict[str, set[str]]:
 def names_of(key: str, holding: Iterable[Holder]) -> list[tuple[Holder, str]]:
     """Each dataset that names this feature, with the name."""
     datasets = (held for held in holding if held.kind == "dataset")
-    return [(d, name) for d in datasets for name, f in d.features.items() if f.key == key]
+    return [
+        (d, name)
+        for d in datasets
+        for name, f in d.features.items()
+        if key in (v.key for v in f.with_earlier)
+    ]
 
 
 def ids_of(holder: Holder, name: str, keys: Container[str]) -> list[str]:

@@ -6,9 +6,15 @@ from itertools import combinations
 from math import inf
 from typing import NamedTuple
 
-from ...data_manifests import Clip, InputError, suggest
+from ...data_manifests import Clip, InputError, some, suggest, with_distinct_speakers
+from ...data_manifests.clip import qualified_speaker
 from ..graph.keys import Digests
 from .references import Holder
+
+
+def content_of(clip: Clip, digests: Digests) -> tuple[object, ...]:
+    """Equal for the same stretch of the same recording, whatever it is called."""
+    return digests.video or clip.path, digests.audio, clip.start or 0, clip.end, clip.face
 
 
 class Record(NamedTuple):
@@ -17,9 +23,7 @@ class Record(NamedTuple):
     digests: Digests
 
     def content(self) -> tuple[object, ...]:
-        """Equal for the same stretch of the same recording, whatever it is called."""
-        clip, digests = self.clip, self.digests
-        return digests.video or clip.path, digests.audio, clip.start or 0, clip.end, clip.face
+        return content_of(self.clip, self.digests)
 
     def recordings(self) -> set[str]:
         found = (self.clip.path, self.clip.audio_path, self.digests.video, self.digests.audio)
@@ -74,10 +78,27 @@ def trace(
 
     by_id = [r for r in reach if r.clip.id in ids and now(r).id == r.clip.id]
     by_speaker = [
-        r for r in reach if r.clip.speaker in speakers and now(r).speaker in (None, r.clip.speaker)
+        r
+        for r in reach
+        if {r.clip.speaker, qualified_speaker(r.clip)} & {*speakers}
+        and now(r).speaker in (None, r.clip.speaker)
     ]
+    for name in speakers:
+        meant = with_distinct_speakers([now(r) for r in by_speaker if r.clip.speaker == name])
+        if len(people := {clip.speaker for clip in meant} - {None}) > 1:
+            raise InputError(
+                f"Several corpora have a speaker '{name}', so nothing was dropped. Name one of: "
+                f"{some(sorted(map(str, people)))}."
+            )
     _check("clip", "id", ids, by_id, reach, unfinished)
-    _check("speaker", "speaker", speakers, by_speaker, reach, ())
+    _check(
+        "speaker",
+        "speaker",
+        speakers,
+        by_speaker,
+        reach,
+        {qualified_speaker(r.clip) or "" for r in by_speaker},
+    )
 
     contents = {record.content() for record in (*by_id, *by_speaker)}
     theirs = [record for record in records if record.content() in contents]

@@ -59,8 +59,9 @@ def verify(store: str | Path, *, repair: bool = True) -> VerifyReport:
     checked = {check.key: check for check in checks}
     for held in holding:
         for name, feature in held.features.items() if held.kind == "dataset" else ():
-            check = checked.get(feature.key)
-            good, lost = (check.good, check.lost) if check else (set(), set())
+            checks_of_name = [checked[f.key] for f in feature.with_earlier if f.key in checked]
+            good = set().union(*(check.good for check in checks_of_name))
+            lost = set().union(*(check.lost for check in checks_of_name)) - good
             if ids := ids_of(held, name, lost):
                 report.losses.append(Loss(held.dataset, name, ids, feature.kind == "imported"))
             if absent := sum(key not in good for key in held.table.keys(feature.reads)) - len(ids):

@@ -23,6 +23,12 @@ class Feature:
     """What the key is the digest of."""
     kept: dict[str, list[Part]] = field(default_factory=dict)
     """What each upstream feature that is stored along with it reads, by key: face tracks, say."""
+    earlier: tuple["Feature", ...] = ()
+    """Versions of it from before an upgrade, newest first, for clips that have no newer values."""
+
+    @property
+    def with_earlier(self) -> tuple["Feature", ...]:
+        return (self, *self.earlier)
 
     @property
     def kind(self) -> str:
@@ -32,4 +38,5 @@ class Feature:
     def from_json(cls, fields: Mapping[str, Any]) -> "Feature":
         columns = fields["columns"] and tuple(fields["columns"])
         restored: dict[str, Any] = {**fields, "reads": tuple(fields["reads"]), "columns": columns}
+        restored["earlier"] = tuple(map(cls.from_json, fields.get("earlier", ())))
         return cls(**restored)

@@ -1,12 +1,12 @@
 """Deciding what to compute, and dividing it into work units."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 
-from ...data_manifests import Clip
-from ..digests import DigestMemo
-from ..graph.keys import Digests, clip_key
+from ...data_manifests import Clip, paused_gc
+from ..graph.keys import Digests, Part, clip_key
 from ..graph.nodes import Graph
 from ..graph.specs import Spec
 from ..store.folder import Store
@@ -49,14 +49,13 @@ class Plan:
     graph: Graph
     keys: dict[str, str]
     """The key of each feature name."""
-    clips: list[tuple[Clip, Digests]] = field(default_factory=list)
+    clips: list[tuple[Clip, Digests]]
     """Every clip whose files could be read."""
-    failed: dict[str, str] = field(default_factory=dict)
+    clip_keys: dict[tuple[Part, ...], list[str]] = field(default_factory=lambda: defaultdict(list))
+    """Their keys, by the parts that a feature reads."""
     jobs: list[Job] = field(default_factory=list)
     twins: dict[str, str] = field(default_factory=dict)
     """For each clip with the same content as another, the id of the one that is computed."""
-    waiting: list[str] = field(default_factory=list)
-    """Clips whose files were written to so lately that they are left for the next run."""
     idle: frozenset[str] = frozenset()
     """The nodes that no job has rows for, such as face networks on sound alone."""
 
@@ -92,20 +91,16 @@ def _order(job: Job) -> tuple[float, str, float]:
     return -(job.weight if whole else UNIT_BYTES), job.clip.path, job.clip.start or 0
 
 
-def _files(clip: Clip) -> list[str]:
-    return [path for path in (clip.path, clip.audio_path, clip.frame_labels) if path]
-
-
+@paused_gc()
 def make_plan(
-    clips: Sequence[Clip],
+    clips: list[tuple[Clip, Digests]],
     specs: Mapping[str, Spec],
     graph: Graph,
     store: Store,
-    memo: DigestMemo,
-    settle: float = 0,
+    signatures: Mapping[str, str],
 ) -> Plan:
     """Find what the store lacks. Nothing upstream of a stored feature is planned."""
-    plan = Plan(store, specs, graph, {name: graph.add(spec) for name, spec in specs.items()})
+    plan = Plan(store, specs, graph, {name: graph.add(spec) for name, spec in specs.items()}, clips)
     targets = tuple(dict.fromkeys(plan.keys.values()))
     storable = [node for node in graph.values() if node.spec.dtype]
     indexes = [(node.key, node.reads, store.shards(node.key).index) for node in storable]
@@ -123,23 +118,11 @@ def make_plan(
         keep = {key for key in compute if key in targets or graph[key].spec.keep}
         return tuple(tuple(k for k in graph if k in keys) for keys in (compute, replay, keep))
 
-    found = memo.digests((path for clip in clips for path in _files(clip)), settle)
     first: dict[tuple[str, ...], str] = {}
-    for clip in clips:
-        try:
-            results = {path: found[path] for path in _files(clip)}
-        except KeyError:
-            plan.waiting.append(clip.id)
-            continue
-        known = {path: result for path, result in results.items() if isinstance(result, str)}
-        if len(known) < len(results):
-            path, error = next((p, e) for p, e in results.items() if isinstance(e, OSError))
-            plan.failed[clip.id] = f"cannot read {path}: {error.strerror}"
-            continue
-        labels = known[clip.frame_labels] if clip.frame_labels else None
-        digests = Digests(known[clip.path], known[clip.audio_path or clip.path], labels)
-        plan.clips.append((clip, digests))
+    for clip, digests in clips:
         keys = {reads: clip_key(reads, clip, digests) for reads in all_reads}
+        for reads, key in keys.items():
+            plan.clip_keys[reads].append(key)
         absent = frozenset(key for key, reads, index in indexes if keys[reads] not in index)
         compute, replay, keep = steps(absent)
         if not compute:
@@ -148,11 +131,11 @@ def make_plan(
         if twin != clip.id:
             plan.twins[clip.id] = twin
             continue
-        signatures = {path: memo.signatures[path] for path in known}
+        states = {path: signatures[path] for path in clip.files}
         weight = float(signatures[clip.path].partition(":")[0]) + 1
         if clip.end is not None:
             weight = min(weight, abs(clip.end - (clip.start or 0)) * SEGMENT_BYTES_PER_SECOND)
-        plan.jobs.append(Job(clip, digests, signatures, compute, replay, keep, weight))
+        plan.jobs.append(Job(clip, digests, states, compute, replay, keep, weight))
     for key, node in graph.items():
         lacking = [job.clip for job in plan.jobs if key in job.compute]
         if lacking and not node.spec.prepare(lacking):

@@ -2,22 +2,21 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, fields, replace
-from itertools import repeat
-from operator import attrgetter
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ...data_manifests import Clip, InputError, paused_gc, some, suggest, unique_name
-from ..files import read_json, visible, write_json
+from ..files import write_json
 from ..graph.feature import Feature
 from ..graph.keys import Digests, clip_key
 from ..graph.rows import Rows
+from .clip_tables import Member, joined, to_columns
 from .folder import Store
 from .leases import lease
-
-CLIP_FIELDS = [field.name for field in fields(Clip)]
+from .versions import History, Version
 
 
 class NotStoredError(InputError, KeyError):
@@ -47,28 +46,36 @@ class StoredClip(Mapping[str, Rows]):
         self.digests = digests
         """Equal digests mean the same recording."""
 
+    def locate(self, name: str) -> tuple[Feature, str]:
+        """The newest version of a feature that this clip has, and the clip's key in it."""
+        feature = self.dataset.feature(name)
+        versions = [(f, clip_key(f.reads, self.record, self.digests)) for f in feature.with_earlier]
+        stored = (pair for pair in versions if pair[1] in self.dataset.store.shards(pair[0].key))
+        return next(stored, versions[0]) if feature.earlier else versions[0]
+
     def key(self, name: str) -> str:
-        return clip_key(self.dataset.feature(name).reads, self.record, self.digests)
+        return self.locate(name)[1]
 
     def __contains__(self, name: object) -> bool:
-        feature = self.dataset.features.get(str(name))
-        return bool(feature and self.key(str(name)) in self.dataset.store.shards(feature.key))
+        if name not in self.dataset.features:
+            return False
+        feature, key = self.locate(str(name))
+        return key in self.dataset.store.shards(feature.key)
 
     def __getitem__(self, name: str) -> Rows:
-        feature = self.dataset.feature(name)
+        feature, key = self.locate(name)
         shards = self.dataset.store.shards(feature.key)
         try:
-            return replace(shards.read(self.key(name)), columns=feature.columns)
+            return replace(shards.read(key), columns=feature.columns)
         except KeyError:
-            shards.check_absent(self.key(name))
+            shards.check_absent(key)
             cause = self.dataset.failed.get(self.record.id, "run `emofeat extract` for it")
             raise NotStoredError(f"Clip '{self.record.id}' has no {name}: {cause}.") from None
 
     def extent(self, name: str) -> tuple[int, str | None]:
         """A stored feature's number of rows and its reason for being empty, without reading it."""
-        shard, entry = self.dataset.store.shards(self.dataset.feature(name).key).index[
-            self.key(name)
-        ]
+        feature, key = self.locate(name)
+        shard, entry = self.dataset.store.shards(feature.key).index[key]
         return shard.length(entry), shard.reason(entry)
 
     def __iter__(self) -> Iterator[str]:
@@ -104,7 +111,6 @@ class StoredDataset(Mapping[str, StoredClip]):
         """Why clips failed, by id. A failed clip with no stored feature is not in this mapping."""
         self.source: str = table["source"]
         self._table = table
-        self._stamp: object = None
         self._row_of: dict[str, int] = {id: n for n, id in enumerate(table["clips"]["id"])}
 
     def feature(self, name: str) -> Feature:
@@ -165,86 +171,27 @@ class StoredDataset(Mapping[str, StoredClip]):
         features = {name: Feature.from_json(entry) for name, entry in snapshot["features"].items()}
         return cls(store, snapshot["dataset"], snapshot["table"], features)
 
-    def is_current(self) -> bool:
-        """Whether opening the dataset again would give the same clips and names."""
-        return self._stamp == _stamp(self.store, self.name)
+    def feature_keys(self) -> set[str]:
+        return {
+            version.key for feature in self.features.values() for version in feature.with_earlier
+        }
 
     def pin(self, holder: Path) -> Path:
         """Keep these values from `store gc` until the file that this returns is deleted."""
         path = self.store.layout.pins / f"{unique_name()}.json"
-        with lease(self.store, [feature.key for feature in self.features.values()]):
-            snapshot = self.snapshot()
-            if not self.is_current():  # a clip that was dropped meanwhile must not come back
-                now = self.from_snapshot(Store(self.store.root), snapshot)
-                # What is computed from a text alone may be stored for another clip's sake.
-                own = [n for n, f in self.features.items() if f.reads != ("text",)] or self.features
-                stored = [(c.record, c.digests) for c in now.values() if any(n in c for n in own)]
-                snapshot["table"] = clip_table(stored, {}, self.source)
+        with lease(self.store, self.feature_keys()):
+            # A clip that was dropped meanwhile must not come back. What is computed from a text
+            # alone says nothing of that, since it may be stored for another clip.
+            now = self.from_snapshot(Store(self.store.root), snapshot := self.snapshot())
+            own = [n for n, f in self.features.items() if f.reads != ("text",)] or self.features
+            kept = [Member(c.record, c.digests) for c in now.values() if any(n in c for n in own)]
+            snapshot["table"] = to_columns(kept) | {"failed": {}, "source": self.source}
             write_json(path, {"holder": str(holder.absolute()), **snapshot})
+        self.store.keep_reserve([path])
         return path
 
 
-def _stamp(store: Store, name: str) -> object:
-    try:
-        paths = store.layout.clip_table(name), *visible(store.layout.feature_names(name), ".json")
-        return [(path.name, (s := path.stat()).st_ino, s.st_mtime_ns, s.st_size) for path in paths]
-    except FileNotFoundError:
-        return []
-
-
-@paused_gc()
-def table_clips(table: Mapping[str, Any]) -> list[tuple[Clip, Digests]]:
-    """The reverse of `clip_table`."""
-    names, columns = list(table["clips"]), table["clips"].values()
-    records = (
-        dict(zip(*row, strict=True)) for row in zip(repeat(names), zip(*columns, strict=True))
-    )
-    digests = zip(*(table["digests"][name] for name in Digests._fields), strict=True)
-    return [
-        (Clip(**record), Digests(video, audio or video, labels))
-        for record, (video, audio, labels) in zip(records, digests, strict=True)
-    ]
-
-
-@paused_gc()
-def clip_table(
-    clips: Iterable[tuple[Clip, Digests]], failed: Mapping[str, str], source: str
-) -> dict[str, Any]:
-    """A table of clips stored by column, which loads several times faster than by row."""
-    pairs = list(clips)
-    records = [clip for clip, _ in pairs]
-    columns = {name: list(map(attrgetter(name), records)) for name in CLIP_FIELDS}
-    used = {
-        name: column
-        for name, column in columns.items()
-        if name == "id" or column.count({} if name == "extra" else None) < len(column)
-    }
-    digests = {
-        "video": [found.video for _, found in pairs],
-        "audio": [None if found.audio == found.video else found.audio for _, found in pairs],
-        "frame_labels": [found.frame_labels for _, found in pairs],
-    }
-    return {"source": source, "clips": used, "digests": digests, "failed": dict(failed)}
-
-
-def write_dataset(
-    store: Store, name: str, table: Mapping[str, Any] | None, features: Mapping[str, Feature]
-) -> None:
-    """Set some of a dataset's feature names, and its clips if `table` is given.
-
-    Each name is its own file, so runs that add different features at once lose none.
-    """
-    folder = store.create().layout.feature_names(check_name(name, "dataset"))
-    for feature_name, feature in features.items():
-        path = folder / f"{check_name(feature_name, 'feature')}.json"
-        write_json(path, asdict(feature), indent=2)
-    if table is not None:
-        write_json(store.layout.clip_table(name), table)
-
-
-@paused_gc()
-def open_store(path: str | Path, dataset: str | None = None) -> StoredDataset:
-    """Open a dataset for reading. Its name is needed only where the store holds several."""
+def open_history(path: str | Path, dataset: str | None = None) -> History:
     store = Store(path).require()
     names = store.dataset_names()
     if not names:
@@ -253,19 +200,21 @@ def open_store(path: str | Path, dataset: str | None = None) -> StoredDataset:
         raise InputError(
             f"{store.root} holds several datasets: {', '.join(names)}. Name one with --dataset."
         )
-    name = dataset or names[0]
-    if name not in names:
-        raise InputError(f"{store.root} has no dataset '{name}'. {suggest(name, names)}")
-    folder = store.layout.datasets / name
-    try:
-        stamp, table = _stamp(store, name), read_json(store.layout.clip_table(name))
-        entries = visible(store.layout.feature_names(name), ".json")
-        features = {entry.stem: Feature.from_json(read_json(entry)) for entry in entries}
-        opened = StoredDataset(store, name, table, features)
-        opened._stamp = stamp
-        return opened
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"The record of dataset '{name}' in {folder} is damaged ({error}). Delete that folder "
-            "and run `emofeat extract` again: the stored values are found without it."
-        ) from error
+    if dataset is not None and dataset not in names:
+        raise InputError(f"{store.root} has no dataset '{dataset}'. {suggest(dataset, names)}")
+    return History(store, dataset or names[0])
+
+
+def open_version(history: History, version: Version) -> StoredDataset:
+    table = joined([history.table(part) for part in version.tables])
+    table |= {"failed": version.failed, "source": version.source}
+    return StoredDataset(history.store, history.name, table, version.features)
+
+
+@paused_gc()
+def open_store(path: str | Path, dataset: str | None = None) -> StoredDataset:
+    """Open a dataset's newest version. Its name is needed only where the store holds several."""
+    history = open_history(path, dataset)
+    if (opened := history.newest(partial(open_version, history))) is None:
+        raise InputError(f"Dataset '{history.name}' has just been dropped.")
+    return opened

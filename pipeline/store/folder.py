@@ -1,8 +1,9 @@
 """Opening and creating a store's folder (docs/store.md)."""
 
+import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ...data_manifests import UNFINISHED, InputError
@@ -10,7 +11,8 @@ from ..files import read_json, visible, write_json
 from .feature_shards import FeatureShards
 from .layout import StoreLayout
 
-FORMAT = 1
+FORMAT = 2
+SMALLEST_RESERVE = 1 << 18
 
 
 @contextmanager
@@ -41,7 +43,7 @@ class Store:
             for path in self.root.glob("*")
         )
         if self.exists():
-            self._check_format()
+            self.format()
         elif occupied:
             raise InputError(
                 f"{self.root} is not an emofeat store: it holds other files and no format.json. "
@@ -51,7 +53,7 @@ class Store:
     def exists(self) -> bool:
         return self.layout.format.exists()
 
-    def _check_format(self) -> None:
+    def format(self) -> int:
         try:
             version = int(read_json(self.layout.format)["emofeat_store"])
         except (ValueError, KeyError, TypeError) as error:
@@ -63,11 +65,22 @@ class Store:
                 f"{self.root} has store format {version}, and this emofeat reads up to {FORMAT}. "
                 "Upgrade emofeat."
             )
+        return version
 
     def create(self) -> "Store":
         if not self.exists():
-            write_json(self.layout.format, {"emofeat_store": FORMAT})
+            self.write_format()
         return self
+
+    def write_format(self) -> None:
+        write_json(self.layout.format, {"emofeat_store": FORMAT})
+
+    def keep_reserve(self, files: Iterable[Path]) -> None:
+        """Set aside room to rewrite the largest of these. `gc` and `drop` use it on a full disk."""
+        with suppress(OSError), self.layout.reserve.open("ab") as reserve:
+            wanted = SMALLEST_RESERVE + max((file.stat().st_size for file in files), default=0)
+            while (lacking := wanted - reserve.tell()) > 0:
+                reserve.write(os.urandom(min(lacking, 1 << 22)))  # zeros might be compressed
 
     def check_writable(self) -> None:
         with tempfile.NamedTemporaryFile(dir=self.root, prefix=".", suffix=UNFINISHED) as file:
@@ -83,11 +96,18 @@ class Store:
             self._shards[key] = FeatureShards(self.layout.features / key)
         return self._shards[key]
 
+    def refresh(self) -> None:
+        """Forget the shards that were seen, so that those written since are found."""
+        self._shards.clear()
+
     def feature_keys(self) -> list[str]:
         """Every feature that has values here, or once had, whether or not a dataset names it."""
         folders = (*visible(self.layout.features, ""), *visible(self.layout.receipts, ""))
         return sorted({folder.name for folder in folders if folder.is_dir()})
 
     def dataset_names(self) -> list[str]:
-        names = (folder.name for folder in visible(self.layout.datasets, ""))
-        return [name for name in names if self.layout.clip_table(name).exists()]
+        def exists(name: str) -> bool:
+            migrated = self.layout.versions(name).glob("[!.]*/version.json")
+            return self.layout.format1_files(name)[0].exists() or any(migrated)
+
+        return [folder.name for folder in visible(self.layout.datasets, "") if exists(folder.name)]

@@ -13,21 +13,27 @@ class StoreLayout:
         self.features, self.receipts = root / "features", root / "receipts"
         self.datasets, self.pins, self.runs = root / "datasets", root / "pins", root / "runs"
         self.leases, self.damaged = root / "leases", root / "damaged"
+        self.reserve = root / "reserve"
 
-    def clip_table(self, dataset: str) -> Path:
-        return self.datasets / dataset / "clips.json"
+    def versions(self, dataset: str) -> Path:
+        return self.datasets / dataset / "versions"
 
-    def feature_names(self, dataset: str) -> Path:
-        return self.datasets / dataset / "features"
+    def version(self, dataset: str, number: int) -> Path:
+        """In a folder of its own, because renaming a folder fails if another got there first."""
+        return self.versions(dataset) / f"{number:08}" / "version.json"
 
-    def former(self, dataset: str) -> Path:
-        return self.datasets / dataset / "former"
+    def tables(self, dataset: str) -> Path:
+        return self.datasets / dataset / "tables"
+
+    def format1_files(self, dataset: str) -> tuple[Path, Path, Path]:
+        """The table of clips, and the folders of feature names and of former clips."""
+        folder = self.datasets / dataset
+        return folder / "clips.json", folder / "features", folder / "former"
 
     def temporaries(self) -> list[Path]:
         """Unfinished files, in the store's own folders only."""
         folders = ["", "pins/", "runs/", "leases/", "features/*/", "receipts/*/", "datasets/**/"]
-        found = (path for folder in folders for path in self.root.glob(f"{folder}.*{UNFINISHED}"))
-        return [path for path in found if path.is_file()]
+        return [path for folder in folders for path in self.root.glob(f"{folder}.*{UNFINISHED}")]
 
 
 def spec_path(feature_folder: Path) -> Path:

@@ -19,7 +19,8 @@ from typing import Any
 
 from ...data_manifests import InputError, unique_name
 from ..files import read_json, visible, write_json
-from .folder import Store, writing
+from ..graph.identity import digest_of
+from .folder import Store
 
 RENEW_SECONDS = 30
 # For holders killed on another machine. This also allows for clocks that differ between machines.
@@ -35,15 +36,15 @@ def _machine() -> str:
     with suppress(OSError):
         parts += [Path("/proc/self/ns/pid").readlink().name]
         parts += [Path("/proc/sys/kernel/random/boot_id").read_text().strip()]
-    return " ".join(parts)
+    return digest_of(parts)[:16]
 
 
 class _LeaseFile:
     """A file in `leases/` that is renewed while its process lives."""
 
     def __init__(self, store: Store, suffix: str, keys: Iterable[str] = ()) -> None:
-        self.path = store.layout.leases / f"{unique_name()}{suffix}"
-        self.content = {"keys": sorted(keys), "machine": _machine(), "pid": os.getpid()}
+        self.path = store.layout.leases / f"{unique_name()}.{_machine()}.{os.getpid()}{suffix}"
+        self.keys = sorted(keys)
         self.renewed, self.lapsed = time.time(), False
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._renew, daemon=True)
@@ -53,7 +54,11 @@ class _LeaseFile:
         return self
 
     def write(self) -> None:
-        write_json(self.path, self.content)
+        if self.keys:
+            write_json(self.path, {"keys": self.keys})
+        else:  # an empty file can be made on a full disk
+            self.path.parent.mkdir(exist_ok=True)
+            self.path.touch()
 
     def is_still_held(self) -> bool:
         """False once others may have seen this lease expire, as after a laptop slept."""
@@ -81,10 +86,10 @@ def _live(path: Path) -> dict[str, Any] | None:
     try:
         if time.time() - path.stat().st_mtime >= EXPIRY_SECONDS:
             return None
-        record = read_json(path)
-        here = record["machine"] == _machine()
-        dead = here and psutil.Process(record["pid"]).status() == psutil.STATUS_ZOMBIE
-        return None if dead else record
+        machine, _, pid = path.stem.partition(".")[2].partition(".")
+        if machine == _machine() and psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE:
+            return None
+        return dict(read_json(path)) if path.stat().st_size else {"keys": []}
     except (FileNotFoundError, psutil.NoSuchProcess):
         return None
     except (ValueError, KeyError, TypeError, psutil.AccessDenied):
@@ -130,8 +135,7 @@ def claim(store: Store) -> Iterator[Callable[[], None]]:
     while True:
         _wait_for_claims(store)
         with _LeaseFile(store, CLAIM) as record:
-            with writing(store.root):
-                record.write()
+            record.write()
             if _held(store, CLAIM).keys() == {record.path}:
                 yield check
                 return

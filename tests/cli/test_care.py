@@ -33,9 +33,17 @@ def test_verify_exits_with_1_and_names_the_next_step(emofeat):
 
 def test_gc_deletes_only_with_yes(emofeat, tmp_path):
     run(tmp_path / "store", people(tmp_path, ["bob"]), {"looks": Looks(setting=1)})
-    assert "Nothing was changed" in emofeat("gc")[1]
-    assert json.loads(emofeat("gc --yes --json")[1])["bytes"] > 0
+    assert "Nothing was changed" in emofeat("gc --keep-days 0")[1]
+    assert json.loads(emofeat("gc --keep-days 0 --yes --json")[1])["files"]["version"]
     assert "Nothing to clean" in emofeat("gc")[1]
+
+
+def test_log_and_restore(emofeat, tmp_path):
+    run(tmp_path / "store", people(tmp_path, ["bob"]))
+    assert "3 removed" in emofeat("log")[1] and len(open_store("store")) == 3
+    assert "restore 1" in emofeat("restore 1")[1] and len(open_store("store")) == 6
+    assert [e["changes"] for e in json.loads(emofeat("log --json")[1])][-1] == {"added": 3}
+    assert "no version 9" in emofeat("restore 9")[2]
 
 
 def test_drop_needs_yes_and_says_what_it_cannot_reach(emofeat):

@@ -1,10 +1,12 @@
 import json
+from pathlib import Path
 
 import pytest
 
 from emofeat.data_manifests import Clip, read_manifest
 from emofeat.pipeline import open_store
 from tests.support.layouts import lay_out
+from tests.support.processes import sounds
 from tests.support.stores import make_store
 
 
@@ -49,3 +51,12 @@ def test_nothing_could_be_done(emofeat, line, message):
     code, out, _ = emofeat(f"{line} --json")
     assert code == 2
     assert message in json.loads(out)["error"]
+
+
+def test_a_manifest_with_edits_is_replaced_only_on_request(command, tmp_path):
+    line = ("manifest", "folder", sounds(tmp_path / "corpus", 2), "-o", "clips.csv")
+    assert command(*line)[0] == command(*line)[0] == 0
+    edited = (tmp_path / "clips.csv").read_text().replace("folder", "typed by hand")
+    (tmp_path / "clips.csv").write_text(edited)
+    assert "--overwrite" in command(*line)[2] and (tmp_path / "clips.csv").read_text() == edited
+    assert command(*line, "--overwrite")[0] == 0 and "typed" not in Path("clips.csv").read_text()

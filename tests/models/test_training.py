@@ -10,11 +10,13 @@ import pytest
 import torch
 
 from emofeat.data_manifests import InputError, write_manifest
-from emofeat.models import Bundle, compare, open_run, train
+from emofeat.models import Bundle, Experiment, compare, open_run, train
 from emofeat.pipeline import DamagedError, Rows, StoredDataset, open_store
-from emofeat.pipeline.store.datasets import write_dataset
+from emofeat.pipeline.store.clip_tables import Member
+from emofeat.reports import inspect
+from tests.support.cared_for import extract, people
 from tests.support.made_up_tasks import MODALITIES, clips_of, timed, two_bit_store, two_bits
-from tests.support.stores import make_store
+from tests.support.stores import make_store, set_dataset
 
 OWN = """
 import torch
@@ -137,8 +139,7 @@ def test_training_on_one_dataset_and_testing_on_another(tmp_path):
     second[0] = replace(second[0], label="bored")
     both = make_store(store, first + second, two_bits(first + second), MODALITIES, dataset="both")
     for name, clips in (("first", first), ("second", second)):
-        make_store(store, clips, {}, dataset=name)
-        write_dataset(both.store, name, None, both.features)
+        set_dataset(both.store, name, [Member(c, both[c.id].digests) for c in clips], both.features)
     run = train(store, tmp_path / "run", dataset="first", test_dataset="second")
     assert (run.metrics["clips"], run.metrics["accuracy"]) == (31, 1)
     assert "bored" in run.config["notes"][0]
@@ -205,3 +206,48 @@ def test_training_needs_no_decoder_and_comparing_no_torch(store, tmp_path):
         script = f"import sys, emofeat.models as m; m.{call}; print(*sys.modules)"
         loaded = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
         assert not absent & set(loaded.split())
+
+
+def test_a_feature_that_some_clips_never_got_is_refused(tmp_path):
+    clips = clips_of()
+    features = two_bits(clips)
+    del features["voice"]["s0_000"]
+    make_store(tmp_path / "store", clips, features)
+    with pytest.raises(InputError, match="voice was never stored for 1 of 96 clips: s0_000"):
+        train(tmp_path / "store", tmp_path / "run")
+    write_manifest(clips[1:], tmp_path / "rest.csv")
+    assert Experiment(tmp_path / "store", manifest=tmp_path / "rest.csv").config["features"] == [
+        "face",
+        "voice",
+    ]
+
+
+def test_a_manifest_that_names_other_files_under_the_same_ids_is_refused(tmp_path):
+    clips = [replace(c, label=c.id[-1]) for c in people(tmp_path, each=2)]
+    extract(clips, tmp_path / "store")
+
+    def experiment(path):
+        write_manifest([replace(clips[0], path=str(path)), *clips[1:]], tmp_path / "m.csv")
+        return Experiment(tmp_path / "store", features=["looks"], manifest=tmp_path / "m.csv")
+
+    assert len(experiment(shutil.copy(clips[0].path, tmp_path / "copy.wav")).clips) == 4
+    assert len(experiment("/unmounted/annabel_0.wav").clips) == 4
+    for other in (clips[1].path, "/unmounted/another.wav"):
+        with pytest.raises(InputError, match="its stored features are from"):
+            experiment(other)
+
+
+def test_namesakes_in_two_corpora_are_two_speakers(tmp_path):
+    clips = [
+        replace(
+            clip,
+            speaker=f"0{int(clip.speaker[1]) % 3}",
+            extra={"corpus": "ab"[clip.speaker > "s2"]},
+        )
+        for clip in clips_of()
+    ]
+    make_store(tmp_path / "store", clips, two_bits(clips))
+    run = train(tmp_path / "store", tmp_path / "run", model="majority", split="loso")
+    everybody = ["a/00", "a/01", "a/02", "b/00", "b/01", "b/02"]
+    assert list(run.metrics["by"]["speaker"]) == list(run.metrics["folds"]) == everybody
+    assert "b/02" in inspect(tmp_path / "store", tmp_path / "page.html").page.read_text()

@@ -1,7 +1,9 @@
 """Stores and runs that a release wrote open whole. `write.py` made each archive."""
 
 import json
+import shutil
 import tarfile
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -9,10 +11,13 @@ import pytest
 from emofeat.flows import extract_here
 from emofeat.flows.predicting import predict
 from emofeat.models import compare, open_run
-from emofeat.pipeline import open_store
-from emofeat.pipeline.care import verify
+from emofeat.pipeline import Store, open_store
+from emofeat.pipeline.care import collect_garbage, drop, list_store, log, restore, verify
+from emofeat.pipeline.importing import import_features
+from emofeat.pipeline.store.versions import migrate
 from emofeat.reports.runs import run_page
 from tests.released.write import MODELS, RECIPE
+from tests.support.cared_for import contents, killed_at
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
 
@@ -47,10 +52,11 @@ def test_the_store_opens_whole(released, expected):
 
 
 @pytest.mark.parametrize("recipe", [{"features": RECIPE}, None], ids=["given", "its own"])
-def test_its_recipe_extracts_nothing_anew(released, expected, recipe):
-    report = extract_here(released / "clips.csv", released / "store", recipe=recipe)
+def test_its_recipe_extracts_nothing_anew(released, expected, recipe, tmp_path):
+    store = shutil.copytree(released / "store", tmp_path / "store")
+    report = extract_here(released / "clips.csv", store, recipe=recipe)
     assert (report.computed, report.cached) == (0, 11)
-    assert_whole(released / "store", expected)
+    assert_whole(store, expected)
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -66,3 +72,33 @@ def test_a_run_predicts_from_media_and_has_a_page(released, expected):
     (clip,) = predict(released / "runs/default", [released / "clips/voice1_sad_1.mp4"]).clips
     assert clip.scores == pytest.approx(expected["predictions"]["default"][clip.id], abs=0.02)
     assert "voice1" in run_page(released / "runs/default").read_text()
+
+
+def test_a_read_only_store_is_not_migrated_by_reading(released, expected, tmp_path):
+    store = shutil.copytree(released / "store", tmp_path / "store")
+    before = contents(store)
+    assert_whole(store, expected)
+    assert [entry.version for entry in log(store)] == [0] and list_store(store).datasets[
+        0
+    ].clips == 11
+    assert contents(store) == before
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_the_first_write_migrates_it_wherever_it_is_killed(released, expected, tmp_path):
+    (tmp_path / "more.csv").write_text("id,x\nvoice1_sad_1,1\n")
+    for step in count():
+        store = shutil.copytree(released / "store", tmp_path / str(step))
+        died = killed_at(step, lambda store=store: migrate(Store(store)))
+        assert_whole(store, expected)
+        import_features(tmp_path / "more.csv", "more", store)
+        restore(store, 1)
+        assert_whole(store, expected)
+        assert {path.name for path in store.glob("datasets/clips/[!.]*")} == {"tables", "versions"}
+        if not died:
+            break
+    assert step > 10
+    collect_garbage(store, yes=True, keep_days=0)
+    assert_whole(store, expected)
+    assert "voice4_sad_1" in drop(store, speakers=["voice4"], yes=True).clips["clips"]  # had left
+    assert not any(b"voice4" in data for data in contents(store).values())

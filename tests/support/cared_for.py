@@ -3,18 +3,19 @@
 import hashlib
 import os
 import wave
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from emofeat.data_manifests import Clip, Source
-from emofeat.pipeline import Rows, Scanner, Spec, Store, open_store
-from emofeat.pipeline.digests import DigestMemo
+from emofeat.data_manifests import Clip
+from emofeat.flows.extraction.request import Request
+from emofeat.flows.extraction.run import run_extraction
+from emofeat.flows.extraction.update import Update
+from emofeat.pipeline import Rows, Scanner, Spec, open_store
 from emofeat.pipeline.graph.keys import clip_key
-from emofeat.pipeline.graph.nodes import Graph
-from emofeat.pipeline.running.planner import make_plan
+from emofeat.pipeline.running.units import UnitReport
 from emofeat.pipeline.store.leases import lease
-from emofeat.pipeline.store.publishing import earlier_dataset, publish
 from emofeat.pipeline.store.shards import Result
 
 
@@ -62,31 +63,47 @@ def people(folder, speakers=("annabel", "bertram"), each=3):
 
 
 def run(root, clips, specs=SPECS, name="talks", unit=2, whole=True, before_publishing=None):
-    """An extraction. Gives what it computed, as pairs of a clip's id and a feature's kind."""
-    store, source = Store(root).create(), Source(list(clips), name, "", whole)
-    earlier = earlier_dataset(store, source, name)
-    with lease(store, Graph(specs.values())):
-        memo = DigestMemo(root / "digests.json")
-        plan = make_plan(source.clips, specs, Graph(specs.values()), store, memo)
-        memo.save()
-        for first in range(0, len(plan.jobs), unit):
-            for key, node in plan.graph.items():
-                jobs = [job for job in plan.jobs[first : first + unit] if key in job.keep]
-                if found := [clip_key(node.reads, job.clip, job.digests) for job in jobs]:
-                    results = {clip: Result(rows_for(key, clip)) for clip in found}
-                    store.shards(key).write(plan.graph.feature(key), results, {"device": "cpu"})
+    """An extraction of a manifest, or with `whole` off of loose clips.
+
+    Gives what it computed, as pairs of a clip's id and a feature's kind.
+    """
+    update = Update(Request(list(clips), root, dataset=name, device="cpu"), dict(specs))
+    if whole:
+        origins = ["/data/list.csv"] * len(clips)
+        update.source = replace(update.source, origins=origins, manifests=origins[:1])
+    with lease(update.store.create(), update.graph):
+        plan = update.plan()
+        update.memo.save()
+        compute(plan, unit=unit)
         if before_publishing:
             before_publishing()
-        publish(plan, source, name, earlier, plan.failed)
+        update.store.refresh()
+        update.publish({})
     return {(job.clip.id, key.partition("-")[0]) for job in plan.jobs for key in job.keep}
+
+
+def compute(plan, request=None, unit=256):
+    for first in range(0, len(plan.jobs), unit):
+        for key, node in plan.graph.items():
+            jobs = [job for job in plan.jobs[first : first + unit] if key in job.keep]
+            if found := [clip_key(node.reads, job.clip, job.digests) for job in jobs]:
+                results = {clip: Result(rows_for(key, clip)) for clip in found}
+                plan.store.shards(key).write(plan.graph.feature(key), results, {"device": "cpu"})
+    return UnitReport()
+
+
+def extract(sources, root, specs=SPECS, **options):
+    """The real run, but for its workers."""
+    return run_extraction(Request(sources, root, device="cpu", **options), compute, dict(specs))
 
 
 def assert_whole(dataset, ids=None):
     dataset = open_store(dataset) if isinstance(dataset, Path) else dataset
     assert len(dataset) and (ids is None or list(dataset) == list(ids))
     for clip in dataset.values():
-        for name, feature in dataset.features.items():
-            expected = rows_for(feature.key, clip.key(name)).values
+        for name in dataset.features:
+            feature, key = clip.locate(name)
+            expected = rows_for(feature.key, key).values
             np.testing.assert_array_equal(clip[name].values, expected)
 
 
@@ -120,14 +137,14 @@ def killed_at(step, call):
 
         def counted(change):
             def changing(path, *rest, **named):
-                if os.path.lexists(path) and next(steps, None) is None:
+                if (named or os.path.lexists(path)) and next(steps, None) is None:
                     os._exit(9)
                 return change(path, *rest, **named)
 
             return changing
 
         try:
-            os.replace, os.unlink = counted(os.replace), counted(os.unlink)
+            os.replace, os.rename, os.unlink = map(counted, (os.replace, os.rename, os.unlink))
             call()
             os._exit(0)
         finally:

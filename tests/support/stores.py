@@ -4,8 +4,11 @@ import hashlib
 
 from emofeat.pipeline import Feature, Store, open_store
 from emofeat.pipeline.graph.keys import Digests, clip_key
-from emofeat.pipeline.store.datasets import clip_table, write_dataset
+from emofeat.pipeline.store.changes import Outcome
+from emofeat.pipeline.store.clip_tables import Member
+from emofeat.pipeline.store.publishing import publish
 from emofeat.pipeline.store.shards import Result
+from emofeat.pipeline.store.versions import Contents, History
 
 
 def make_store(root, clips, features, modalities=None, columns=None, dataset="made-up"):
@@ -28,5 +31,9 @@ def make_store(root, clips, features, modalities=None, columns=None, dataset="ma
             if clip.id in rows
         }
         store.shards(feature.key).write(feature, results)
-    write_dataset(store, dataset, clip_table([(c, digests[c.id]) for c in clips], {}, ""), named)
+    set_dataset(store, dataset, [Member(clip, digests[clip.id]) for clip in clips], named)
     return open_store(root, dataset)
+
+
+def set_dataset(store, name, members, features):
+    publish(History(store, name), "made up", lambda before: Outcome(Contents(members, features)))

@@ -4,6 +4,7 @@ import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -11,10 +12,11 @@ import pytest
 
 from emofeat.data_manifests import InputError
 from emofeat.pipeline import Store, StoredDataset, digests, open_store
-from emofeat.pipeline.care import collect_garbage, collecting, list_store, verify
+from emofeat.pipeline.care import collecting, compacting, list_store, verify
 from emofeat.pipeline.store import leases
 from tests.support.cared_for import Looks, assert_whole, contents, killed_at, people, run, shards_of
 
+collect_garbage = partial(collecting.collect_garbage, keep_days=0)
 NEW = {"looks": Looks(setting=1)}
 
 
@@ -39,20 +41,19 @@ def test_it_shows_then_deletes_just_what_it_showed(root, clips):
     before, reader = contents(root), open_store(root)
     assert_whole(reader)
     shown = collect_garbage(root)
-    assert contents(root) == before and (shown.memo_entries, shown.former_clips) == (1, 1)
+    assert contents(root) == before and (shown.memo_entries, len(shown.files["version"])) == (1, 1)
     done = collect_garbage(root, yes=True)
     assert done.features == shown.features and done.bytes == shown.bytes > 0
     assert stored(root) == [("looks", 5, 1), ("tracks", 5, 1), ("words", 5, 1)]
     assert all(f.provenance == [{"device": "cpu"}] for f in list_store(root).features)
-    assert not any(b"annabel_0" in data for data in contents(root).values())
     assert_whole(reader)
     assert not verify(root).faults and not run(root, clips[1:], NEW)
     assert not collect_garbage(root, yes=True).features
 
 
 def test_joined_shards_stay_under_the_limit(root, clips, monkeypatch):
-    monkeypatch.setattr(collecting, "SHARD_CLIPS", 4)
-    monkeypatch.setattr(collecting, "SMALL", 0.6)
+    monkeypatch.setattr(compacting, "SHARD_CLIPS", 4)
+    monkeypatch.setattr(compacting, "SMALL", 0.6)
     collect_garbage(root, yes=True)
     assert stored(root) == [("looks", 6, 2), ("tracks", 6, 2), ("words", 6, 2)]
     assert_whole(root)
@@ -71,7 +72,7 @@ def test_a_pin_holds_until_the_user_lets_go(root, clips, tmp_path):
     assert stored(root) == [("looks", 3, 1), ("tracks", 3, 1), ("words", 3, 1)]
 
 
-@pytest.mark.parametrize("file", ["pins/a.json", "datasets/talks/clips.json"])
+@pytest.mark.parametrize("file", ["pins/a.json", "datasets/talks/versions/00000001/version.json"])
 def test_nothing_is_deleted_while_a_record_is_unreadable(root, clips, file):
     (root / "pins").mkdir()
     (root / file).write_text("{")
@@ -113,7 +114,7 @@ def test_unpublished_work_of_a_running_extraction_stays(root, clips, tmp_path):
 
 def test_an_extraction_that_starts_as_gc_deletes_waits_and_recomputes(root, clips, monkeypatch):
     run(root, clips, NEW)
-    remove, started = collecting.remove_shard, []
+    remove, started = compacting.remove_shard, []
     with ThreadPoolExecutor() as pool:
 
         def removing(*arguments):
@@ -125,7 +126,7 @@ def test_an_extraction_that_starts_as_gc_deletes_waits_and_recomputes(root, clip
                 assert not started[0].done()
             remove(*arguments)
 
-        monkeypatch.setattr(collecting, "remove_shard", removing)
+        monkeypatch.setattr(compacting, "remove_shard", removing)
         collect_garbage(root, yes=True)
         assert started[0].result() == {(clip.id, "looks") for clip in clips}
     assert_whole(root)
@@ -138,7 +139,9 @@ def test_a_run_that_ends_while_gc_looks_is_seen(root, clips, monkeypatch):
             run, root, clips, NEW, before_publishing=lambda: planned.set() or go.wait()
         )
         planned.wait()
-        monkeypatch.setattr(collecting, "holders", lambda s: (look(s), go.set(), ran.result())[0])
+        monkeypatch.setattr(
+            collecting, "holders", lambda s, **how: (look(s, **how), go.set(), ran.result())[0]
+        )
         collect_garbage(root, yes=True)
     assert_whole(root)
 
@@ -147,9 +150,9 @@ def test_a_gc_that_slept_past_its_claim_deletes_no_shard(root, clips, monkeypatc
     run(root, clips, NEW)
     look, now = collecting.holders, time.time
 
-    def sleepy(store):
+    def sleepy(store, **how):
         monkeypatch.setattr(time, "time", lambda: now() + leases.EXPIRY_SECONDS)
-        return look(store)
+        return look(store, **how)
 
     monkeypatch.setattr(collecting, "holders", sleepy)
     before = shards_of(root, "*")

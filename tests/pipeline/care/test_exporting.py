@@ -9,7 +9,8 @@ import pytest
 from emofeat.data_manifests import Clip, InputError
 from emofeat.pipeline import DamagedError, Rows
 from emofeat.pipeline.care import export, formats
-from tests.support.cared_for import contents, damage, shards_of
+from tests.support.cared_for import contents, damage, killed_at, shards_of
+from tests.support.processes import until
 from tests.support.stores import make_store
 
 IDS = ["plain", "../../up", "/etc/x", "a/b", "a_b", "Aa", "aa", "CON", "..", "é" * 300, "x.npy"]
@@ -108,3 +109,20 @@ def test_places_and_formats_that_are_refused(tmp_path, dataset):
         with pytest.raises(InputError, match=message):
             export(root, out, overwrite=True, **options)
     assert contents(tmp_path) == before
+
+
+def test_an_export_deletes_no_file_that_it_did_not_write(tmp_path, dataset):
+    export(dataset.store.root, tmp_path / "arrays")
+    for mine, out in (("arrays/values/grid/mine.npy", "arrays"), ("a.h5",) * 2, ("a.parquet",) * 2):
+        (tmp_path / mine).write_text("mine")
+        with pytest.raises(InputError, match="no export wrote"):
+            export(dataset.store.root, tmp_path / out, overwrite=True)
+        assert (tmp_path / mine).read_text() == "mine"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("out", ["a.h5", "arrays"])
+def test_a_killed_export_leaves_nothing_behind(tmp_path, dataset, out):
+    (folder := tmp_path / "out").mkdir()
+    assert killed_at(1, lambda: export(dataset.store.root, folder / out))
+    until(lambda: not any(folder.iterdir()), 5)

@@ -126,7 +126,7 @@ def test_an_imported_feature_must_be_imported_again(root, clips, tmp_path):
 def test_a_damaged_receipt_or_table_costs_no_values(root, clips):
     next(root.glob("receipts/looks*/*.json")).write_text("{")
     assert not verify(root).faults
-    (root / "datasets/talks/clips.json").write_text("{")
+    (root / "datasets/talks/versions/00000001/version.json").write_text("{")
     assert len(verify(root).faults) == 1 and len(shards_of(root, "looks")) == 2
 
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from emofeat.data_manifests import Clip
 from emofeat.pipeline import Row, Runtime, Scanner, Spec, Store, open_store
-from emofeat.pipeline.digests import DigestMemo
+from emofeat.pipeline.digests import DigestMemo, digest_clips
 from emofeat.pipeline.graph.nodes import Graph
 from emofeat.pipeline.running.planner import UNIT_CLIPS, make_plan
 from emofeat.pipeline.running.units import run_unit
@@ -124,9 +124,9 @@ def test_units_hold_every_job_once_and_shrink(tmp_path):
     for n in range(1500):
         (tmp_path / str(n)).write_text(f"{n:05}")
     clips = [Clip(str(n), str(tmp_path / str(n))) for n in range(1500)]
-    plan = make_plan(
-        clips, {"n": Numbers()}, Graph(), Store(tmp_path / "s"), DigestMemo(tmp_path / "m")
-    )
+    memo = DigestMemo(tmp_path / "m")
+    pairs = list(zip(clips, digest_clips(clips, memo)[0], strict=True))
+    plan = make_plan(pairs, {"n": Numbers()}, Graph(), Store(tmp_path / "s"), memo.signatures)
     units = list(plan.units(2))
     assert sorted(job.clip.id for unit in units for job in unit.jobs) == sorted(c.id for c in clips)
     sizes = [len(unit.jobs) for unit in units]

@@ -2,6 +2,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from emofeat.pipeline import open_store
+from emofeat.pipeline.care import log
 from tests.support.cared_for import assert_whole, contents, people, run
 
 
@@ -13,7 +14,7 @@ def test_a_rerun_writes_nothing_and_a_new_label_computes_nothing(tmp_path):
     assert {path: path.stat().st_mtime_ns for path in contents(root)} == before
     assert not run(root, [replace(clip, label="sad") for clip in clips])
     assert open_store(root)["annabel_0"].record.label == "sad"
-    assert contents(root).keys() == before.keys()
+    assert [entry.changes for entry in log(root)] == [{"added": 6}, {"relabelled": 6}]
 
 
 def test_a_file_that_is_out_of_reach_keeps_its_values(tmp_path):

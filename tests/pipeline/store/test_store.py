@@ -10,6 +10,7 @@ from emofeat.pipeline import DamagedError, NotStoredError, Rows, Store, care, op
 from emofeat.pipeline.graph.keys import Digests, clip_key
 from emofeat.pipeline.store import feature_shards as store_module
 from emofeat.pipeline.store.shards import Result
+from emofeat.pipeline.store.versions import migrate
 from tests.support.cared_for import SPECS, assert_whole, contents, people, run, shards_of
 
 FORMAT_1 = Path(__file__).parent / "format1"
@@ -52,7 +53,8 @@ def test_the_h5py_code_in_the_docs_reads_a_store(tmp_path):
     scope = {}
     exec(re.findall(r"```python\n(.*?)```", DOCS.read_text(), re.DOTALL)[-1], scope)
     run(tmp_path / "store", people(tmp_path))
-    for root in (FORMAT_1, tmp_path / "store"):
+    migrate(Store(shutil.copytree(FORMAT_1, tmp_path / "old")))
+    for root in (tmp_path / "old", tmp_path / "store"):
         dataset = open_store(root)
         for id, clip in dataset.items():
             for name, rows in clip.items():
@@ -76,7 +78,7 @@ CALLS = [
 @pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize(
     ("marker", "message"),
-    [(None, "not an emofeat"), ("[]", "not an emofeat"), ('{"emofeat_store": 2}', "Upgrade")],
+    [(None, "not an emofeat"), ("[]", "not an emofeat"), ('{"emofeat_store": 3}', "Upgrade")],
 )
 def test_other_folders_and_newer_formats_are_left_alone(tmp_path, call, marker, message):
     root = shutil.copytree(FORMAT_1, tmp_path / "store")

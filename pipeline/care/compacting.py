@@ -1,0 +1,148 @@
+"""Rewriting one feature's shards without unwanted rows, and fewer of them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+
+from ...data_manifests import InputError
+from ..store.folder import Store
+from ..store.leases import claim, leased_keys
+from ..store.shards import DamagedError, Shard
+from .rewriting import RowLocations, copy_rows, remove_shard, size
+
+MOST_SMALL_SHARDS = 8
+# Joined shards stay under both, because `drop` and `verify` rewrite a shard for one clip's sake.
+SHARD_BYTES = 64 << 20
+SHARD_CLIPS = 16_384
+SMALL = 1 / 8
+"""A shard below this share of the limits is joined to others."""
+
+
+@dataclass
+class FeatureGarbage:
+    key: str
+    whole: bool
+    """Nothing refers to the feature at all."""
+    clips: int = 0
+    """Stored values that nothing refers to, or that are second copies."""
+    bytes: int = 0
+    """Roughly their size on disk."""
+    shards_before: int = 0
+    shards_after: int = 0
+
+
+@dataclass
+class _Remainder:
+    """The rows of a shard that stay."""
+
+    shard: Shard
+    rows: RowLocations
+    share: float
+    """Their size, as a share of a full shard."""
+
+
+def compact(
+    store: Store,
+    key: str,
+    wanted: set[str] | None,
+    damaged: list[str],
+    check: Callable[[], None] | None,
+) -> FeatureGarbage:
+    """Remove all but the `wanted` clip keys, and join small shards. Without `check`, a dry run."""
+    shards = store.shards(key)
+    keep = wanted or set()
+    index = shards.index
+    count = len(shards.readable) + len(shards.unreadable)
+    found = FeatureGarbage(key, wanted is None, shards_before=count, shards_after=count)
+    dead = [error.path for error in shards.unreadable if found.whole]
+    found.bytes += size(dead)
+    damaged += [str(error.path) for error in shards.unreadable if not found.whole]
+    alike: dict[str, list[_Remainder]] = defaultdict(list)
+    for shard in shards.readable:
+        try:
+            rows = _staying(index, shard, keep)
+            lengths, stored = shard.index["length"] + 1, size([shard.path])
+            staying = int(stored * (lengths[[at for _, at in rows.values()]].sum() / lengths.sum()))
+            share = max(staying / SHARD_BYTES, len(rows) / SHARD_CLIPS)
+            if not rows:
+                dead.append(shard.path)
+            elif len(rows) < len(shard.clips) or share < SMALL:
+                alike[_kind(shard)].append(_Remainder(shard, rows, share))
+            found.clips += len(shard.clips) - len(rows)
+            found.bytes += stored - staying
+        except DamagedError as error:
+            damaged.append(str(error.path))
+        except FileNotFoundError:  # only where this is a preview beside another command
+            continue
+
+    found.shards_after -= len(dead)
+    for path in dead:
+        if check:
+            remove_shard(path, check)
+    for group in (group for parts in alike.values() for group in _groups(parts)):
+        first = group[0].shard
+        if len(group) == 1 and len(group[0].rows) == len(first.clips):
+            continue
+        if check:
+            rows = {clip: at for part in group for clip, at in part.rows.items()}
+            try:
+                copy_rows(rows, first.path, first.provenance())
+            except DamagedError as error:
+                damaged.append(str(error.path))
+                continue
+            for part in group:
+                remove_shard(part.shard.path, check)
+        found.shards_after -= len(group) - 1
+    return found
+
+
+def _staying(index: RowLocations, shard: Shard, keep: set[str]) -> RowLocations:
+    """The wanted rows that readers take from this shard."""
+    rows = {}
+    for clip in filter(keep.__contains__, shard.clips):
+        if index[clip][0] is shard:
+            rows[clip] = index[clip]
+        else:
+            Shard.read(*index[clip])  # a second copy goes only if the first is good
+    return rows
+
+
+def _kind(shard: Shard) -> str:
+    """Equal for shards that can be joined with no change to their values or their provenance."""
+    _, dtype, shape = shard.layout()[0]
+    row = "text" if dtype.kind == "S" else f"{dtype.str}{shape[1:]}"
+    return json.dumps([row, shard.provenance()], sort_keys=True)
+
+
+def _groups(parts: list[_Remainder]) -> Iterator[list[_Remainder]]:
+    group, share = [], 0.0
+    for part in parts:
+        if part.share >= SMALL:
+            yield [part]
+            continue
+        if share + part.share > 1:
+            yield group
+            group, share = [], 0.0
+        group.append(part)
+        share += part.share
+    if group:
+        yield group
+
+
+def after_extraction(store: Store, keys: Iterable[str]) -> None:
+    """Top up the reserve, and join small shards so that nightly runs do not slow down."""
+    store = Store(store.root)
+    paths = {key: store.shards(key).paths() for key in keys}
+    store.keep_reserve(chain(*paths.values()))
+    crowded = [
+        key
+        for key, own in paths.items()
+        if sum(size([p]) < SMALL * SHARD_BYTES for p in own) > MOST_SMALL_SHARDS
+    ]
+    if crowded:
+        with suppress(InputError, OSError), claim(store) as check:  # the next run tries again
+            for key in set(crowded) - leased_keys(store):
+                compact(store, key, set(store.shards(key).index), [], check)
