@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import compress
 
+from ...data_manifests import paused_gc
 from ...pipeline.running.planner import Plan
 from ...pipeline.store.changes import Outcome
 from .update import Update
@@ -54,6 +55,7 @@ class ExtractReport:
     notes: list[str] = field(default_factory=list)
 
 
+@paused_gc()
 def summarise(
     update: Update, plan: Plan, failed: Mapping[str, str], outcome: Outcome
 ) -> ExtractReport:

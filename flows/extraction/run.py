@@ -72,7 +72,7 @@ def run_extraction(
                     indent=2,
                 )
     if plan.jobs:
-        after_extraction(store, update.graph)
+        after_extraction(store, {key for job in plan.jobs for key in job.keep})
     return report
 
 

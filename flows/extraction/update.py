@@ -4,7 +4,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ...data_manifests import Clip, InputError, Source, absolute, counted, read_sources, some
+from ...data_manifests import (
+    Clip,
+    InputError,
+    Source,
+    absolute,
+    counted,
+    paused_gc,
+    read_sources,
+    some,
+)
 from ...features.recipes.reading import load_recipe
 from ...pipeline import Graph, Spec, Store
 from ...pipeline.digests import DigestMemo, digest_clips
@@ -37,6 +46,7 @@ class Update:
         self.graph, self.memo = Graph(self.specs.values()), DigestMemo(self.store.layout.digests)
         self.features = {n: self.graph.feature(self.graph.add(s)) for n, s in self.specs.items()}
 
+    @paused_gc()
     def plan(self) -> Plan:
         """Work out `preview`, refuse what would lose something, and find what to compute."""
         request, self.seen = self.request, newest_contents(self.history)
@@ -92,6 +102,7 @@ class Update:
             member for member, found in zip(outdated, now, strict=True) if found == member.digests
         ]
 
+    @paused_gc()
     def publish(self, failed: Mapping[str, str]) -> Outcome:
         """`failed` has the clips that failed while they were computed."""
         rows = {row: failed[id] for row, id in enumerate(self.preview.ids) if id in failed}

@@ -134,15 +134,15 @@ def _groups(parts: list[_Remainder]) -> Iterator[list[_Remainder]]:
 
 def after_extraction(store: Store, keys: Iterable[str]) -> None:
     """Top up the reserve, and join small shards so that nightly runs do not slow down."""
-    store = Store(store.root)
-    paths = {key: store.shards(key).paths() for key in keys}
-    store.keep_reserve(chain(*paths.values()))
-    crowded = [
-        key
-        for key, own in paths.items()
-        if sum(size([p]) < SMALL * SHARD_BYTES for p in own) > MOST_SMALL_SHARDS
-    ]
+    shards = {key: store.shards(key).readable for key in keys if store.shards(key).index}
+    store.keep_reserve(shard.path for shard in chain(*shards.values()))
+
+    def is_small(shard: Shard) -> bool:
+        return max(size([shard.path]) / SHARD_BYTES, len(shard.clips) / SHARD_CLIPS) < SMALL
+
+    crowded = [key for key, own in shards.items() if sum(map(is_small, own)) > MOST_SMALL_SHARDS]
     if crowded:
         with suppress(InputError, OSError), claim(store) as check:  # the next run tries again
+            store.refresh()
             for key in set(crowded) - leased_keys(store):
                 compact(store, key, set(store.shards(key).index), [], check)

@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import compress, count
+from operator import not_
 
-from ...data_manifests import Clip, paused_gc
+from ...data_manifests import Clip
 from ..graph.keys import Digests, Part, clip_key
 from ..graph.nodes import Graph
 from ..graph.specs import Spec
@@ -51,7 +53,7 @@ class Plan:
     """The key of each feature name."""
     clips: list[tuple[Clip, Digests]]
     """Every clip whose files could be read."""
-    clip_keys: dict[tuple[Part, ...], list[str]] = field(default_factory=lambda: defaultdict(list))
+    clip_keys: dict[tuple[Part, ...], list[str]] = field(default_factory=dict)
     """Their keys, by the parts that a feature reads."""
     jobs: list[Job] = field(default_factory=list)
     twins: dict[str, str] = field(default_factory=dict)
@@ -91,7 +93,6 @@ def _order(job: Job) -> tuple[float, str, float]:
     return -(job.weight if whole else UNIT_BYTES), job.clip.path, job.clip.start or 0
 
 
-@paused_gc()
 def make_plan(
     clips: list[tuple[Clip, Digests]],
     specs: Mapping[str, Spec],
@@ -118,12 +119,15 @@ def make_plan(
         keep = {key for key in compute if key in targets or graph[key].spec.keep}
         return tuple(tuple(k for k in graph if k in keys) for keys in (compute, replay, keep))
 
+    plan.clip_keys = {reads: [clip_key(reads, *pair) for pair in clips] for reads in all_reads}
+    lacking_by_row: dict[int, set[str]] = defaultdict(set)
+    for key, reads, index in indexes:
+        for row in compress(count(), map(not_, map(index.__contains__, plan.clip_keys[reads]))):
+            lacking_by_row[row].add(key)
     first: dict[tuple[str, ...], str] = {}
-    for clip, digests in clips:
-        keys = {reads: clip_key(reads, clip, digests) for reads in all_reads}
-        for reads, key in keys.items():
-            plan.clip_keys[reads].append(key)
-        absent = frozenset(key for key, reads, index in indexes if keys[reads] not in index)
+    for row in sorted(lacking_by_row):
+        (clip, digests), absent = clips[row], frozenset(lacking_by_row[row])
+        keys = {reads: plan.clip_keys[reads][row] for reads in all_reads}
         compute, replay, keep = steps(absent)
         if not compute:
             continue
