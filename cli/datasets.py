@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ..data_manifests import CORPORA, counted, read_corpus, some, write_manifest
+from ..data_manifests import CORPORA, InputError, counted, read_corpus, some, write_manifest
 from .output import DatasetName, Json, StoreFolder, finish, names
 
 app = typer.Typer()
@@ -32,7 +32,9 @@ def _first(lines: list[str]) -> list[str]:
 @app.command(epilog="Example: emofeat manifest ravdess ~/data/RAVDESS -o clips.csv")
 def manifest(
     corpus: Annotated[str, typer.Argument(metavar="CORPUS", help=f"One of: {' '.join(CORPORA)}.")],
-    root: Annotated[Path, typer.Argument(metavar="ROOT", help="The folder as it was unpacked.")],
+    root: Annotated[
+        Path, typer.Argument(metavar="ROOT", help="The folder as unpacked, or the table.")
+    ],
     out: Annotated[
         Path, typer.Option("--out", "-o", metavar="FILE", help="The manifest to write.")
     ] = Path("clips.csv"),
@@ -57,12 +59,23 @@ def manifest(
     task: Annotated[
         str | None, typer.Option(metavar="va|expr", help="aff-wild2: which labels to use.")
     ] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=THEIRS", help="table: as in path=file. May be repeated."),
+    ] = None,
+    media: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="table: the folder that its paths start from."),
+    ] = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a manifest that differs.")
     ] = False,
     as_json: Json = False,
 ) -> None:
     """List a corpus's clips, with labels, speakers and splits."""
+    pairs = [given.partition("=") for given in column or ()]
+    if not all(map(all, pairs)) or len({name for name, _, _ in pairs}) < len(pairs):
+        raise InputError("--column takes NAME=THEIRS, such as path=file, once for each name.")
     found = read_corpus(
         corpus,
         root,
@@ -72,6 +85,8 @@ def manifest(
         channel=channel,
         classes=classes,
         task=task,
+        columns={name: theirs for name, _, theirs in pairs} or None,
+        media=media,
     )
     write_manifest(found.clips, out, overwrite)
     counts = {
@@ -140,12 +155,13 @@ def import_(
         str | None,
         typer.Option(metavar="a,b*", help="Names or patterns. Default: numbers, but no labels."),
     ] = None,
+    time_unit: Annotated[str, typer.Option(metavar="s|ms", help="Of the time columns.")] = "s",
     as_json: Json = False,
 ) -> None:
     """Add features made elsewhere to a dataset in a store."""
     from ..pipeline.importing import import_features
 
-    report = import_features(source, name, store, dataset, modality, names(columns))
+    report = import_features(source, name, store, dataset, modality, names(columns), time_unit)
     lines = [
         f"{'Imported' if report.written else 'Already stored:'} '{report.name}' for "
         f"{report.imported:,} of {counted(report.clips, 'clip')} in dataset '{report.dataset}': "

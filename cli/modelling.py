@@ -66,17 +66,14 @@ def experiment_options(
 
 
 def _options(settings: list[str] | None) -> dict[str, Any]:
-    import yaml
+    from ..pipeline.yaml_settings import load_yaml
 
     options = {}
     for setting in settings or []:
         key, equals, value = setting.partition("=")
-        try:
-            options[key.strip()] = yaml.safe_load(value)
-        except yaml.YAMLError:
-            equals = ""
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, such as epochs=20, not '{setting}'.")
+        options[key.strip()] = load_yaml(value, f"--set {key}")
     return options
 
 

@@ -31,6 +31,15 @@ class Clip:
     """A file with a label, or valence and arousal, for each video frame."""
     extra: dict[str, str] = field(default_factory=dict)
     """The manifest's other columns."""
+    channel: int | None = None
+    """The one audio channel to use, from 0. By default they are mixed."""
+    audio_track: int | None = None
+    """From 0. By default the file's own default, unless that is silent."""
+
+    @property
+    def selection(self) -> tuple[object, ...]:
+        """Which part of its recording this is."""
+        return self.start or 0, self.end, self.face, self.channel, self.audio_track
 
     @property
     def files(self) -> list[str]:

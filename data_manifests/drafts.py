@@ -42,7 +42,8 @@ def _segment_name(fields: dict[str, Any]) -> str:
     start, end, face = fields.get("start"), fields.get("end"), fields.get("face")
     times = [repr(time).removesuffix(".0") for time in (start or 0, end or 0)]
     span = f"@{times[0]}-{times[1] if end else 'end'}" if start or end else ""
-    return span + (f"_{face}" if face else "")
+    sound = (f"_{key}{fields[key]}" for key in ("audio_track", "channel") if key in fields)
+    return span + (f"_{face}" if face else "") + "".join(sound)
 
 
 def _file_names(paths: list[str]) -> dict[str, str]:

@@ -13,12 +13,13 @@ from .errors import InputError, some
 from .garbage_collector import paused_gc
 from .manifests import COLUMNS as MANIFEST_COLUMNS
 from .media_files import parts, walk
-from .tables.cells import MISSING, numbers
+from .tables.cells import GROUPED, MISSING, numbers
 from .tables.reading import read_table
 from .tables.table import NUMBER, Table
 
-TIME_COLUMNS = ("start", "timestamp", "time")
-BOOKKEEPING = frozenset({"id", *TIME_COLUMNS, "end", "frame", "face_id", "success", "valid"})
+TIME_COLUMNS = ("start", "timestamp", "time", "frametime")
+ID_COLUMNS = ("id", "name", "file")  # openSMILE writes the second, and its Python package the third
+BOOKKEEPING = frozenset({*ID_COLUMNS, *TIME_COLUMNS, "end", "frame", "face_id", "success", "valid"})
 ANSWERS = frozenset({*MANIFEST_COLUMNS, "emotion", "class", "target", "fold", "actor"})
 """Columns that describe the clip. As features, they would hand a model its answers."""
 MIN_CONFIDENCE = 0.75
@@ -33,13 +34,17 @@ class ImportedRows:
     valid: np.ndarray
     start: np.ndarray | None = None
     end: np.ndarray | None = None
+    frames: np.ndarray | None = None
+    """Frame numbers, where there are no times."""
     columns: tuple[str, ...] | None = None
     skipped: tuple[str, ...] = ()
     """Columns that are not features."""
 
     def take(self, rows: np.ndarray) -> "ImportedRows":
-        start, end = (None if times is None else times[rows] for times in (self.start, self.end))
-        return replace(self, values=self.values[rows], valid=self.valid[rows], start=start, end=end)
+        arrays = {
+            name: array for name, array in vars(self).items() if isinstance(array, np.ndarray)
+        }
+        return replace(self, **{name: array[rows] for name, array in arrays.items()})
 
 
 @paused_gc()
@@ -52,7 +57,7 @@ def read_feature_files(
     if not source.is_dir():
         if source.suffix.lower() in (".npy", ".npz", ".pkl", ".pt"):
             raise InputError(f"{source} has no ids. Give a folder with <id>.npy for each clip.")
-        return _by_id(read_table(source, ["id"]), columns)
+        return _by_id(read_table(source, ID_COLUMNS, by_case=True), columns)
     files = list(walk(str(source)))
     arrays = [path for path in files if parts(path)[2] == ".npy"]
     tables = [path for path in files if parts(path)[2] == ".csv"]
@@ -92,14 +97,16 @@ def _float32(array: np.ndarray, path: Path) -> np.ndarray:
 
 @paused_gc()
 def _clip_table(path: Path, columns: Sequence[str] | None) -> ImportedRows:
-    table = read_table(path, [*TIME_COLUMNS, "frame"])
+    table = read_table(path, [*TIME_COLUMNS, "frame"], by_case=True)
     series, order = _series(table, columns)
     return _ordered(table, series, order, list(range(len(table.rows))))
 
 
 def _by_id(table: Table, columns: Sequence[str] | None) -> dict[str, Callable[[], ImportedRows]]:
     rows: dict[str, list[int]] = defaultdict(list)
-    for row, id in enumerate(table.column("id")):
+    key = next(key for key in ID_COLUMNS if key in table.keys)
+    for row, cell in enumerate(table.column(key)):
+        id = cell.strip("'") if key == "name" else cell
         if not id:
             raise InputError(f"{table.where(row)}: the id is empty. Fill it, or remove the row.")
         rows[id].append(row)
@@ -114,6 +121,8 @@ def _series(table: Table, wanted: Sequence[str] | None) -> tuple[ImportedRows, n
     """All of a table's rows, and the times or frame numbers that put them in order."""
     names, skipped = _feature_columns(table, wanted)
     time = next((key for key in TIME_COLUMNS if key in table.keys), None)
+    if time and "frame" in table.keys and len(table.rows) > 1 and len(set(table.column(time))) == 1:
+        time = None  # OpenFace gives every image of a sequence the time 0
     flags = [key for key in ("success", "valid") if key in table.keys]
     for index in map(table.keys.index, flags):
         for row in table.rows:
@@ -133,7 +142,8 @@ def _series(table: Table, wanted: Sequence[str] | None) -> tuple[ImportedRows, n
         valid &= read[key] >= MIN_CONFIDENCE if key == "confidence" else read[key] > 0
     values = _float32(np.stack([read[key] for key in names], axis=1), table.path)
     start = read[time] if time else None
-    series = ImportedRows(values, valid, start, read.get("end"), tuple(names.values()), skipped)
+    end, frames = read.get("end"), read.get("frame")
+    series = ImportedRows(values, valid, start, end, frames, tuple(names.values()), skipped)
     return series, read[clock[0]] if clock else None
 
 
@@ -155,6 +165,8 @@ def _feature_columns(
         chosen = set()
         for pattern in wanted:
             found = [k for k, name in offered.items() if fnmatchcase(name.lower(), pattern.lower())]
+            if len({key.lower() for key in found}) < len(found):  # only case tells these apart
+                found = [key for key in found if fnmatchcase(offered[key], pattern)] or found
             if not found:
                 raise InputError(
                     f"{table.path} has no column like '{pattern}'. "
@@ -177,10 +189,8 @@ def _feature_columns(
 
 def _holds_numbers(table: Table, index: int) -> bool:
     """A column with any number is numeric, so a typo in it raises and does not drop the column."""
-    if any(
-        NUMBER.fullmatch(row[index].replace(",", ".").lstrip("\N{MINUS SIGN}"))
-        for row in table.rows
-    ):
+    cells = (row[index].lstrip("\N{MINUS SIGN}") for row in table.rows)
+    if any(NUMBER.fullmatch(cell.replace(",", ".")) or GROUPED.fullmatch(cell) for cell in cells):
         return True
     # In one clip's file, a feature may be missing throughout.
     return "id" not in table.keys and all(row[index].lower() in MISSING for row in table.rows)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from .errors import InputError
 from .media_files import frame_files
 from .names import spellings
+from .spacing import frame_positions
 from .tables.cells import numbers
 from .tables.reading import read_table, read_text
 from .tables.table import MAX_ROWS, Table, is_header
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 COLUMNS = ("valence", "arousal", "label")
+TIMES = ("time", "timestamp", "time_in_seconds", "start")
 IGNORED_RATING = -5
 
 Label = tuple[float, float] | str | None
@@ -25,12 +27,14 @@ Label = tuple[float, float] | str | None
 
 @dataclass(frozen=True, eq=False)
 class FrameLabels:
-    """Row i belongs to the recording's i-th video frame."""
+    """Row i belongs to the recording's i-th video frame, unless rows have `times`."""
 
     values: "np.ndarray"
     """float32 (frames, 2) of valence and arousal, or str (frames,) of class names."""
     valid: "np.ndarray"
     """False where a frame has no label. Its value is then zero or empty."""
+    times: "np.ndarray | None" = None
+    """Each row's start in seconds."""
 
 
 def read_frame_labels(path: str | Path) -> FrameLabels:
@@ -40,17 +44,26 @@ def read_frame_labels(path: str | Path) -> FrameLabels:
     if not path.is_file():
         raise InputError(f"There is no file of frame labels at {path}.")
     text = read_text(path) if path.suffix.lower() in (".txt", ".json") else ""
+    times = None
     if path.suffix.lower() == ".json" and '"frames"' in text:
         labels, blank = _afew_va(path), (0, 0)
     elif path.suffix.lower() == ".txt" and _is_class_list(text):
         labels, blank = _expressions(path, text), ""
     else:
-        labels, blank = _table(read_table(path, COLUMNS, keep_empty=True))
+        table = read_table(path, COLUMNS, keep_empty=True)
+        if "frame" not in table.keys and (
+            key := next(filter(table.keys.__contains__, TIMES), None)
+        ):
+            table = read_table(path, COLUMNS)
+            times = np.array(numbers(table, [key], [key])[0])
+            for row in np.flatnonzero(~(np.diff(times, prepend=-1) > 0))[:1]:
+                raise InputError(f"{table.where(row)}: {key} must be later than in the row above.")
+        labels, blank = _table(table)
     if not labels:
         raise InputError(f"{path} labels no frame. Write a row for each frame below the header.")
     values = [blank if label is None else label for label in labels]
     valid = np.array([label is not None for label in labels])
-    return FrameLabels(np.array(values, str if blank == "" else np.float32), valid)
+    return FrameLabels(np.array(values, str if blank == "" else np.float32), valid, times)
 
 
 def read_afew_va(path: Path) -> dict[str, Any]:
@@ -74,9 +87,12 @@ def _afew_va(path: Path) -> list[Label]:
             f"{path}: each frame needs a number as its name, a valence and an arousal ({error})."
         ) from None
     # Matched by name, so that an image that is missing does not shift the labels after it.
-    stems = [image.stem for image in frame_files(path.parent)]
-    if stems and all(stem.isdecimal() for stem in stems):
-        return [rated.get(int(stem)) for stem in stems]
+    images = frame_files(path.parent)
+    if images and all(image.stem.isdecimal() for image in images):
+        placed = dict(zip(frame_positions(images), images, strict=True))
+        return [
+            rated.get(int(placed[n].stem)) if n in placed else None for n in range(max(placed) + 1)
+        ]
     return _in_order(path, rated)
 
 

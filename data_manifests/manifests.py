@@ -21,12 +21,15 @@ from .garbage_collector import paused_gc
 from .media_files import absolute
 from .tables.cells import numbers
 from .tables.reading import read_table
+from .tables.table import NUMBER, Table
 from .tables.writing import write_csv
 
 MAX_CLIPS = 1_000_000
 COLUMNS = [field.name for field in fields(Clip) if field.name != "extra"]
 PATH_COLUMNS = ("path", "audio_path", "frame_labels")
-NUMBER_COLUMNS = ("start", "end", "valence", "arousal", "fps")
+NUMBER_COLUMNS = ("start", "end", "valence", "arousal", "fps", "channel", "audio_track")
+SIDES = {"left": "0", "right": "1"}
+EARLIEST_START = -1.0  # aligners pad a segment, even at the start of its recording
 URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 WINDOWS_ROOT = re.compile(r"[a-zA-Z]:[/\\]|\\\\")
 
@@ -34,22 +37,35 @@ WINDOWS_ROOT = re.compile(r"[a-zA-Z]:[/\\]|\\\\")
 @paused_gc()
 def read_manifest(path: str | Path) -> list[Clip]:
     """The clips of a CSV, TSV, JSON Lines or xlsx manifest. Their files need not exist."""
-    return finish(manifest_drafts(Path(absolute(path))))
+    return finish(manifest_drafts(read_table(absolute(path), ["path"]), []))
 
 
-def manifest_drafts(path: Path) -> list[Draft]:
-    table = read_table(path, ["path"])
+def manifest_drafts(table: Table, notes: list[str], folder: Path | None = None) -> list[Draft]:
+    """Paths are relative to `folder`, which is the table's own by default."""
     if len(table.rows) > MAX_CLIPS:
-        raise InputError(f"{path} has more than {MAX_CLIPS:,} clips, the limit. Split it.")
+        raise InputError(f"{table.path} has more than {MAX_CLIPS:,} clips, the limit. Split it.")
+    fields_given = set(COLUMNS)
+    if "channel" in table.keys:
+        index = table.keys.index("channel")
+        for cells in table.rows:
+            cells[index] = SIDES.get(cells[index].lower(), cells[index])
+        if not any(NUMBER.fullmatch(cell) for cell in table.column("channel")):
+            fields_given.remove("channel")  # words, such as RAVDESS's speech and song
     columns: dict[str, list[Any]] = {key: table.column(key) for key in table.keys}
-    extras = {key: columns.pop(key) for key in table.keys if key not in COLUMNS}
+    extras = {key: columns.pop(key) for key in table.keys if key not in fields_given}
     numeric = [key for key in NUMBER_COLUMNS if key in columns]
     for key, values in zip(numeric, numbers(table, numeric, ("start", "end")), strict=True):
         for row in compress(count(), map(math.isinf, values)):
             raise InputError(f"{table.where(row)}: {key} is infinite. Write a number, or nothing.")
         columns[key] = [None if math.isnan(value) else value for value in values]
-    paths = _Paths(path.parent)
-    drafts = []
+    starts = columns.get("start", [])
+    if early := [row for row, start in enumerate(starts) if EARLIEST_START < (start or 0) < 0]:
+        notes.append(
+            f"Starts just below 0 are taken as 0 ({len(early):,}): {table.where(early[0])}."
+        )
+        for row in early:
+            starts[row] = 0.0
+    paths, drafts = _Paths(folder or table.path.parent), []
     for row, cells in enumerate(zip(*columns.values(), strict=True)):
         record = {
             key: cell for key, cell in zip(columns, cells, strict=True) if cell not in ("", None)
@@ -74,6 +90,10 @@ def _check(record: dict[str, Any]) -> None:
             record[key] = record[key].lower()
     if record.get("face") not in (None, "left", "right"):
         raise ValueError(f"face is '{record['face']}'. Write left or right, or leave it empty")
+    for key in record.keys() & {"channel", "audio_track"}:
+        if record[key] < 0 or not record[key].is_integer():
+            raise ValueError(f"{key} is {record[key]:g}. Write a whole number, counting from 0")
+        record[key] = int(record[key])
     start = record.get("start", 0)
     if start < 0:
         raise ValueError(f"start is {start:g}. It counts seconds from the start of the recording")
@@ -150,7 +170,7 @@ def write_manifest(clips: Iterable[Clip], path: str | Path, overwrite: bool = Tr
         if key in ("id", "path") or any(cell is not None for cell in column)
     }
     for key in dict.fromkeys(key for clip in clips for key in clip.extra):
-        if key in COLUMNS:
+        if key in used or (key in COLUMNS and key != "channel"):
             raise InputError(f"'{key}' is a field of the clip, so it cannot be an extra column.")
         used[key] = [clip.extra.get(key) for clip in clips]
     rows = list(zip(*used.values(), strict=True))

@@ -1,9 +1,10 @@
 """Which files are media, and where they are. Paths are strings: a Path for each is too slow."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from .names import natural_order
 
@@ -67,3 +68,24 @@ def is_lfs_pointer(path: str) -> bool:
         file = Path(path)
         return 0 < file.stat().st_size < 1024 and file.read_bytes().startswith(LFS_POINTER.encode())
     return False
+
+
+def _from_header(path: str, read: Callable[[Any], Any]) -> float | None:
+    """None if the file cannot be read. No other file or address that it names is opened."""
+    import av.error
+
+    with (
+        suppress(OSError, av.error.FFmpegError, IndexError),
+        Path(path).open("rb") as file,
+        av.open(file, "r", container_options={"protocol_whitelist": "none"}) as media,
+    ):
+        return float(read(media) or 0) or None
+    return None
+
+
+def stated_length(path: str) -> float | None:
+    return _from_header(path, lambda media: (media.duration or 0) / 1e6)
+
+
+def stated_frame_rate(path: str) -> float | None:
+    return _from_header(path, lambda media: media.streams.video[0].average_rate)

@@ -13,7 +13,7 @@ from .folders import folder_drafts
 from .garbage_collector import paused_gc
 from .manifests import manifest_drafts
 from .media_files import absolute, parts
-from .tables.reading import TABLE_SUFFIXES
+from .tables.reading import TABLE_SUFFIXES, read_table
 
 # A Path has made one slash of the two.
 URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+:/")
@@ -52,7 +52,7 @@ def read_sources(sources: Sequence[str | Path]) -> Source:
             notes += remarks
             folders.append(path)
         elif parts(path)[2] in TABLE_SUFFIXES:
-            rows += [(draft, path) for draft in manifest_drafts(Path(path))]
+            rows += [(draft, path) for draft in manifest_drafts(read_table(path, ["path"]), notes)]
             manifests.append(path)
         else:
             found.setdefault(path, (({"path": path}, path), ""))

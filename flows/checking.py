@@ -1,5 +1,6 @@
-"""What would go wrong with a dataset, found from its files' headers before any extraction."""
+"""What would go wrong with a dataset, found from the start of each file before any extraction."""
 
+import math
 import os
 import statistics
 from collections import Counter, defaultdict
@@ -12,6 +13,7 @@ from pathlib import Path
 from ..data_manifests import (
     Clip,
     InputError,
+    counted,
     frame_files,
     parts,
     read_frame_labels,
@@ -20,9 +22,11 @@ from ..data_manifests import (
 )
 from ..data_manifests.manifests import COLUMNS
 from ..data_manifests.media_files import IMAGE_SUFFIXES, is_lfs_pointer
+from ..data_manifests.spacing import frame_positions
 from ..features.media.container import Probe, probe
 from ..pipeline import ClipError
 from ..pipeline.digests import digest
+from .listening import Heard, listen
 
 SHORT_SECONDS = 0.5
 LONG_SECONDS = 30.0
@@ -68,8 +72,12 @@ def check(sources: Sequence[str | Path]) -> CheckReport:
     with ThreadPoolExecutor() as pool:
         probes = dict(zip(files, pool.map(_probe, files), strict=True))
         readable = {file: found for file, found in probes.items() if isinstance(found, Probe)}
+        usable = [clip for clip in clips if all(file in readable for file in _files(clip))]
+        sounds = _grouped(usable, lambda c: (c.audio_path or c.path, c.audio_track, c.channel))
+        heard = list(
+            zip(sounds.values(), pool.map(listen, (own[0] for own in sounds.values())), strict=True)
+        )
         content = _contents({path for path, _ in readable}, pool)
-    usable = [clip for clip in clips if all(file in readable for file in _files(clip))]
     lengths = {clip.id: _length(clip, readable) for clip in usable}
     known = {id: length for id, length in lengths.items() if length is not None}
 
@@ -77,11 +85,14 @@ def check(sources: Sequence[str | Path]) -> CheckReport:
         *_unreadable(clips, probes),
         *_outside(usable, readable),
         *_duplicates(usable, content),
+        *_same_samples(heard, content),
         *_frame_labels(clips),
     ]
     observations = [
         *(Finding("note", note, []) for note in source.notes),
         *_streams(usable, readable),
+        *_sound(heard),
+        *_frame_gaps(usable),
         *_durations(known),
         *_columns(clips),
     ]
@@ -190,7 +201,7 @@ def _outside(clips: list[Clip], probes: dict[File, Probe]) -> Iterator[Finding]:
 def _duplicates(clips: list[Clip], content: dict[str, str]) -> Iterator[Finding]:
     def what_is_read(clip: Clip) -> Hashable:
         media = [content.get(path, path) for path, _ in _files(clip)]
-        return (*media, clip.start or 0, clip.end, clip.face)
+        return (*media, clip.selection)
 
     for twins in _grouped(clips, what_is_read).values():
         if len(twins) > 1:
@@ -198,6 +209,41 @@ def _duplicates(clips: list[Clip], content: dict[str, str]) -> Iterator[Finding]
             clash = f", labelled {some(labels)}" if len(labels) > 1 else ""
             message = f"These are duplicates of one recording{clash}. Keep one."
             yield Finding("duplicate", message, _ids(twins))
+
+
+def _same_samples(
+    heard: list[tuple[list[Clip], Heard | None]], content: dict[str, str]
+) -> Iterator[Finding]:
+    """Different files with one sound, under different speakers."""
+    openings = {clip.id: found and found.fingerprint for clips, found in heard for clip in clips}
+    whole_files = (c for clips, _ in heard for c in clips if c.speaker and not (c.start or c.end))
+    for opening, alike in _grouped(whole_files, lambda clip: openings[clip.id]).items():
+        if opening and len({clip.speaker for clip in alike}) > 1:
+            for twins in _grouped(alike, lambda clip: listen(clip, math.inf)).values():
+                files = {content.get(path := c.audio_path or c.path, path) for c in twins}
+                if len(files) > 1 and len(speakers := {str(c.speaker) for c in twins}) > 1:
+                    message = (
+                        f"These have the same samples, under the speakers {some(sorted(speakers))}."
+                    )
+                    yield Finding("same_samples", f"{message} Keep one.", _ids(twins))
+
+
+def _sound(heard: list[tuple[list[Clip], Heard | None]]) -> Iterator[Finding]:
+    if silent := [c for clips, found in heard if found and not found.fingerprint for c in clips]:
+        yield Finding("silent", "The sound track is silent throughout.", _ids(silent))
+    if cancelling := [c for clips, found in heard if found and found.cancels for c in clips]:
+        message = "One stereo channel is inverted, and is turned back so that they do not cancel."
+        yield Finding("cancelling", message, _ids(cancelling))
+
+
+def _frame_gaps(clips: list[Clip]) -> Iterator[Finding]:
+    for path, own in _grouped((clip for clip in clips if clip.fps), lambda clip: clip.path).items():
+        positions = (
+            frame_positions(frame_files(Path(own[0].path))) if Path(own[0].path).is_dir() else []
+        )
+        if positions and (absent := positions[-1] + 1 - len(positions)):
+            message = f"The numbers of the images in {path} skip {counted(absent, 'frame')}."
+            yield Finding("frame_gaps", f"{message} The others keep their times.", _ids(own))
 
 
 def _frame_labels(clips: list[Clip]) -> Iterator[Finding]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import mode
 from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import Any
@@ -88,6 +89,9 @@ def _from_windows(task: Task, clip: Clip, windows: list[Prediction]) -> Predicti
         attention=attention,
         transcript=" ".join(w.transcript for w in windows if w.transcript) or None,
         polarity=float(np.mean(polarities)) if polarities else None,
+        face_label=mode(faces)
+        if (faces := [w.face_label for w in windows if w.face_label])
+        else None,
         windows=windows,
     )
 

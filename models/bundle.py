@@ -19,6 +19,8 @@ from .results.runs import Run, open_run, read_task, reading
 from .zoo.catalogue import choose
 
 FORMAT = 1
+# What models did, before these were options, when bundles had no format number.
+UNNUMBERED_OPTIONS = {"tanh": True}
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,8 @@ class Bundle:
             entries = read_json(folder / "bundle.json")
             if entries.get("emofeat_bundle", 0) > FORMAT:
                 raise InputError(f"{folder} was written by a newer emofeat. Upgrade emofeat.")
-            choice = choose(entries["model"], entries["options"], lenient=True)
+            unnumbered = {} if "emofeat_bundle" in entries else UNNUMBERED_OPTIONS
+            choice = choose(entries["model"], unnumbered | entries["options"], lenient=True)
             inputs = [Input(**e | {"shape": tuple(e["shape"])}) for e in entries["inputs"]]
             model = choice.kind(inputs, read_task(entries["task"]), choice.options)
             model.restore(load_file(folder / "model.safetensors"))

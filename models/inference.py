@@ -29,6 +29,8 @@ class ClipScores:
     """Probabilities or numbers: one row, or with labels per frame one for each step."""
     attention: dict[str, list[list[float]]] = field(default_factory=dict)
     """For each modality, rows of start, end and weight."""
+    face: int | None = None
+    """The class that the face alone suggests, if the model has such a branch."""
 
     def at(self, seconds: np.ndarray) -> np.ndarray:
         centres = np.mean(self.times, 1)
@@ -56,6 +58,10 @@ def clip_scores(
         for trace, (values, times) in zip(clips, _without_padding(steps), strict=True):
             trace.scores += values
             trace.times += times
+        if output.face and model.task.classes:
+            classes, seen = output.face[0].argmax(1).tolist(), output.face[1].tolist()
+            for trace, face, is_seen in zip(clips, classes, seen, strict=True):
+                trace.face = face if is_seen else trace.face
         for name, series in (output.attention or {}).items() if attention else ():
             for trace, (values, times) in zip(clips, _without_padding(series), strict=True):
                 rows = ([*span, value] for span, value in zip(times, values, strict=True))
@@ -81,7 +87,9 @@ class Prediction:
     transcript: str | None = None
     polarity: float | None = None
     sentiment: str | None = None
-    """Positive, Negative, Neutral or Mixed, from the label and the polarity."""
+    """Positive, Negative, Neutral or Mixed, from the polarity and `face_label`, or else `label`."""
+    face_label: str | None = None
+    """The likeliest class by the face alone, from `trimodal`."""
     windows: list["Prediction"] = field(default_factory=list)
     """Stretches of a long clip, or the steps of a model trained on labels per frame."""
 
@@ -92,7 +100,7 @@ def predicted(task: Task, id: str, span: Sequence[float], row: Any, **rest: Any)
         return Prediction(id, span[0], span[1], None, **rest)
     label = task.names[int(np.argmax(row))] if task.classes else None
     if label and rest.get("polarity") is not None:
-        rest["sentiment"] = overall_sentiment(label, rest["polarity"])
+        rest["sentiment"] = overall_sentiment(rest.get("face_label") or label, rest["polarity"])
     scores = dict(zip(task.names, map(float, row), strict=True))
     return Prediction(id, span[0], span[1], scores, label, **rest)
 
@@ -139,6 +147,8 @@ def _predict(
         span = (clip.record.start or 0.0, clip.record.end or clip.record.start or 0.0)
         return predicted(model.task, id, span, None, missing=missing)
     details: dict[str, Any] = {"missing": missing, "attention": trace.attention}
+    if trace.face is not None:
+        details["face_label"] = model.task.names[trace.face]
     for name, feature in features.items():
         if feature.kind in ("transcript", "sentiment") and length(clip, name):
             values = clip[name].values[clip[name].valid]

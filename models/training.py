@@ -142,6 +142,8 @@ class Experiment:
                     f"'{dataset.name}' lacks. Run `emofeat extract --recipe {self.choice.name}`, "
                     f"or name others in --features: {', '.join(dataset.features)}."
                 )
+            more = (f for n, r in roles.items() if n not in assigned for f in r.optional)
+            usual += [name for name in more if name in dataset.features]
             empty = [name for name in usual if not any(length(clip, name) for clip in stored)]
             self.notes += [f"{name} is empty for every clip and is left out." for name in empty]
             names = [name for name in usual if name not in empty] + asked

@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ..data_manifests import Clip, frame_files, paused_gc
+from ..data_manifests.spacing import frame_positions
 from .files import read_json, write_json
 from .graph.keys import Digests
 
@@ -37,7 +38,9 @@ def signature(path: str) -> tuple[str, float]:
 
 def digest(path: Path) -> str:
     if path.is_dir():
-        return hashlib.sha256("".join(map(digest, frame_files(path))).encode()).hexdigest()
+        positions = frame_positions(files := frame_files(path))
+        gaps = "" if positions == list(range(len(files))) else str(positions)
+        return hashlib.sha256(("".join(map(digest, files)) + gaps).encode()).hexdigest()
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -2,24 +2,22 @@
 
 import hashlib
 import json
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
-import h5py
 import numpy as np
 
-from ..data_manifests import Clip, InputError, absolute, counted, name_key, parts, some, suggest
+from ..data_manifests import InputError, absolute, counted, some, suggest
 from ..data_manifests.feature_files import ImportedRows, read_feature_files
-from ..data_manifests.media_files import MEDIA_SUFFIXES
 from .graph.feature import Feature
 from .graph.keys import Part, clip_key
 from .graph.rows import Rows
+from .import_matching import match_names, names_recording
+from .import_times import Clock
 from .store.changes import Outcome
-from .store.datasets import StoredClip, StoredDataset, check_name, open_store
+from .store.datasets import StoredDataset, check_name, open_store
 from .store.folder import Store
 from .store.leases import lease
 from .store.publishing import publish
@@ -31,8 +29,6 @@ READS: tuple[Part, ...] = ("id", "video")
 MODALITIES = ("video", "audio", "text")
 HELD_BYTES = 256 << 20
 """The most rows kept in memory, and so the size of a shard. The rest are read a second time."""
-UNKNOWN_SECONDS = 1.0
-"""The length of a clip about which neither its segment nor a stored feature says anything."""
 NO_MATCH = "not in the imported source"
 
 
@@ -74,6 +70,7 @@ def import_features(
     dataset: str | None = None,
     modality: str | None = None,
     columns: Sequence[str] | None = None,
+    time_unit: str = "s",
 ) -> ImportReport:
     """Store a table by id, or a folder of .npy or OpenFace files, as the feature `name`.
 
@@ -91,11 +88,12 @@ def import_features(
                 "another --name."
             )
     path = Path(absolute(source))
+    clock = Clock(time_unit)
     given = read_feature_files(path, columns)
     # Without a lease, `store drop` could erase a clip whose rows this would then store again.
     with lease(stored.store, stored.feature_keys()):
         stored = open_store(store, stored.name)
-        return _import(_Importer(stored, given, name), path, modality)
+        return _import(_Importer(stored, given, name, clock), path, modality)
 
 
 def _import(importer: "_Importer", path: Path, modality: str | None) -> ImportReport:
@@ -166,17 +164,21 @@ class _Importer:
     """Gives each clip its rows, on its recording's clock, and keeps the report's counts."""
 
     def __init__(
-        self, stored: StoredDataset, given: dict[str, Callable[[], ImportedRows]], name: str
+        self,
+        stored: StoredDataset,
+        given: dict[str, Callable[[], ImportedRows]],
+        name: str,
+        clock: Clock,
     ) -> None:
         self.stored, self.clips = stored, dict(stored.items())
         self.ids = {clip_key(READS, c.record, c.digests): id for id, c in self.clips.items()}
         """By clip key."""
-        self.names = _match(given, [clip.record for clip in self.clips.values()])
+        self.names = match_names(given, [clip.record for clip in self.clips.values()])
         self.read = lru_cache(16)(lambda name: given[name]())
         self.errors: dict[str, str] = {}
         self.first: str | None = None
         self.kept_shape: tuple[int, ...] | None = None
-        self.last_ends = cache(_last_ends)
+        self.clock = clock
         used, self.report = set(self.names.values()), ImportReport(name, stored.name, len(stored))
         self.report.unmatched = [name for name in given if name not in used]
         self.report.missing = [id for id in self.clips if id not in self.names]
@@ -195,15 +197,11 @@ class _Importer:
         clip = self.clips[id]
         finite = np.isfinite(values)
         valid = series.valid & finite.reshape(len(values), -1).all(axis=1)
-        if series.start is None:
-            record = clip.record
-            is_segment = record.start or record.end
-            if is_segment and _names_recording(name, record) and not _names_recording(id, record):
-                return Rows.empty("the imported rows are for the whole recording, without times")
-            edges = np.linspace(*self._span(clip), len(values) + 1)
-            start, end, inside = edges[:-1], edges[1:], np.ones(len(values), bool)
-        else:
-            start, end, inside = self._times(clip, name, series.start, series.end)
+        record = clip.record
+        untimed = series.start is None and (record.start or record.end)
+        if untimed and names_recording(name, record) and not names_recording(id, record):
+            return Rows.empty("the imported rows are for the whole recording, without times")
+        start, end, inside = self.clock.times(clip, name, series)
         if not inside.any():
             return Rows.empty("no imported row lies in the segment")
         if not valid[inside].any():
@@ -260,89 +258,3 @@ class _Importer:
                 f"{report.shape}. Save each clip as (width,) or (rows, width), with time first."
             )
         return values
-
-    def _times(
-        self, clip: StoredClip, name: str, start: np.ndarray, end: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Rows' starts and ends on the recording's clock, and which of them lie in the clip."""
-        record = clip.record
-        first, last = record.start or 0, record.end or np.inf
-
-        def fit(shift: float) -> tuple[int, float]:
-            moved = start + shift
-            return int(((first <= moved) & (moved < last)).sum()), -abs(moved[0] - first)
-
-        # A segment's rows were timed either from its own start or from its recording's.
-        shift = 0 if not first or _names_recording(name, record) else max(0, first, key=fit)
-        start = start + shift
-        if end is not None:
-            end = end + shift
-        elif len(start) > 1:
-            end = np.append(start[1:], start[-1] + np.median(np.diff(start)))
-        else:
-            end = np.maximum(start, self._span(clip)[1])
-        return start, end, ((end > first) | (start >= first)) & (start < last)
-
-    def _span(self, clip: StoredClip) -> tuple[float, float]:
-        start = clip.record.start or 0.0
-        if clip.record.end is not None:
-            return start, clip.record.end
-        ends = []
-        for name, feature in clip.dataset.features.items():
-            if feature.kind != KIND:
-                version, key = clip.locate(name)
-                if found := clip.dataset.store.shards(version.key).index.get(key):
-                    ends.append(self.last_ends(found[0].path)[found[1]])
-        end = max(ends, default=0.0)
-        return start, end if end > start else start + UNKNOWN_SECONDS
-
-
-def _last_ends(shard: Path) -> list[float]:
-    """Where each clip of a shard ends, read without its values, which may be gigabytes."""
-    with h5py.File(shard, "r", locking=False) as opened:
-        file: Any = opened
-        index, ends = file["index"][()], np.append(0.0, file["end"][()])
-    return np.where(index["length"] > 0, ends[index["offset"] + index["length"]], 0).tolist()
-
-
-def _bare(name: str) -> str:
-    """A name without the suffix of a media file, with forward slashes."""
-    name = name.replace("\\", "/")
-    suffix = parts(name)[2]
-    return name[: -len(suffix)] if suffix in MEDIA_SUFFIXES else name
-
-
-def _names_recording(name: str, clip: Clip) -> bool:
-    return name_key(_bare(name).rpartition("/")[2]) == name_key(parts(clip.path)[1])
-
-
-def _match(names: Iterable[str], clips: list[Clip]) -> dict[str, str]:
-    """The name in the source for each clip's id.
-
-    A name is an id; failing that, an id but for case, folders above it or a media suffix; failing
-    that, the stem of one recording, which then serves all of its clips.
-    """
-    ids = {clip.id for clip in clips}
-    names = list(names)
-    matched = {name: name for name in names if name in ids}
-    if len(matched) == len(names):
-        return matched
-    alike: dict[str, list[str]] = defaultdict(list)
-    recordings: dict[str, list[Clip]] = defaultdict(list)
-    for clip in clips:
-        alike[name_key(clip.id)].append(clip.id)
-        recordings[name_key(parts(clip.path)[1])].append(clip)
-    served = {}
-    for name in (name for name in names if name not in ids):
-        steps = name_key(_bare(name)).split("/")
-        tails = ("/".join(steps[depth:]) for depth in range(len(steps)))
-        if len(found := next((alike[tail] for tail in tails if tail in alike), [])) == 1:
-            if (other := matched.setdefault(found[0], name)) not in (name, found[0]):
-                raise InputError(f"Both '{other}' and '{name}' match clip '{found[0]}'. Keep one.")
-        elif len({(clip.path, clip.face) for clip in recordings.get(steps[-1], ())}) == 1:
-            for clip in recordings[steps[-1]]:
-                if (other := served.setdefault(clip.id, name)) != name:
-                    raise InputError(
-                        f"Both '{other}' and '{name}' match clip '{clip.id}'. Keep one."
-                    )
-    return served | matched

@@ -11,7 +11,8 @@ from ..data_manifests import Clip
 from ..features.images.alignment import REACH, View
 from ..features.images.crops import Crops
 from ..features.images.selection import Windows, entropy
-from ..features.media.video import INSTANT, Video, timeline
+from ..features.media.timeline import INSTANT, timeline
+from ..features.media.video import Video
 from ..pipeline import Row, Rows
 from .plots import SIDE, photograph, runs_of, spread
 

@@ -10,14 +10,26 @@ from ..errors import InputError, suggest
 from ..media_files import absolute
 from .corpus import Corpus
 
-CORPORA = ("folder", "ravdess", "crema-d", "meld", "iemocap", "aff-wild2", "afew-va", "afew")
+CORPORA = (
+    "folder",
+    "ravdess",
+    "crema-d",
+    "meld",
+    "iemocap",
+    "aff-wild2",
+    "afew-va",
+    "afew",
+    "emodb",
+    "table",
+)
 
 
 def read_corpus(corpus: str, root: str | Path, **options: Any) -> Corpus:
     """The clips of a corpus, whole or in part, that lies at any depth below `root`.
 
     Options: `speaker_pattern`, `label_pattern` and `fps` for folder, `channel` for ravdess,
-    `classes` for iemocap, `task` for aff-wild2, `fps` for afew-va. None means the default.
+    `classes` for iemocap, `task` for aff-wild2, `fps` for afew-va, `columns` and `media` for table,
+    whose `root` is a file. None means the default.
     """
     name = corpus.lower().replace("_", "-")
     if name not in CORPORA:
@@ -31,14 +43,15 @@ def read_corpus(corpus: str, root: str | Path, **options: Any) -> Corpus:
     if not 0 < given.get("fps", 1) < float("inf"):
         raise InputError(f"fps is {given['fps']}. It must be above 0.")
     folder = absolute(root)
-    if not Path(folder).is_dir():
+    if name != "table" and not Path(folder).is_dir():
         raise InputError(f"There is no folder at '{root}'.")
     found: Corpus = reader.read(folder, **given)
     if not found.clips:
         raise InputError(
             " ".join([f"{folder} holds no {name} clips. Expected {reader.LAYOUT}.", *found.notes])
         )
-    clips = [replace(clip, extra={"corpus": name, **clip.extra}) for clip in found.clips]
+    title = Path(folder).stem if name == "table" else name
+    clips = [replace(clip, extra={"corpus": title, **clip.extra}) for clip in found.clips]
     return Corpus(clips, found.notes)
 
 

@@ -8,6 +8,7 @@ from ..media_files import parts, walk
 from .corpus import Corpus, left_out, richest
 
 LAYOUT = "files such as VA_Estimation_Challenge/Train_Set/<video>.txt, and their videos"
+OTHER_SIDE = {"left": "right", "right": "left"}
 ANNOTATION = re.compile(
     r"/(va|expr)_[^/]*/(train|training|validation)_set/[^/]+\.txt$", re.IGNORECASE
 )
@@ -26,10 +27,13 @@ def read(root: str, task: str | None = None) -> Corpus:
     chosen = task or ("va" if "va" in tasks else "expr")
     videos = richest(files)
     clips, unrecorded = [], []
+    labelled = {name for names in tasks.values() for name in names} - videos.keys()
     for name, (labels, split) in tasks.get(chosen, {}).items():
         video, _, side = name.rpartition("_")
         if name in videos or side not in ("left", "right"):
-            video, side = name, None
+            # The bare name beside a `_left` or `_right` twin is the person on the other side.
+            twins = [other for twin, other in OTHER_SIDE.items() if f"{name}_{twin}" in labelled]
+            video, side = name, twins[0] if len(twins) == 1 else None
         if video in videos:
             clips.append(Clip(name, videos[video], split=split, face=side, frame_labels=labels))
         else:

@@ -66,6 +66,8 @@ def read(root: str, classes: int | str = 4) -> Corpus:
                 text=texts.get(id) or None,
                 # The actor in the dialogue's name wears the motion markers and is on the left.
                 face=video and ("left" if sex == marked else "right"),
+                # Each channel of a dialogue is the microphone of the actor on that side.
+                channel=None if is_cut else int(sex != marked),
                 extra={
                     "sex": "female" if sex == "F" else "male",
                     "dialogue": dialogue,

@@ -1,19 +1,29 @@
 """MELD (Poria et al. 2019). File names repeat across its splits, so ids include the split."""
 
+import math
 import re
 from functools import cache
 
 from ..clip import Clip
 from ..errors import InputError
-from ..media_files import parts, walk
+from ..media_files import parts, stated_length, walk
+from ..tables.cells import numbers
 from ..tables.reading import read_table
 from .corpus import Corpus, left_out, recordings, shortfall
 
 LAYOUT = "dev_sent_emo.csv with files such as dev_splits_complete/dia0_utt0.mp4"
+SECOND_COPY = "final_videos_test"  # begins the names of 132 more files in the test folder
 SPLITS = ("train", "dev", "test")
 COLUMNS = ("dialogue_id", "utterance_id", "emotion", "speaker", "utterance")
 # One release has Windows-1252 punctuation as control characters, such as U+0092 for an apostrophe.
 PUNCTUATION = {code: bytes([code]).decode("cp1252", "ignore") for code in range(0x80, 0xA0)}
+
+
+def _best_fit(paths: list[str], seconds: float) -> str | None:
+    """Of the files for one utterance, the one whose length is nearest to the table's."""
+    if len(paths) < 2:
+        return next(iter(paths), None)
+    return min(paths, key=lambda path: abs((stated_length(path) or math.inf) - seconds))
 
 
 def read(root: str) -> Corpus:
@@ -35,10 +45,12 @@ def read(root: str) -> Corpus:
         for key in set(COLUMNS) - set(table.keys):
             raise InputError(f"{table.path} has no column '{key}'. Use MELD's own table.")
         before = len(clips)
-        for cells in table.rows:
+        times = numbers(table, ["starttime", "endtime"], ["starttime", "endtime"])
+        for cells, start, end in zip(table.rows, *times, strict=True):
             row = dict(zip(table.keys, cells, strict=True))
             name = f"dia{row['dialogue_id']}_utt{row['utterance_id']}"
-            if path := media.pop((split, name), None):
+            namesakes = (media.pop((split, stem), None) for stem in (name, SECOND_COPY + name))
+            if path := _best_fit(list(filter(None, namesakes)), end - start):
                 extra = {
                     "dialogue": f"{split}_dia{row['dialogue_id']}",
                     "turn": row["utterance_id"],

@@ -9,8 +9,10 @@ from contextlib import suppress
 from ..errors import InputError
 from .table import NUMBER, Table
 
-MISSING = frozenset({"", "-", "--", "?", ".", "na", "n/a", "#n/a", "nan", "-nan", "none", "null"})
-CLOCK = re.compile(r"(?:([0-9]+):)?([0-9]+):([0-5]?[0-9](?:[.,][0-9]+)?)")
+MISSING = frozenset(
+    {"", "-", "--", "?", ".", "na", "n/a", "#n/a", "nan", "-nan", "nat", "none", "null"}
+)
+CLOCK = re.compile(r"(?:0 days )?(?:([0-9]+):)?([0-9]+):([0-5]?[0-9](?:[.,][0-9]+)?)")
 EITHER_WAY = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 """1,234 and 1.234: a fraction in one country, thousands in another."""
 GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}(?:([.,' ])[0-9]{3})(?:\1[0-9]{3})*(?:[.,][0-9]+)?")

@@ -1,8 +1,9 @@
-"""Reading tables as people save them: CSV, TSV, JSON Lines and xlsx."""
+"""Reading tables as people save them: CSV, TSV, JSON Lines, Parquet and xlsx."""
 
 import csv
 import io
 import json
+from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -16,27 +17,29 @@ from .table import (
     MAX_ROWS,
     Records,
     Table,
+    cell_text,
     check_size,
     column_key,
+    column_keys,
     is_header,
     no_header,
 )
 
+PANDAS_INDEX = "__index_level_0__"
 JSON_SUFFIXES = frozenset({".json", ".jsonl", ".ndjson"})
 WORKBOOK_SUFFIXES = frozenset({".xlsx", ".xlsm"})
-UNREAD_SUFFIXES = frozenset({".xls", ".ods", ".numbers", ".parquet"})
-TABLE_SUFFIXES = (
-    frozenset({".csv", ".tsv", ".tab", ".txt"})
-    | JSON_SUFFIXES
-    | WORKBOOK_SUFFIXES
-    | UNREAD_SUFFIXES
-)
+UNREAD_SUFFIXES = frozenset({".xls", ".ods", ".numbers"})
+TEXT_SUFFIXES = frozenset({".csv", ".tsv", ".tab", ".txt"}) | JSON_SUFFIXES
+TABLE_SUFFIXES = TEXT_SUFFIXES | WORKBOOK_SUFFIXES | UNREAD_SUFFIXES | {".parquet"}
 
 
-def read_table(path: str | Path, anchors: Collection[str], keep_empty: bool = False) -> Table:
+def read_table(
+    path: str | Path, anchors: Collection[str], keep_empty: bool = False, by_case: bool = False
+) -> Table:
     """Read a table whose header is the first row that has one of the `anchors` as a column.
 
-    Rows of empty cells are dropped, unless `keep_empty` says that a row's place has a meaning.
+    Rows of empty cells are dropped, unless `keep_empty` says that a row's position has a meaning.
+    With `by_case`, columns may differ only in case, as OpenFace's `x_0` and `X_0` do.
     """
     path = Path(path)
     suffix = path.suffix.lower()
@@ -48,9 +51,11 @@ def read_table(path: str | Path, anchors: Collection[str], keep_empty: bool = Fa
         from .workbooks import sheet_records  # openpyxl is slow to import
 
         records, delimiter = sheet_records(path, anchors), None
+    elif suffix == ".parquet":
+        records, delimiter = _parquet_records(path), None
     else:
         records, delimiter = _text_records(path, anchors)
-    return _table(path, _cleaned(records, keep_empty), anchors, delimiter)
+    return _table(path, _cleaned(records, keep_empty), anchors, delimiter, by_case)
 
 
 def _text_records(path: Path, anchors: Collection[str]) -> tuple[Records, str | None]:
@@ -135,20 +140,32 @@ def _json_records(path: Path, text: str) -> Records:
             f"{path}, row {line or getattr(error, 'lineno', 1)}: this is not JSON "
             f"({getattr(error, 'msg', 'nested too deeply')}). Write one whole object on each line."
         ) from None
-    header: dict[str, str] = {}
-    rows = []
     for line, record in objects:
         if not isinstance(record, dict):
             raise InputError(f"{path}, row {line}: each row must be a JSON object.")
-        row = {}
-        for name, value in record.items():
-            header.setdefault(key := column_key(name), name)
-            if value is not None:
-                row[key] = value if isinstance(value, str) else json.dumps(value)
-        rows.append((line, row))
-    yield 0, list(header.values())
-    for line, row in rows:
-        yield line, [row.get(key, "") for key in header]
+    return _from_objects(objects)
+
+
+def _parquet_records(path: Path) -> Records:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        about = (file := pyarrow.parquet.ParquetFile(path)).metadata
+        check_size(path, about.num_rows * about.num_columns * 8)
+        return _from_objects(list(enumerate(file.read().to_pylist(), 1)))
+    except pyarrow.ArrowException as error:
+        raise InputError(f"{path} is not a readable Parquet file ({error}).") from None
+
+
+def _from_objects(objects: list[tuple[int, dict[str, Any]]]) -> Records:
+    """Rows may spell a name in different cases. Names that one row has side by side stay apart."""
+    rows = [dict(zip(column_keys(list(row)), row.items(), strict=True)) for _, row in objects]
+    header = {key: name for row in reversed(rows) for key, (name, _) in row.items()}
+    keys = dict.fromkeys(key for row in rows for key in row if key != PANDAS_INDEX)
+    yield 0, [header[key] for key in keys]
+    for (line, _), row in zip(objects, rows, strict=True):
+        yield line, [cell_text(row[key][1]) if key in row else "" for key in keys]
 
 
 def _cleaned(records: Records, keep_empty: bool) -> Records:
@@ -160,7 +177,9 @@ def _cleaned(records: Records, keep_empty: bool) -> Records:
             yield line, cells
 
 
-def _table(path: Path, records: Records, anchors: Collection[str], delimiter: str | None) -> Table:
+def _table(
+    path: Path, records: Records, anchors: Collection[str], delimiter: str | None, by_case: bool
+) -> Table:
     filled = iter(records)
     header_line, header = next(filled, (0, []))
     if not is_header(header, anchors):
@@ -168,9 +187,9 @@ def _table(path: Path, records: Records, anchors: Collection[str], delimiter: st
     written_width = len(header)
     while not header[-1]:
         header.pop()
-    keys = [column_key(name) for name in header if name]
-    if len(set(keys)) < len(keys):
-        twice = next(key for key in keys if keys.count(key) > 1)
+    names = [name for name in header if name]
+    keys = Counter(column_keys(names) if by_case else map(column_key, names))
+    for twice in (key for key, count in keys.items() if count > 1):
         raise InputError(f"{path}, row {header_line}: two columns are named '{twice}'. Rename one.")
     width = len(header)
     rows, lines = [], []
@@ -192,7 +211,7 @@ def _table(path: Path, records: Records, anchors: Collection[str], delimiter: st
     # Where rows end in an empty cell, one more is no trailing delimiter: a cell was split.
     if overlong and may_hide_a_shift:
         raise _too_wide(path, overlong, delimiter)
-    if len(keys) < width:  # such as the index that pandas and R write
+    if len(names) < width:  # such as the index that pandas and R write
         named = [index for index, name in enumerate(header) if name]
         header, *rows = ([row[index] for index in named] for row in (header, *rows))
     return Table(path, header, rows, lines, delimiter)

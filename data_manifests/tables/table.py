@@ -1,10 +1,14 @@
 """A table of text cells, and the limits and header rules that all formats share."""
 
+import json
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from ..errors import InputError, some
 
@@ -32,7 +36,7 @@ class Table:
 
     @cached_property
     def keys(self) -> list[str]:
-        return [column_key(name) for name in self.header]
+        return column_keys(self.header)
 
     def column(self, key: str) -> list[str]:
         """A column's cells, which are all empty where the table lacks it."""
@@ -48,6 +52,22 @@ class Table:
 def column_key(name: str) -> str:
     """A column's name as it is matched: `Audio Path` is `audio_path`."""
     return "_".join(name.lower().split())
+
+
+def column_keys(names: Sequence[str]) -> list[str]:
+    uses = Counter(map(column_key, names))
+    return [name if uses[column_key(name)] > 1 else column_key(name) for name in names]
+
+
+def cell_text(value: Any) -> str:
+    """A typed cell as it would be written in CSV."""
+    if isinstance(value, timedelta):
+        return str(value.total_seconds())
+    if isinstance(value, bool | list | dict):
+        return json.dumps(value, default=str)
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return "" if value is None or value != value else str(value)
 
 
 def check_size(path: Path, size: int) -> None:

@@ -1,6 +1,5 @@
 """The rows of an xlsx workbook, as text."""
 
-import datetime
 import re
 import warnings
 import zipfile
@@ -14,7 +13,7 @@ import openpyxl
 from openpyxl.worksheet.cell_range import CellRange
 
 from ..errors import InputError, some
-from .table import HEADER_WITHIN, Records, check_size, is_header, no_header
+from .table import HEADER_WITHIN, Records, cell_text, check_size, is_header, no_header
 
 
 def sheet_records(path: Path, anchors: Collection[str]) -> Records:
@@ -97,13 +96,6 @@ def _is_unsaved(cell: Any, formulas: Collection[str]) -> bool:
 
 
 def _text(cell: Any) -> str:
-    value = cell.value
-    if value is None or isinstance(value, str):
-        return value or ""
-    if isinstance(value, datetime.timedelta):
-        return str(value.total_seconds())
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if type(value) is int and set(cell.number_format) == {"0"}:  # 7 that is shown as 007
-        return str(value).zfill(len(cell.number_format))
-    return str(value)
+    text = cell_text(cell.value)
+    is_padded = cell.data_type == "n" and text.isdecimal() and set(cell.number_format) == {"0"}
+    return text.zfill(len(cell.number_format)) if is_padded else text  # 7 that is shown as 007

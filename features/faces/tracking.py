@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
+import cv2
 import numpy as np
 
 from ...pipeline import Row
-from .boxes import centres, distances, overlaps, sides, steadied
+from .boxes import centres, distances, overlaps, sides, squared, steadied
 from .detectors import Detector
 
 # The main face is chosen from this much of a shot, which is all that is held in memory.
@@ -21,6 +22,7 @@ GROWTH, GROWTH_PER_SECOND = 0.3, 0.15
 # The fewest detections in a shot before its main face is chosen.
 FEWEST_LOOKS = 3
 MOST_OTHERS = 16
+PATCH, SAME_PICTURE = 64, 0.985  # a face is unchanged if it correlates so well at this size
 
 
 @dataclass
@@ -125,6 +127,21 @@ class ShotTracker:
                 person.prominence += sides(face).mean() * (1 - off_centre) * self._trust(face)
         return people
 
+    def _changes(self, person: Person) -> bool:
+        """False for a face that looks the same whenever it is seen, such as a portrait."""
+        (first, face), *later = person.sightings.items()
+        side, margin = PATCH, PATCH // 8
+        template = self.block[first].value.region(squared(face), side, side, grey=True)
+        for index, seen in later:
+            # Free to shift, since both a camera and a detector's box shake.
+            box = squared(face, 1 + 2 * margin / side) + np.tile(centres(seen) - centres(face), 2)
+            around = self.block[index].value.region(
+                box, side + 2 * margin, side + 2 * margin, grey=True
+            )
+            if cv2.matchTemplate(around, template, cv2.TM_CCOEFF_NORMED).max() < SAME_PICTURE:
+                return True
+        return False
+
     def _on_side(self, face: np.ndarray) -> bool:
         across = centres(face)[0] / self.block[0].value.width
         return self.side is None or (across < 0.55 if self.side == "left" else across > 0.45)
@@ -133,8 +150,13 @@ class ShotTracker:
         people = self._find_people(self.interval)
         if not people and self.detector.retries:
             people = self._find_people(min(RETRY_SECONDS, self.interval))
-        best = max((person.score for person in people), default=0)
-        eligible = [person for person in people if person.score >= best / 8]
+        living = [
+            p for p in people if len(people) > 1 and len(p.sightings) > 1 and self._changes(p)
+        ]
+        seen_once = [person for person in people if len(person.sightings) == 1]
+        candidates = living + seen_once if living and not self.side else people
+        best = max((person.score for person in candidates), default=0)
+        eligible = [person for person in candidates if person.score >= best / 8]
         if self.side and len(eligible) > 1:
             pair = sorted(eligible, key=lambda person: -person.score)[:2]
             eligible = [

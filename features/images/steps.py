@@ -57,6 +57,17 @@ class Sharpen(Options):
         return cv2.filter2D(image, -1, kernel)
 
 
+class Blur(Options):
+    """A Gaussian low-pass filter."""
+
+    method: Literal["blur"] = "blur"
+    sigma: float = Field(default=1.0, gt=0, le=50)
+    """In pixels."""
+
+    def apply(self, image: np.ndarray) -> np.ndarray:
+        return cv2.GaussianBlur(image, (0, 0), self.sigma)
+
+
 class GreyWolf(Options):
     """Segments each channel at the thresholds that a Grey Wolf Optimiser finds."""
 
@@ -70,7 +81,9 @@ class GreyWolf(Options):
         return segment(image, self.thresholds, self.wolves, self.iterations, self.seed)
 
 
-Step = Annotated[Clahe | Equalise | Gamma | Sharpen | GreyWolf, Field(discriminator="method")]
+Step = Annotated[
+    Clahe | Equalise | Gamma | Sharpen | Blur | GreyWolf, Field(discriminator="method")
+]
 
 
 def apply_steps(image: np.ndarray, steps: tuple[Step, ...]) -> np.ndarray:

@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import chain, groupby
-from typing import Any
 
 import av.error
 import numpy as np
@@ -12,74 +11,22 @@ import numpy as np
 from ...data_manifests import Clip
 from ...pipeline import ClipError, Empty, Row, Rows, Runtime, Scanner
 from ...pipeline.digests import signature
-from .container import Media, check_duration, is_pictures, open_media, outside
+from .container import check_duration, is_pictures, open_media, outside
+from .mixing import Decoded, Mixer, choose_track
 from .sound import PIECE, Sound, resample
 
 # Containers round timestamps, so only a larger difference from the sample count is a real gap.
 JITTER_SECONDS = 0.035
 # Decoders need some packets before their output is right.
 LEAD_SECONDS = 0.5
-# MP3 files often carry a stray tag or a partial first frame.
-BAD_PACKETS = 2
 # These formats have no timestamps, and seek by a guess from the bit rate.
 UNSEEKABLE = {"mp3", "aac", "ac3", "eac3", "amr"}
-
-
-@cache
-def _downmix(channels: tuple[str, ...]) -> np.ndarray:
-    """Each channel's weight: ITU-R BS.775 where there is a centre, else the mean."""
-    if "FC" not in channels:
-        heard = np.array([not name.startswith("LFE") for name in channels], np.float32)
-        return heard / heard.sum() if heard.any() else heard + 1 / len(heard)
-    weights = {"FC": 1, "FL": 0.5**0.5, "FR": 0.5**0.5, "LFE": 0, "LFE2": 0}
-    return np.array([weights.get(name, 0.5) for name in channels], np.float32)
-
-
-def _mono(frame: av.AudioFrame) -> np.ndarray:
-    layout, form = frame.layout, frame.format
-    dtype = np.dtype(av.audio.frame.format_dtypes[form.name])  # pyright: ignore
-    weights = _downmix(tuple(channel.name for channel in layout.channels))
-    planes: Any = frame.planes[: len(weights)]
-    if form.is_planar:
-        samples = np.array([np.frombuffer(plane, dtype, frame.samples) for plane in planes])
-    else:
-        packed = np.frombuffer(planes[0], dtype, frame.samples * len(weights))
-        samples = packed.reshape(-1, len(weights)).T
-    mono = weights @ samples.astype(np.float32, copy=False)
-    if dtype.kind != "f":
-        half = 2.0 ** (8 * dtype.itemsize - 1)
-        mono = mono / half - (weights.sum() if dtype.kind == "u" else 0)
-    return mono
-
-
-def _decode(media: Media, seek: float) -> Iterator[tuple[float | None, int, np.ndarray]]:
-    """The time, rate and samples of each decoded frame."""
-    stream = media.audio
-    assert stream is not None
-    stream.codec_context.thread_count = 1
-    if seek > 0:
-        media.container.seek(int((seek + media.origin) * av.time_base))
-    bad, samples = 0, 0
-    for packet in media.container.demux(stream):
-        try:
-            frames = stream.decode(packet)
-        except av.error.InvalidDataError:
-            if samples and (bad := bad + 1) > BAD_PACKETS:
-                raise ClipError("its audio is damaged") from None
-            continue
-        for frame in frames:
-            samples += frame.samples
-            time = None if frame.time is None else frame.time - media.origin
-            yield time, frame.sample_rate, _mono(frame)
-    # FLAC has no size in bytes to check, but counts its samples exactly.
-    if media.container.format.name == "flac" and seek <= 0 and samples < (stream.duration or 0):
-        raise ClipError("its audio is damaged: it breaks off midway; copy it again")
 
 
 class _Track:
     """Places decoded audio frames on the clock up to `end`, filling gaps with zeros."""
 
-    def __init__(self, frames: Iterator[tuple[float | None, int, np.ndarray]], end: float) -> None:
+    def __init__(self, frames: Decoded, end: float) -> None:
         if (first := next(frames, None)) is None:
             raise Empty("no audio")
         self.frames, self.end = chain([first], frames), end
@@ -127,10 +74,15 @@ class _Track:
 
 
 @lru_cache(maxsize=1)
-def _whole(path: str, _state: str) -> Sound:
+def _whole(path: str, _state: str, track: int, channel: int | None) -> Sound:
     """A format that cannot seek is decoded once for all of its segments."""
-    with open_media(path) as media:
-        return _Track(_decode(media, 0), math.inf).sound(0)
+
+    def decoded(mixer: Mixer) -> Sound:
+        with open_media(path) as media:
+            return _Track(mixer.decode(media, track, 0), math.inf).sound(0)
+
+    sound = decoded(mixer := Mixer(channel))
+    return decoded(Mixer(channel, inverted=True)) if mixer.cancels else sound
 
 
 def _from_whole(sound: Sound, start: float) -> Iterator[tuple[float, int, np.ndarray]]:
@@ -141,11 +93,16 @@ def _from_whole(sound: Sound, start: float) -> Iterator[tuple[float, int, np.nda
 
 class Audio(Scanner):
     kind = "audio"
+    version = 2
     dtype = None
     reads = ("audio",)
     empty = "no audio"
 
     def scan(self, clip: Clip, /, *inputs: Iterator[Row]) -> Iterator[Row]:
+        rows = list(self._read(clip, mixer := Mixer(clip.channel)))
+        return self._read(clip, Mixer(None, inverted=True)) if mixer.cancels else iter(rows)
+
+    def _read(self, clip: Clip, mixer: Mixer) -> Iterator[Row]:
         path, start = clip.audio_path or clip.path, clip.start or 0
         if is_pictures(path):
             return
@@ -153,10 +110,12 @@ class Audio(Scanner):
             with open_media(path) as media:
                 if media.audio is None:
                     return
+                number = choose_track(path, media, clip.audio_track)
                 if media.container.format.name in UNSEEKABLE and (start or clip.end):
-                    seek, frames = 0, _from_whole(_whole(path, signature(path)[0]), start)
+                    whole = _whole(path, signature(path)[0], number, clip.channel)
+                    seek, frames = 0, _from_whole(whole, start)
                 else:
-                    frames = _decode(media, seek)
+                    frames = mixer.decode(media, number, seek)
                 try:
                     track = _Track(frames, clip.end or math.inf)
                 except (Empty, av.error.PermissionError):  # FFmpeg's word for a seek past the end

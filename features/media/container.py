@@ -11,6 +11,7 @@ from av.stream import Disposition
 
 from ...data_manifests import Clip, frame_files, parts
 from ...data_manifests.media_files import IMAGE_SUFFIXES, LFS_POINTER
+from ...data_manifests.spacing import frame_positions
 from ...pipeline import ClipError
 from .integrity import breaks_off
 
@@ -43,6 +44,8 @@ class Media:
     container: InputContainer
     video: av.VideoStream | None
     audio: av.AudioStream | None
+    tracks: list[av.AudioStream]
+    """All audio streams, in the file's order."""
     origin: float
     """The container's time of the first picture or sound, which is 0 on the clip's clock."""
 
@@ -101,11 +104,14 @@ def open_media(path: str) -> Iterator[Media]:
 def _streams(container: InputContainer) -> Media:
     """The default stream of each type; among equals the largest picture, then the first."""
     videos = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
-    for stream in (*videos, *container.streams.audio):
-        if stream.codec_context is None:
-            raise ClipError(f"there is no decoder for its {stream.type} stream")
+    tracks = list(container.streams.audio)
+    for streams in (videos, tracks):
+        if streams and not any(stream.codec_context for stream in streams):
+            raise ClipError(f"there is no decoder for its {streams[0].type} stream")
+    videos = [stream for stream in videos if stream.codec_context]
     video = max(videos, key=lambda s: (_is_default(s), s.width * s.height), default=None)
-    audio = max(container.streams.audio, key=_is_default, default=None)
+    audio = max((track for track in tracks if track.codec_context), key=_is_default, default=None)
+    check_duration((container.duration or 0) / av.time_base)
     if video is None and audio is None:
         raise ClipError("it holds neither video nor audio")
     if video is not None:
@@ -115,7 +121,7 @@ def _streams(container: InputContainer) -> Media:
         for stream in (video, audio)
         if stream is not None
     ]
-    return Media(container, video, audio, min(starts))
+    return Media(container, video, audio, tracks, min(starts))
 
 
 def _is_default(stream: av.VideoStream | av.AudioStream) -> bool:
@@ -148,7 +154,12 @@ def probe(path: str, fps: float | None = None) -> Probe:
     """Read a file's header, or raise ClipError with the reason why it cannot be used."""
     if is_pictures(path):
         files = pictures(path, fps)
-        return Probe(len(files) / fps if fps else None, True, False, *picture_size(files[0]))
+        return Probe(
+            (frame_positions(files)[-1] + 1) / fps if fps else None,
+            True,
+            False,
+            *picture_size(files[0]),
+        )
     with open_media(path) as media:
         duration = media.container.duration
         size = (media.video.width, media.video.height) if media.video else ()

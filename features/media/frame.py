@@ -9,6 +9,8 @@ import av
 import cv2
 import numpy as np
 
+from .hdr import HLG, PQ, tone_mapped
+
 PLANAR = {f"yuv{kind}{layout}p" for kind in ("", "j") for layout in (420, 422, 444)}
 # Red's and blue's share of luma by FFmpeg's colour space number. Untagged video is BT.601.
 LUMA_SHARES = {1: (0.2126, 0.0722), 7: (0.212, 0.087), 9: (0.2627, 0.0593), 10: (0.2627, 0.0593)}
@@ -60,7 +62,10 @@ class Frame:
         geometry: Geometry,
         span: tuple[float, float],
         colour: np.ndarray | None = None,
+        hdr: int | None = None,
     ) -> None:
+        self.hdr = hdr
+        """The transfer function of a picture with high dynamic range. Its planes have 10 bits."""
         self.planes, self.geometry, self.colour = planes, geometry, colour
         self.width, self.height = geometry.width, geometry.height
         self.span = span
@@ -75,13 +80,16 @@ class Frame:
         full = frame.color_range == FULL_RANGE or layout.name.startswith("yuvj")
         colour = _to_rgb(frame.colorspace, full)
         fields = 2 if frame.interlaced_frame else 1  # the two fields are different instants
-        if layout.name in PLANAR:
-            stored: Any = frame.planes
+        hdr = frame.color_trc if frame.color_trc in (PQ, HLG) else None
+        if hdr or layout.name in PLANAR:
+            stored: Any = (frame.reformat(format="yuv420p10le") if hdr else frame).planes
             planes = [
-                np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[::fields, : plane.width]
+                np.frombuffer(plane, "<u2" if hdr else "u1").reshape(plane.height, -1)[
+                    ::fields, : plane.width
+                ]
                 for plane in stored
             ]
-            return cls(planes, geometry, span, colour)
+            return cls(planes, geometry, span, colour, hdr)
         return cls([frame.to_ndarray(format="rgb24")[::fields]], geometry, span)
 
     def cut(
@@ -94,14 +102,24 @@ class Frame:
     ) -> np.ndarray:
         """An RGB or grey image. `matrix` (3x3) takes its points to points of the shown picture."""
         to_stored = (self.geometry.to_stored @ matrix)[:2].tolist()
-        planes = self.planes[:1] if grey else self.planes
+        planes = self.planes[:1] if grey and not self.hdr else self.planes
         parts = [_warp(plane, to_stored, width, height, interpolation) for plane in planes]
-        if self.colour is None:
-            return cv2.cvtColor(parts[0], cv2.COLOR_RGB2GRAY) if grey else parts[0]
+        if self.colour is None or self.hdr:
+            image = self._rgb(cv2.merge(parts))
+            return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if grey else image
         if grey:
             gain = float(self.colour[0, 0])
             return cv2.addWeighted(parts[0], gain, parts[0], 0, -16 * gain if gain > 1 else 0)
-        return cv2.transform(cv2.merge(parts), self.colour)
+        return self._rgb(cv2.merge(parts))
+
+    def _rgb(self, merged: np.ndarray) -> np.ndarray:
+        if self.colour is None:
+            return merged
+        if self.hdr:
+            return tone_mapped(
+                cv2.transform(merged.astype(np.float32) / 4, self.colour) / 255, self.hdr
+            )
+        return cv2.transform(merged, self.colour)
 
     def region(
         self, box: tuple[float, ...] | np.ndarray, width: int, height: int, grey: bool = False
@@ -123,7 +141,7 @@ class Frame:
             cv2.resize(plane, (64, 64), interpolation=cv2.INTER_NEAREST) for plane in self.planes
         ]
         small = cv2.resize(cv2.merge(sparse), (16, 16), interpolation=cv2.INTER_AREA)
-        return small if self.colour is None else cv2.transform(small, self.colour)
+        return self._rgb(small)
 
 
 def _warp(

@@ -30,10 +30,18 @@ def breaks_off(file: BinaryIO) -> bool:
                 return False
             position += length
         return position > size
+    order = "little" if head[:4] == b"RIFF" else "big"
+    if head[8:12] in (b"WAVE", b"AIFF", b"AIFC"):  # only the samples' own chunk has to be complete
+        position = 12
+        while len(chunk := read(position, 8)) == 8:
+            length = int.from_bytes(chunk[4:], order)
+            if chunk[:4] in (b"data", b"SSND"):
+                return length < UNKNOWN_SIZE and position + 8 + length > size + SLACK
+            position += 8 + length + length % 2
     if head[:4] in (b"RIFF", b"FORM"):
         position = 0  # an AVI of over 1 GB is a chain of these
         while (chunk := read(position, 8))[:4] == head[:4]:
-            length = int.from_bytes(chunk[4:], "little" if head[:4] == b"RIFF" else "big")
+            length = int.from_bytes(chunk[4:], order)
             if length >= UNKNOWN_SIZE:
                 return False
             position += 8 + length

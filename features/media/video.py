@@ -1,119 +1,66 @@
 """The video source: a clip's frames in order, each with its true times."""
 
-import heapq
 import math
+from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import lru_cache
 
 import av.error
 import cv2
 import numpy as np
 
 from ...data_manifests import Clip
-from ...pipeline import ClipError, Empty, Row, Scanner
-from ...pipeline.digests import signature
+from ...pipeline import ClipError, Row, Scanner
 from . import container as containers
-from .container import Media, check_duration, check_size, is_pictures, open_media, outside
+from .container import Media, check_size, is_pictures, open_media, outside
 from .frame import Frame, Geometry
-
-STILL_SECONDS = 0.04
-# Times that differ by less than this are the same instant.
-INSTANT = 1e-6
+from .timeline import INSTANT, Timeline, stamped, timeline
 
 
-@dataclass(frozen=True)
-class Timeline:
-    """When each frame is shown, from the packets themselves, since headers lie."""
-
-    starts: np.ndarray
-    ends: np.ndarray
-    keyframes: list[tuple[float, int]]
-    """The time of each, and the container's timestamp to seek to."""
-
-    def within(self, clip: Clip) -> slice:
-        """The frames that start inside the clip's segment, else the one that is showing then."""
-        first, last = np.searchsorted(
-            self.starts, [(clip.start or 0) - INSTANT, (clip.end or math.inf) - INSTANT]
-        )
-        if first == last and first and self.ends[first - 1] > (clip.start or 0) + INSTANT:
-            first -= 1
-        return slice(int(first), int(last))
-
-
-def timeline(clip: Clip) -> Timeline:
-    """The frame times of the whole recording, cached for its other segments."""
-    return _timeline(clip.path, clip.fps, signature(clip.path)[0])
-
-
-@lru_cache(maxsize=4)
-def _timeline(path: str, fps: float | None, _state: str) -> Timeline:
-    if is_pictures(path):
-        edges = np.arange(len(containers.pictures(path, fps)) + 1) * (
-            1 / fps if fps else STILL_SECONDS
-        )
-        return Timeline(edges[:-1], edges[1:], [])
-    with open_media(path) as media:
-        if (stream := media.video) is None:
-            raise Empty("no video")
-        tick = float(stream.time_base or 0)
-        shown, keyframes, latest = [], [], -math.inf
-        for packet in media.container.demux(stream):
-            if (stamp := _stamp(packet, media)) is None or packet.is_discard:
-                continue
-            time = stamp * tick - media.origin
-            check_duration(time)
-            if time < latest - 5:
-                raise ClipError(f"its video's clock jumps back after {latest:.2f} s; remux it")
-            latest = max(latest, time)
-            shown.append((time, (packet.duration or 0) * tick))
-            if packet.is_keyframe:
-                keyframes.append((time, stamp if packet.dts is None else min(stamp, packet.dts)))
-    if not shown:
-        raise Empty("no video")
-    starts = np.unique([time for time, _ in shown])
-    last = max(shown)[1] or (np.median(np.diff(starts)) if len(starts) > 1 else STILL_SECONDS)
-    return Timeline(starts, np.append(starts[1:], starts[-1] + last), keyframes)
-
-
-def _has_no_pts(media: Media) -> bool:
-    """AVI only counts packets, in decoding order; FFmpeg's guess at their times is unsafe."""
-    return media.container.format.name == "avi"
-
-
-def _stamp(packet: av.Packet, media: Media) -> int | None:
-    if not packet.size:
-        return None
-    return packet.dts if packet.pts is None or _has_no_pts(media) else packet.pts
-
-
-def _decode(media: Media, seek: int | None) -> Iterator[tuple[float, av.VideoFrame]]:
+def _decode(
+    media: Media, seek: int | None, delay: int | None
+) -> Iterator[tuple[float, av.VideoFrame]]:
     stream = media.video
     assert stream is not None
     stream.thread_count = 1
     if seek is not None:
         media.container.seek(seek, stream=stream)
-    tick = float(stream.time_base or 0)
-    pending: list[int] = []
+    waiting: deque[float] = deque()
     time, keyframe_seen = None, seek is None
-    for packet in media.container.demux(stream):
-        keyframe_seen |= packet.is_keyframe
-        if not keyframe_seen:
+    for packet, due in stamped(media, delay):
+        keyframe_seen |= packet.is_keyframe and (delay is None or packet.dts is not None)
+        # An empty packet with a time repeats a picture. One without ends the stream.
+        if not keyframe_seen or (not packet.size and packet.pts is not None):
             continue
-        if _has_no_pts(media) and (stamp := _stamp(packet, media)) is not None:
-            heapq.heappush(pending, stamp)
         try:
             frames = stream.decode(packet)
         except av.error.InvalidDataError:
             if time is None:  # a recording may begin between keyframes
                 continue
             raise ClipError(f"its video is damaged after {time:.2f} s") from None
+        if delay is not None and due is not None:
+            waiting.append(due)
+            # The decoder holds back this many pictures. Any older packet gave none.
+            while len(waiting) > stream.codec_context.reorder_depth + max(1, len(frames)):
+                waiting.popleft()
         for frame in frames:
-            stamp = heapq.heappop(pending) if pending else frame.pts
-            if stamp is None and (stamp := frame.dts) is None:
-                continue
-            time = stamp * tick - media.origin
+            if waiting or (delay is None and frame.time is not None):
+                time = waiting.popleft() if waiting else frame.time - media.origin
+                yield time, frame
+
+
+def _showing_from(
+    start: float, frames: Iterator[tuple[float, av.VideoFrame]]
+) -> Iterator[tuple[float, av.VideoFrame]]:
+    """If no picture is coded at `start`, the one before is still showing then."""
+    earlier = None
+    for time, frame in frames:
+        if time >= start - INSTANT:
+            if earlier is not None and time > start + INSTANT:
+                yield start, earlier
             yield time, frame
+            yield from frames
+            return
+        earlier = frame
 
 
 def _geometry(frame: av.VideoFrame, stream: av.VideoStream) -> Geometry:
@@ -131,6 +78,7 @@ class Video(Scanner):
     """Rows of `Frame`."""
 
     kind = "video"
+    version = 2
     dtype = None
     reads = ("video",)
     empty = "no video"
@@ -149,6 +97,8 @@ class Video(Scanner):
             yield from self._pictures(clip, times, span)
             return
         before = [stamp for time, stamp in times.keyframes if time <= span[0] + INSTANT]
+        if times.delay is not None:  # pictures just after a seek cannot be counted for sure
+            before = before[:-1]
         # Where a container seeks past the keyframe asked for, try the one before, then the start.
         for seek in (*before[1:][:-3:-1], None):
             rows = self._frames(clip, times, span, seek)
@@ -165,10 +115,10 @@ class Video(Scanner):
         with open_media(clip.path) as media:
             assert media.video is not None
             size, geometry, previous = None, None, -math.inf
-            for time, frame in _decode(media, seek):
+            for time, frame in _showing_from(span[0], _decode(media, seek, times.delay)):
                 if time >= span[1] - INSTANT:
                     return
-                if time < span[0] - INSTANT or time <= previous:
+                if time <= previous:
                     continue
                 if frame.is_corrupt:
                     raise ClipError(f"its video is damaged at {time:.2f} s")

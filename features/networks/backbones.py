@@ -12,11 +12,11 @@ from ...data_manifests import Clip, InputError
 from ...pipeline import Mapper, Runtime, Spec, identity_of
 from ..images.crops import Crops, Images
 from ..images.selection import Windows
-from .hub import HubWeights, from_hub
-from .libraries import torchvision_weights
+from .hub import HubWeights, from_hub, pins
+from .libraries import timm_repository, torchvision_weights
 from .pretrained import Pretrained
 from .runtime import Blueprint, Precision, load_network
-from .weights import Weights, from_url
+from .weights import Weights, from_url, on_hand
 
 # On one core, batching helps only networks with dense layers as large as AlexNet's and VGG's,
 # whose weights do not fit in the cache.
@@ -77,6 +77,7 @@ class Backbone(Pretrained, Mapper):
             batch = Runtime.batch_size
         shape = (batch, *self.leading_axes(), side, side, 3)
         example = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+        tap.check(example, getattr(self, "model", self.kind))
         return Blueprint(tap, example, notes={"side": side})
 
     def load(self, runtime: Runtime) -> Callable[[Sequence[Any]], np.ndarray]:
@@ -120,8 +121,16 @@ class ImageNetwork(Backbone):
             return torchvision_weights(self.model, self._weights_without_revision())
         records = ["config.json", "preprocessor_config.json"]
         if library == "timm":
-            name, records = (name, records[:1]) if "/" in name else (f"timm/{name}", [])
+            name, records = (
+                (name, records[:1]) if "/" in name else (self._timm_repository(name), [])
+            )
         return from_hub(self.model, name, self.weights, self.revision, records)
+
+    def _timm_repository(self, name: str) -> str:
+        """timm is slow to import, and is not asked about weights that are pinned or on hand."""
+        if f"timm/{name}" in pins() or on_hand(self.model, self.weights):
+            return f"timm/{name}"
+        return timm_repository(name)
 
     def tap(self) -> tuple[Any, int]:
         from .image_models import from_timm, from_torchvision, from_transformers
@@ -166,13 +175,15 @@ class I3d(VideoNetwork):
         return from_url("i3d", self._weights_without_revision(), lambda: I3D_URL, genuine)
 
     def tap(self) -> tuple[Any, int]:
+        import torch
+
         from .i3d import InceptionI3d
         from .taps import Tap
 
         # Checkpoints that were saved for their features often leave the classifier out.
         logits = self.output.startswith("logits")
         network = self.files().load_into(InceptionI3d(logits), () if logits else ("logits",))
-        return Tap(network, [0.5] * 3, [0.5] * 3), 224
+        return Tap(network, lambda image: torch.from_numpy(image).permute(2, 0, 1) / 127.5 - 1), 224
 
 
 class R3d(VideoNetwork):

@@ -178,6 +178,15 @@ def _download(model: str, repository: str, revision: str | None, patterns: list[
 
 
 def _unavailable(model: str, repository: str, cause: object) -> InputError:
+    from huggingface_hub.errors import GatedRepoError
+
+    if isinstance(cause, GatedRepoError) or isinstance(
+        getattr(cause, "__cause__", None), GatedRepoError
+    ):
+        return InputError(
+            f"{repository} is gated. Accept its terms at https://huggingface.co/{repository}, then "
+            "log in with `hf auth login` or set HF_TOKEN."
+        )
     name = file_name(model)
     saved = f"{name}.safetensors" if model.startswith("timm:") else f"the folder {name}"
     return unavailable(model, f"https://huggingface.co/{repository}", saved, cause)

@@ -1,10 +1,16 @@
 """Image networks from timm, torchvision and transformers, as `Tap`s with their input sizes."""
 
 import json
+import re
+from copy import copy
 from typing import Any
 
+import numpy as np
 import timm
+import torch
 import torchvision
+from PIL import Image
+from timm.data.transforms_factory import create_transform
 from torch import nn
 
 from ...data_manifests import InputError, suggest
@@ -51,7 +57,10 @@ def from_timm(name: str, weights: Weights, output: str) -> tuple[Tap, int]:
         return network.forward_head(network.forward_features(pixels), pre_logits=output == "pooled")
 
     cfg = network.pretrained_cfg
-    return Tap(network.eval(), cfg["mean"], cfg["std"], call), cfg["input_size"][-1]
+    size = cfg["input_size"]
+    steps = create_transform(size, mean=cfg["mean"], std=cfg["std"]).transforms  # pyright: ignore
+    preprocess: Any = torchvision.transforms.Compose(steps[-2:])  # after resizing and cropping
+    return Tap(network.eval(), lambda image: preprocess(Image.fromarray(image)), call), size[-1]
 
 
 def from_torchvision(name: str, weights: Weights, output: str) -> tuple[Tap, int]:
@@ -59,13 +68,28 @@ def from_torchvision(name: str, weights: Weights, output: str) -> tuple[Tap, int
     record = torchvision_record(f"torchvision:{name}").transforms()
     name = name.partition(".")[0]
     options = AS_PRETRAINED.get(name, {})
+    if name.startswith("vit_"):
+        options = {"image_size": record.crop_size[0]}
     network = torchvision.models.get_model(name, **options)
     # The last linear layer is the classifier, which may have been trained for other classes.
     for layer, module in [p for p in network.named_modules() if isinstance(p[1], nn.Linear)][-1:]:
         head = weights.state_dict().get(f"{layer}.weight", module.weight)
         if head.shape != module.weight.shape:
             network = torchvision.models.get_model(name, num_classes=len(head), **options)
-    tap = Tap(weights.load_into(network, ("aux", "AuxLogits")), record.mean, record.std)
+    # DenseNet's checkpoints still have dots in the names of layers, as in `norm.1`.
+    state = {
+        re.sub(r"(denselayer\d+\.(?:norm|conv))\.(\d)", r"\1\2", key): tensor
+        for key, tensor in weights.state_dict().items()
+    }
+
+    def preprocess(image: np.ndarray) -> Any:
+        unscaled = copy(record)
+        unscaled.resize_size = unscaled.crop_size = list(image.shape[:2])
+        pixels = torch.from_numpy(image).permute(2, 0, 1)
+        is_video = "Video" in type(record).__name__
+        return unscaled(pixels[None])[:, 0] if is_video else unscaled(pixels)
+
+    tap = Tap(weights.load_into(network, ("aux", "AuxLogits"), state), preprocess)
     return tap.stop_before_classifier() if output == "pooled" else tap, record.crop_size[0]
 
 
@@ -87,7 +111,11 @@ def from_transformers(_name: str, weights: Weights, output: str) -> tuple[Tap, i
     )
 
     def call(network: Any, pixels: Any) -> Any:
-        made = network(pixel_values=pixels)
+        how = {}
+        if hasattr(network.config, "mask_ratio"):  # ViT-MAE hides patches at random, for training
+            network.config.mask_ratio, patches = 0, network.embeddings.patch_embeddings.num_patches
+            how["noise"] = torch.arange(patches, device=pixels.device).expand(pixels.shape[0], -1)
+        made = network(pixel_values=pixels, **how)
         if output == "logits":
             return made.logits
         if untrained_pooler or getattr(made, "pooler_output", None) is None:
@@ -96,7 +124,10 @@ def from_transformers(_name: str, weights: Weights, output: str) -> tuple[Tap, i
 
     if untrained_pooler and "pooler" in output:
         raise weights.mismatch("it has no pooler")
-    scale = 255 * record.rescale_factor if record.do_rescale else 255
-    mean, std = (record.image_mean, record.image_std) if record.do_normalize else ([0] * 3, [1] * 3)
-    tap = Tap(network, [m / scale for m in mean], [s / scale for s in std], call)
+
+    def preprocess(image: np.ndarray) -> Any:
+        as_it_is = {"do_resize": False, "do_center_crop": False}
+        return record(Image.fromarray(image), return_tensors="pt", **as_it_is).pixel_values[0]
+
+    tap = Tap(network, preprocess, call)
     return tap, size.get("height") or size.get("shortest_edge")

@@ -52,3 +52,17 @@ def transformers_model(
     if missing:
         raise weights.mismatch(f"it lacks {len(missing)} tensors such as {missing[0]}")
     return model.eval()
+
+
+def timm_repository(name: str) -> str:
+    """Where timm has a model's weights. A name without a tag means its default weights."""
+    import timm
+
+    try:
+        repository = getattr(timm.models.get_pretrained_cfg(name), "hf_hub_id", None)
+    except RuntimeError:
+        repository = None
+    if not repository:
+        known = timm.list_pretrained()
+        raise InputError(f"timm has no published weights for '{name}'. {suggest(name, known)}")
+    return repository

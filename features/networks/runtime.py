@@ -19,7 +19,7 @@ from ...data_manifests import staging_folder, unique_name
 from ...data_manifests.atomic import move_into_place
 from ...pipeline import Runtime, cache_folder, digest_of, read_json, write_json
 
-EXPORT_FORMAT = 2
+EXPORT_FORMAT = 3
 Precision = Literal["float32", "bfloat16"]
 Forward = Callable[[np.ndarray], list[np.ndarray]]
 

@@ -1,9 +1,10 @@
 """Wrappers that run a network from raw pixels to one chosen layer."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,19 +16,28 @@ class _Reached(Exception):
 
 
 class Tap(nn.Module):
-    """From uint8 pixels with channels last to one output, also with channels last."""
+    """From uint8 pixels with channels last to one output, also with channels last.
+
+    `preprocess` is the network's own library's, from one RGB image to (3, height, width), without
+    resizing or cropping. Its scaling and its order of channels are measured here, and exported.
+    """
 
     def __init__(
         self,
         network: nn.Module,
-        mean: Sequence[float],
-        deviation: Sequence[float],
+        preprocess: Callable[[np.ndarray], Tensor],
         call: Callable[[Any, Tensor], Tensor] = lambda network, pixels: network(pixels),
     ) -> None:
         super().__init__()
         self.network, self.call = network, call
-        self.mean = nn.Buffer(255 * torch.tensor(mean, dtype=torch.float32))
-        self.deviation = nn.Buffer(255 * torch.tensor(deviation, dtype=torch.float32))
+        self.preprocess = preprocess
+        black, red, white = (
+            preprocess(np.full((8, 8, 3), colour, np.uint8))[:, 0, 0].double()
+            for colour in (0, (255, 0, 0), 255)
+        )
+        self.is_bgr = bool(red[0] == black[0])
+        self.deviation = nn.Buffer((255 / (white - black)).float())
+        self.mean = nn.Buffer((-black * 255 / (white - black)).float())
         self.taken: list[Tensor] = []
         self.grid: int | None = None
 
@@ -60,10 +70,30 @@ class Tap(nn.Module):
         self.taken.append(made if isinstance(made, Tensor) else made[0])
         raise _Reached
 
+    def scaled(self, pixels: Tensor) -> Tensor:
+        return ((pixels.flip(-1) if self.is_bgr else pixels).float() - self.mean) / self.deviation
+
+    def check(self, example: np.ndarray, name: str) -> None:
+        """Refuse a network whose values would not be its library's."""
+        image, pixels = example.reshape(-1, *example.shape[-3:])[0], torch.from_numpy(example[:1])
+        ours = self.scaled(torch.from_numpy(image)).permute(2, 0, 1)
+        theirs = self.preprocess(image)
+        if ours.shape != theirs.shape or not torch.allclose(ours, theirs, 1e-4, 1e-3):
+            raise InputError(f"{name} preprocesses images in a way that emofeat cannot repeat.")
+        try:
+            with torch.no_grad():
+                first, second = (self.eval()(pixels)[0] for _ in range(2))
+        except (RuntimeError, ValueError, AssertionError) as error:
+            raise InputError(
+                f"{name} cannot run on images of {image.shape[0]} pixels: {error}"
+            ) from error
+        if not torch.allclose(first, second, 1e-4, 1e-5):
+            raise InputError(f"{name} gives other values on each pass, so they cannot be cached.")
+
     def forward(self, pixels: Tensor) -> tuple[Tensor]:
         # (batch, [time,] height, width, 3) -> (batch, 3, [time,] height, width)
         order = (0, pixels.ndim - 1, *range(1, pixels.ndim - 1))
-        scaled = ((pixels.float() - self.mean) / self.deviation).permute(order)
+        scaled = self.scaled(pixels).permute(order)
         try:
             output = self.call(self.network, scaled)
         except _Reached:

@@ -75,10 +75,19 @@ class Weights:
                 ) from error
         return state
 
-    def load_into(self, module: Any, optional: tuple[str, ...] = ()) -> Any:
+    def load_into(
+        self, module: Any, optional: tuple[str, ...] = (), state: dict[str, Any] | None = None
+    ) -> Any:
         """Load strictly. Only tensors whose names start as in `optional` may be absent or extra."""
+        # MNASNet wants the versions of its layers, which a plain dict of tensors lacks.
+        versioned = module.state_dict()
+        versioned.clear()
+        versioned.update(state or self.state_dict())
+        for name, tensor in module.named_buffers():
+            if name.endswith("num_batches_tracked"):
+                versioned.setdefault(name, tensor)
         try:
-            outcome = module.load_state_dict(self.state_dict(), strict=False)
+            outcome = module.load_state_dict(versioned, strict=False)
         except RuntimeError as error:
             raise self.mismatch(str(error)) from error
         for what, names in (("lacks", outcome.missing_keys), ("has", outcome.unexpected_keys)):

@@ -5,7 +5,7 @@ parts:
     output: features.7
     images:
       select: {method: uniform, count: 10}
-      steps: [equalise, grey_wolf] # the paper also tries gamma and sharpen
+      steps: [equalise, {method: gamma, gamma: 0.2}, sharpen, blur, grey_wolf]
 features:
   faces:
   face_alexnet: {kind: mean, of: face_maps}

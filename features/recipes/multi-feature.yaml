@@ -1,7 +1,7 @@
 # Multi-feature encoding and attention fusion.
 features:
   faces:
-  resnet50:
+  resnet50: {images: {size: 256}, input_size: 256}
   wav2vec2_conv: {kind: wav2vec2, layer: conv}
   mfcc:
   audio_stats:

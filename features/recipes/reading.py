@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
 from ...data_manifests import InputError, suggest
@@ -12,6 +11,7 @@ from ...pipeline import Spec
 from ...pipeline.graph.specs import spec_class_in
 from ...pipeline.option_errors import explain
 from ...pipeline.store.datasets import check_name
+from ...pipeline.yaml_settings import MAX_DEPTH, read_yaml
 from ..catalogue import find
 
 FOLDER = Path(__file__).parent
@@ -20,19 +20,6 @@ SECTIONS = ("features", "parts")
 
 def built_in_recipes() -> list[str]:
     return sorted(path.stem for path in FOLDER.glob("*.yaml"))
-
-
-class _NoRepeats(yaml.SafeLoader):
-    """YAML keeps only the last of two equal keys, which would drop a feature or an option."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        keys = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if key.value in keys[:index]:
-                raise yaml.MarkedYAMLError(
-                    None, None, f"'{key.value}' is given twice", key.start_mark
-                )
-        return super().construct_mapping(node, deep)
 
 
 def load_recipe(
@@ -54,11 +41,7 @@ def load_recipe(
             raise InputError(
                 f"There is no recipe or file '{name}'. {suggest(name, built_in_recipes())}"
             )
-        try:
-            with path.open("rb") as file:
-                content, folder = yaml.load(file, _NoRepeats), path.absolute().parent
-        except yaml.YAMLError as error:
-            raise InputError(f"{path} is not valid YAML: {error}") from error
+        content, folder = read_yaml(path), path.absolute().parent
     if not isinstance(content, Mapping):
         raise InputError("A recipe is a mapping with a `features` section.")
     for section in content:
@@ -106,6 +89,8 @@ class _Builder:
             return self.build({}, name, where)
         if name in self.building:
             raise InputError(f"{where}: '{name}' depends on itself.")
+        if len(self.building) > MAX_DEPTH:
+            raise InputError(f"{where}: features are chained over {MAX_DEPTH} deep, the limit.")
         if name not in self.built:
             self.building.append(name)
             entry = self.entries[name]

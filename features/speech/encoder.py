@@ -12,6 +12,7 @@ from ...pipeline import Empty, Row, Rows, Runtime, read_json
 from ..audio.spectra import Framing, mel_bank
 from ..media.audio import SoundFeature, per_sound
 from ..media.container import has_audio
+from ..media.mixing import SILENT
 from ..media.sound import Sound
 from ..networks.hub import HubWeights, from_hub
 from ..networks.pretrained import Pretrained
@@ -24,7 +25,7 @@ FAMILIES = ("wav2vec2", "hubert", "wavlm", "whisper")
 WINDOW_SECONDS, CONTEXT_SECONDS = 30, 2
 SHORTEST = 400
 # Speech is what comes within this many dB of the loudest 32 ms, and above the level of a hiss.
-SPEECH_RANGE, SILENT = 35, 10 ** (-80 / 20)
+SPEECH_RANGE = 35
 
 
 def speech_span(sound: Sound) -> tuple[int, int]:

@@ -42,6 +42,8 @@ class Role:
     features: tuple[str, ...] = ()
     kinds: tuple[str, ...] = ()
     """If given, only features of these kinds are assigned to this role automatically."""
+    optional: tuple[str, ...] = ()
+    """More of the recipe's features, which are read if the dataset has them."""
 
 
 def length(clip: StoredClip, name: str) -> int:

@@ -86,11 +86,9 @@ def records(dataset: StoredDataset, manifest: str | Path | None, notes: list[str
 def _with_stored_ids(dataset: StoredDataset, manifest: Path) -> list[Clip]:
     """A row without an id means the stored clip of its file, whatever that is called."""
     source, stored = read_sources([manifest]), (clip.record for clip in dataset.values())
-    ids = {(clip.path, clip.start, clip.end, clip.face): clip.id for clip in stored}
+    ids = {(clip.path, clip.selection): clip.id for clip in stored}
     return [
-        clip
-        if own
-        else replace(clip, id=ids.get((clip.path, clip.start, clip.end, clip.face), clip.id))
+        clip if own else replace(clip, id=ids.get((clip.path, clip.selection), clip.id))
         for clip, own in zip(source.clips, source.own_ids, strict=True)
     ]
 

@@ -56,6 +56,8 @@ def fit_network(
     best, best_epoch, best_state = math.inf, options.epochs, None
     for epoch in range(1, options.epochs + 1):
         network.train()
+        for group in optimiser.param_groups:
+            group["lr"] = options.learning_rate * network.learning_rate_factor(epoch)
         order = torch.randperm(len(train)) if odds is None else odds.multinomial(len(train), True)
         total = torch.zeros((), device=device)
         for batch in train.batches(options.batch_size, order.numpy()):

@@ -146,7 +146,7 @@ class Model(Trainable, Generic[OptionsType]):
         """Scores in the labels' own units."""
         steps = output.steps and output.steps.having(self.unscaled(output.steps.values))
         parts = tuple((self.unscaled(scores), seen) for scores, seen in output.parts)
-        return Output(self.unscaled(output.scores), steps, output.attention, parts)
+        return Output(self.unscaled(output.scores), steps, output.attention, parts, output.face)
 
     def forward(self, batch: Batch) -> Output:
         return self.finished(self.score(self.standardised(batch)))

@@ -18,6 +18,8 @@ class Output(NamedTuple):
     """For each modality, a weight for each step."""
     parts: tuple[tuple[Tensor, Tensor], ...] = ()
     """Scores of branches that have a loss of their own, and which clips each one saw."""
+    face: tuple[Tensor, Tensor] | None = None
+    """The same for a branch that sees only the face."""
 
 
 class Trainable(nn.Module):
@@ -27,6 +29,9 @@ class Trainable(nn.Module):
         return torch.optim.AdamW(
             self.parameters(), options.learning_rate, weight_decay=options.weight_decay, fused=True
         )
+
+    def learning_rate_factor(self, epoch: int) -> float:
+        return 1.0
 
     def after_epoch(self, optimiser: torch.optim.Optimizer, loss: float) -> dict[str, float]:
         """Adjust the optimiser. What this returns is kept with the learning curve."""

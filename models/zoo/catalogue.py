@@ -6,11 +6,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
 from ...data_manifests import InputError, suggest
 from ...pipeline.option_errors import explain
+from ...pipeline.yaml_settings import read_yaml
 from ..fitting import Model, ModelOptions
 
 MODELS = {
@@ -41,12 +41,9 @@ class ModelChoice:
 
 
 def _read_file(path: Path) -> dict[str, Any]:
-    try:
-        entries = yaml.safe_load(path.read_bytes())
-    except FileNotFoundError:
-        raise InputError(f"There is no model file {path}.") from None
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {error}") from error
+    if not path.is_file():
+        raise InputError(f"There is no model file {path}.")
+    entries = read_yaml(path)
     if not isinstance(entries, dict) or not isinstance(entries.get("model"), str):
         raise InputError(f"{path} should name a model, as in `model: hmatn`, then its options.")
     return entries

@@ -3,6 +3,7 @@
 Departures: the visual backbones are frozen. Spatial attention is a softmax, as the prose says, not
 the sigmoid of eq. 7. The second factor of eq. 19 is visual, and the weights of eq. 18 to 21 act on
 the feature axis, so that clips may have any length. AdamW takes the place of SGD.
+docs/models.md has the others, with their reasons.
 """
 
 from collections.abc import Mapping
@@ -20,6 +21,9 @@ HEADS = 4
 
 class HmatnOptions(PaperOptions):
     batch_size: int = Field(default=16, ge=1)
+    dropout: float = Field(default=0.8, ge=0, lt=1)
+    weight_decay: float = Field(default=5e-4, ge=0)
+    rebalance: bool = True
     window: float = Field(default=8.5, ge=0.02)  # 8 steps
     step: float = Field(default=32 / 30, ge=0.02)
     """Seconds in a step where there is no video window to follow: 8 frames, every 4th."""
@@ -138,7 +142,7 @@ class Hmatn(Model[HmatnOptions]):
     @classmethod
     def roles(cls, options: HmatnOptions) -> Mapping[str, Role]:
         return {
-            "video": Role("video", ("i3d_grid",)),
+            "video": Role("video", ("i3d_grid",), optional=("hmatn_r3d", "hmatn_resnet18")),
             "audio": Role("audio", ("hmatn_mfcc",)),
             "spectrogram": Role("audio", ("hmatn_spectrogram",), ("spectrogram", "logmel")),
         }
@@ -167,6 +171,10 @@ class Hmatn(Model[HmatnOptions]):
         self.cmra = Cmra(width)
         self.dropout = nn.Dropout(options.dropout)
         self.head = nn.Linear(3 * width, self.width)
+
+    def learning_rate_factor(self, epoch: int) -> float:
+        """From the 15th epoch, the rate falls by a tenth every 5."""
+        return 0.9 ** (max(0, epoch - 15) // 5)
 
     def score(self, batch: Batch) -> Output:
         steps = steps_of(batch, self.inputs, self.options.step, self.options.max_steps, self.lead)

@@ -98,7 +98,7 @@ def _clip_table(clips: Sequence[StoredClip]) -> dict[str, list[Any]]:
     table = {name: [getattr(r, name) for r in records] for name in CLIP_FIELDS if name != "extra"}
     table = {n: cells for n, cells in table.items() if n == "id" or cells.count(None) < len(cells)}
     for name in dict.fromkeys(name for record in records for name in record.extra):
-        title = f"extra.{name}" if name in CLIP_FIELDS else _text(name)
+        title = f"extra.{name}" if name in table or name in NUMBERS else _text(name)
         table[title] = [record.extra.get(name) for record in records]
     return {
         name: cells if name in NUMBERS else [c if c is None else _text(str(c)) for c in cells]

@@ -23,9 +23,14 @@ def _span(clip: Clip) -> str:
     return f"{float(clip.start or 0)} {None if clip.end is None else float(clip.end)}"
 
 
+def _sound_choice(clip: Clip) -> str:
+    unset = clip.channel is None and clip.audio_track is None
+    return "" if unset else f" {clip.channel} {clip.audio_track}"
+
+
 _PARTS: dict[Part, Callable[[Clip, Digests], str | None]] = {
     "video": lambda clip, digests: f"{digests.video} {_span(clip)} {float(clip.fps or 0)}",
-    "audio": lambda clip, digests: f"{digests.audio} {_span(clip)}",
+    "audio": lambda clip, digests: f"{digests.audio} {_span(clip)}{_sound_choice(clip)}",
     "face": lambda clip, digests: clip.face,
     "text": lambda clip, digests: clip.text,
     "frame_labels": lambda clip, digests: digests.frame_labels,
@@ -44,7 +49,7 @@ def clip_key(reads: Iterable[Part], clip: Clip, digests: Digests) -> str:
 # The fields of a clip that each part's share of the key stands for.
 _FIELDS: dict[Part, tuple[str, ...]] = {
     "video": ("path", "start", "end", "fps"),
-    "audio": ("path", "audio_path", "start", "end"),
+    "audio": ("path", "audio_path", "start", "end", "channel", "audio_track"),
     "face": ("face",),
     "text": ("text",),
     "frame_labels": ("frame_labels",),

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib import metadata
+from statistics import mode
 from typing import Any, NoReturn
 
 from ...data_manifests import InputError
@@ -92,10 +93,23 @@ def _changed(job: Job) -> bool:
         return True
 
 
+def _fail_other_shapes(stored: tuple[int, ...] | None, key: str, passes: list[ClipRun]) -> None:
+    """A feature's rows have one shape: that of those stored, else of most clips here."""
+    results = ((clip, clip.results.get(key)) for clip in passes if not clip.failure)
+    shapes = [(clip, result.shape) for clip, result in results if result and result.length]
+    usual = mode(shape for _, shape in shapes) if stored is None and shapes else stored
+    for clip, shape in shapes:
+        if shape != usual:
+            kind = key.rpartition("-")[0]
+            clip.failure = f"{kind} gave rows of shape {shape}, and for other clips {usual}"
+
+
 def _commit(store: Store, graph: Graph, passes: list[ClipRun], runtime: Runtime) -> None:
     for clip in passes:
         if _changed(clip.job):
             clip.failure = "its file changed during the run; run again once it is complete"
+    for key in graph:
+        _fail_other_shapes(store.shards(key).row_shape(), key, passes)
     provenance = {"device": runtime.device, "machine": platform.machine(), **_versions()}
     for key, node in graph.items():
         results = {

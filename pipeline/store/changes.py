@@ -15,7 +15,7 @@ from .folder import Store
 from .matching import Matching
 from .versions import Contents
 
-_media = attrgetter("path", "audio_path", "start", "end", "fps", "frame_labels", "face", "text")
+_media = attrgetter("path", "audio_path", "selection", "fps", "frame_labels", "text")
 
 
 @dataclass

@@ -106,7 +106,7 @@ class StoredDataset(Mapping[str, StoredClip]):
     ) -> None:
         self.store = store
         self.name = name
-        self.features = dict(features)
+        self.features = dict(sorted(features.items()))
         self.failed: dict[str, str] = table["failed"]
         """Why clips failed, by id. A failed clip with no stored feature is not in this mapping."""
         self.source: str = table["source"]

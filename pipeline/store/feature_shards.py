@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import count, repeat
@@ -65,6 +66,14 @@ class FeatureShards:
                 found.update(zip(shard.clips, zip(repeat(shard), count()), strict=False))
         self.readable, self.unreadable = readable, unreadable
         return found
+
+    def row_shape(self) -> tuple[int, ...] | None:
+        """By the first shards, which is enough and keeps this quick. None if they have no rows."""
+        for path in visible(self.folder, ".h5")[:4]:
+            with suppress(DamagedError, FileNotFoundError):
+                if (shape := Shard(path).layout()[0][2])[0]:
+                    return shape[1:]
+        return None
 
     def missing(self) -> list[tuple[Shard, str]]:
         """The receipts of shards that are no longer there. Those removed on purpose have none."""

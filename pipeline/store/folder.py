@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ...data_manifests import UNFINISHED, InputError
+from ...data_manifests.sources import URL
 from ..files import read_json, visible, write_json
 from .feature_shards import FeatureShards
 from .layout import StoreLayout
@@ -32,6 +33,10 @@ class Store:
 
     def __init__(self, root: str | Path) -> None:
         """The store need not exist yet. A folder that holds other files is refused."""
+        if URL.match(str(root)):
+            raise InputError(
+                f"'{root}' is a URL, and a store is a folder. Mount it, and name that."
+            )
         self.root = Path(root).expanduser().absolute()
         self.layout = StoreLayout(self.root)
         self._shards: dict[str, FeatureShards] = {}

@@ -12,11 +12,11 @@ from ...data_manifests import Clip, InputError, Source
 from ..graph.keys import Digests
 from .clip_tables import Member
 
-_file = attrgetter("path", "start", "end", "face")
+_file = attrgetter("path", "selection")
 
 
 def _content(clip: Clip, digests: Digests) -> tuple[object, ...]:
-    return digests.video, digests.audio, clip.start, clip.end, clip.face
+    return digests.video, digests.audio, clip.selection
 
 
 class Matching:

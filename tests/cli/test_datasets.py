@@ -1,12 +1,16 @@
 import json
 from pathlib import Path
 
+import cv2
+import numpy as np
+import pandas
 import pytest
 
 from emofeat.data_manifests import Clip, read_manifest
 from emofeat.pipeline import open_store
 from tests.support.layouts import lay_out
 from tests.support.processes import sounds
+from tests.support.recordings import picture, voice, write
 from tests.support.stores import make_store
 
 
@@ -60,3 +64,42 @@ def test_a_manifest_with_edits_is_replaced_only_on_request(command, tmp_path):
     (tmp_path / "clips.csv").write_text(edited)
     assert "--overwrite" in command(*line)[2] and (tmp_path / "clips.csv").read_text() == edited
     assert command(*line, "--overwrite")[0] == 0 and "typed" not in Path("clips.csv").read_text()
+
+
+def test_a_parquet_table_with_other_names(emofeat, tmp_path):
+    rows = {"File": ["a.wav"], "Emo": ["sad"], "label": [7], "start": [pandas.Timedelta("1.5s")]}
+    pandas.DataFrame(rows, index=[9]).to_parquet(tmp_path / "t.parquet")
+    line = "manifest table t.parquet --column label=emo --media wav --column path="
+    assert "Did you mean 'file'" in emofeat(line + "fiel")[2]
+    assert emofeat(line + "File")[0] == 0
+    (clip,) = read_manifest("clips.csv")
+    assert (clip.path, clip.label, clip.start) == (str(tmp_path / "wav/a.wav"), "sad", 1.5)
+    assert clip.extra == {"corpus": "t", "original_label": "7"}
+
+
+def test_check_listens_and_counts_frames(emofeat, tmp_path):
+    write(tmp_path / "silent.wav", sound=0 * voice())
+    write(tmp_path / "inverted.wav", sound=np.stack([voice(2), -voice(2)]), layout="stereo")
+    for name in ("a.wav", "a.flac"):
+        write(tmp_path / name, sound=np.round(voice(pitch=200) * 2**10) / 2**10)
+    (tmp_path / "frames").mkdir()
+    for number in (1, 2, 3, 6, 7):
+        cv2.imwrite(f"frames/{number}.png", picture())
+    write(tmp_path / "day.mkv", [picture()] * 2, times=[0, 25 * 3600])
+    names = ["silent.wav", "inverted.wav", "a.wav", "a.flac", "day.mkv"]
+    rows = [f"{name},{name},{name}," for name in names]
+    Path("m.csv").write_text("\n".join(["id,path,speaker,fps", *rows, "frames,frames,x,25"]))
+    report = json.loads(emofeat("check m.csv --json")[1])
+    found = {f["kind"]: f["clips"] for f in report["faults"] + report["observations"]}
+    assert found["silent"] == ["silent.wav"]
+    assert found["cancelling"] == ["inverted.wav"]
+    assert found["same_samples"] == ["a.wav", "a.flac"]
+    assert found["frame_gaps"] == ["frames"]
+    assert found["unreadable"] == ["day.mkv"]
+
+
+def test_a_url_is_no_store(emofeat, tmp_path):
+    sounds(tmp_path / "media", 1)
+    code, _, err = emofeat("extract media --store s3://bucket/store --features mfcc")
+    assert (code, "URL" in err) == (2, True)
+    assert [path.name for path in tmp_path.iterdir()] == ["media"]

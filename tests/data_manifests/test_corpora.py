@@ -6,6 +6,7 @@ import pytest
 
 from emofeat.data_manifests import CORPORA, InputError, read_corpus, read_manifest, write_manifest
 from tests.support.layouts import lay_out
+from tests.support.recordings import voice, write
 
 
 def read(corpus, root, **options):
@@ -97,7 +98,7 @@ def test_meld_names_repeat_across_splits(tmp_path):
         ("test_dia0_utt0", "anger", "-No, no", "output_repeated_splits_test"),
     ]
     assert [(c.split, c.start) for c in clips.values()] == [("train", None), ("test", None)]
-    for note in ("1 of the 2 train clips", "no dev_sent_emo.csv", "table (1)", "shares speakers"):
+    for note in ("1 of the 2 train clips", "no dev_sent_emo.csv", "shares speakers"):
         assert note in notes
 
 
@@ -182,7 +183,7 @@ def test_afew(tmp_path):
     assert "an emotion (1): 000000002" in notes
 
 
-@pytest.mark.parametrize("corpus", CORPORA)
+@pytest.mark.parametrize("corpus", [name for name in CORPORA if name != "table"])
 def test_a_wrong_folder_is_told_the_layout(tmp_path, corpus):
     with pytest.raises(InputError, match=f"holds no {corpus} clips. Expected"):
         read_corpus(corpus, tmp_path)
@@ -202,3 +203,29 @@ def test_real_corpora(data):
     assert sum(clip.path.endswith(".mp4") for clip in ravdess) == 7
     assert len(read_corpus("crema-d", data / "crema_d").clips) == 12
     assert len(read_corpus("meld", data / "meld").clips) == 22
+
+
+def test_emodb(tmp_path):
+    lay_out(tmp_path, "wav/03a01Fa.wav", "wav/16b10Lb.wav", "wav/notes.wav")
+    clips, notes = read("emodb", tmp_path)
+    assert [(c.speaker, c.label) for c in clips.values()] == [("03", "happy"), ("16", "bored")]
+    assert "notes" in notes
+
+
+def test_meld_takes_the_namesake_whose_length_fits(tmp_path):
+    table = "Dialogue_ID,Utterance_ID,Emotion,Speaker,Utterance,StartTime,EndTime\n"
+    table += '0,0,joy,A,Hi,"0:00:01,000","0:00:03,000"\n0,1,joy,A,Ho,"0:00:04,000","0:00:05,000"'
+    lay_out(tmp_path, texts={"test_sent_emo.csv": table})
+    (folder := tmp_path / "output_repeated_splits_test").mkdir()
+    for turn in (0, 1):
+        write(folder / f"dia0_utt{turn}.wav", sound=voice(1))
+        write(folder / f"final_videos_testdia0_utt{turn}.wav", sound=voice(2))
+    stems = [Path(clip.path).stem for clip in read("meld", tmp_path)[0].values()]
+    assert stems == ["final_videos_testdia0_utt0", "dia0_utt1"]
+
+
+def test_aff_wild2_gives_a_bare_twin_the_other_side(tmp_path):
+    texts = {f"VA_Set/Train_Set/{name}.txt": "valence,arousal\n0,0" for name in ("v", "v_right")}
+    lay_out(tmp_path, "v.mp4", texts=texts)
+    clips = read("aff-wild2", tmp_path)[0]
+    assert {id: clip.face for id, clip in clips.items()} == {"v": "left", "v_right": "right"}

@@ -40,8 +40,8 @@ def test_afew_va_is_scaled_and_follows_the_images(tmp_path):
     assert read_frame_labels(path).values.tolist() == [[-0.5, 1], [0, 1], [0.5, 1]]
     lay_out(tmp_path, "00000.png", "00002.png", "00003.png")
     labels = read_frame_labels(path)
-    assert labels.values.tolist() == [[-0.5, 1], [0.5, 1], IGNORED]
-    assert labels.valid.tolist() == [True, True, False]
+    assert labels.values.tolist() == [[-0.5, 1], IGNORED, [0.5, 1], IGNORED]
+    assert labels.valid.tolist() == [True, False, True, False]
 
 
 @pytest.mark.parametrize(

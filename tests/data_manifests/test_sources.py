@@ -19,7 +19,7 @@ def test_a_folder(tmp_path):
         ("Happy/1", "happy", "dev"),
         ("top", None, None),
     ]
-    assert (source.name, source.location, source.complete) == ("study", str(root), True)
+    assert (source.name, source.location) == ("study", str(root))
     assert source.notes == ["Images beside the recordings were left out: 1."]
     assert source.clips == read_corpus("folder", root).clips
 
@@ -28,7 +28,7 @@ def test_a_manifest_keeps_rows_whose_file_is_missing(tmp_path, monkeypatch):
     monkeypatch.chdir(lay_out(tmp_path, texts={"lists/dev.v2.CSV": "path\n../gone.mp4\n"}))
     source = read_sources(["lists/../lists/dev.v2.CSV"])
     assert [clip.path for clip in source.clips] == [str(tmp_path / "gone.mp4")]
-    assert (source.name, source.complete) == ("dev.v2", True)
+    assert source.name == "dev.v2"
     assert source.location == str(tmp_path / "lists" / "dev.v2.CSV")
 
 
@@ -36,10 +36,10 @@ def test_loose_files_and_mixes(tmp_path):
     root = lay_out(tmp_path / ".a, b", "x/1.mp4", "y/1.mp4", texts={"m.csv": "path\nz/1.mp4\n"})
     loose = read_sources([root / "x/1.mp4", root / "y/1.mp4", root / "x/1.mp4"])
     assert [clip.id for clip in loose.clips] == ["x/1", "y/1"]
-    assert (loose.location, loose.complete) == (str(root), False)
+    assert loose.location == str(root)
     assert check_name(loose.name, "dataset") == "a_ b"
     mixed = read_sources([root / "m.csv", root / "x", root / "y"])
-    assert ([clip.id for clip in mixed.clips], mixed.complete) == (["z/1", "x/1", "y/1"], True)
+    assert [clip.id for clip in mixed.clips] == ["z/1", "x/1", "y/1"]
 
 
 @pytest.mark.parametrize(

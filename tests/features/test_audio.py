@@ -186,8 +186,8 @@ def test_full_scale_does_not_wrap_in_opensmile(tmp_path):
 
 
 def test_segments_of_an_mp3_share_one_decoding(tmp_path, monkeypatch):
-    path, passes, decode = write(tmp_path / "a.mp3", sound=voice(4)), [], audio._decode
-    monkeypatch.setattr(audio, "_decode", lambda *given: passes.append(1) or decode(*given))
+    path, passes, decode = write(tmp_path / "a.mp3", sound=voice(4)), [], audio.Mixer.decode
+    monkeypatch.setattr(audio.Mixer, "decode", lambda *given: passes.append(1) or decode(*given))
     assert [len(decoded(path, start=n, end=n + 1)) for n in range(3)] == [RATE] * 3
     assert passes == [1]
     assert "starts at 9 s" in failure(Clip("a", str(path), start=9), ["mfcc"])

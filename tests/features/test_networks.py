@@ -1,6 +1,7 @@
 """Each frozen image or video network against its source library's own forward pass."""
 
 import os
+import re
 
 import cv2
 import huggingface_hub.constants
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+import torchvision
 import transformers
 from torchvision import models
 from torchvision.models.feature_extraction import create_feature_extractor
@@ -18,6 +20,7 @@ from emofeat.features.faces.boxes import overlaps
 from emofeat.features.faces.tracks import Faces
 from emofeat.features.media.frame import Frame, Geometry
 from emofeat.features.networks import runtime, weights
+from emofeat.features.networks.taps import Tap
 from emofeat.pipeline import Runtime
 from tests.support.checkpoints import BUILDERS, settled
 from tests.support.extraction import compute, cosines, feature_key, run
@@ -267,3 +270,40 @@ def test_faster_rcnn_finds_what_torchvision_finds(seeded):
     assert len(found)
     for region in found:
         assert overlaps(made["boxes"][made["labels"] == 1].numpy(), region).max() > 0.999
+
+
+@pytest.mark.parametrize("name", ["densenet121", "mnasnet0_5"])
+def test_torchvision_checkpoints_load(clip, name, tmp_path):
+    torch.manual_seed(0)
+    network = torchvision.models.get_model(name)
+    network(torch.randn(4, 3, 64, 64))  # so that its running statistics keep values alive
+    # As published: DenseNet with dots in its layers' names, and both without metadata.
+    state = {
+        re.sub(r"(denselayer\d+\.(?:norm|conv))([12])", r"\1.\2", key): value
+        for key, value in network.eval().state_dict().items()
+    }
+    torch.save(state, tmp_path / "net.pt")
+    options = {"model": f"torchvision:{name}", "weights": str(tmp_path / "net.pt")}
+    found, crops = both(clip, {"kind": "image_network", "output": "logits", **options})
+    assert_equal(found, network(scaled(crops, *IMAGENET)))
+
+
+def test_a_networks_own_preprocessing_is_followed(clip, tmp_path):
+    """MobileViT reads blue, green, red, and is not normalised."""
+    torch.manual_seed(0)
+    sizes = {"hidden_sizes": [16] * 3, "neck_hidden_sizes": [8] * 7, "initializer_range": 0.3}
+    network = transformers.MobileViTModel(transformers.MobileViTConfig(image_size=64, **sizes))
+    network.eval().save_pretrained(tmp_path)
+    processor = transformers.MobileViTImageProcessor(size=64, crop_size=64)
+    processor.save_pretrained(tmp_path)
+    options = {"kind": "image_network", "model": "hf:made/up", "weights": str(tmp_path)}
+    found, crops = both(clip, options, {"size": 64, "select": {"count": 2}})
+    assert_equal(found, network(**processor(list(crops), return_tensors="pt")).pooler_output)
+
+
+def test_a_network_that_differs_on_each_pass_is_refused():
+    tap = Tap(
+        torch.nn.Identity(), torchvision.transforms.ToTensor(), lambda _, x: torch.rand_like(x)
+    )
+    with pytest.raises(InputError, match="other values on each pass"):
+        tap.check(np.zeros((1, 8, 8, 3), np.uint8), "noise")

@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from emofeat.features.frame_labels import FrameLabelRows
+from emofeat.features.media.audio import Audio
+from emofeat.features.media.video import Video
 from emofeat.flows import extract_here
 from emofeat.flows.predicting import predict
 from emofeat.models import compare, open_run
@@ -52,11 +55,16 @@ def test_the_store_opens_whole(released, expected):
 
 
 @pytest.mark.parametrize("recipe", [{"features": RECIPE}, None], ids=["given", "its own"])
-def test_its_recipe_extracts_nothing_anew(released, expected, recipe, tmp_path):
+def test_only_a_raised_version_recomputes(released, expected, recipe, tmp_path, monkeypatch):
     store = shutil.copytree(released / "store", tmp_path / "store")
-    report = extract_here(released / "clips.csv", store, recipe=recipe)
+    with monkeypatch.context() as patch:
+        for raised in (Audio, Video, FrameLabelRows):
+            patch.setattr(raised, "version", 1)
+        report = extract_here(released / "clips.csv", store, recipe=recipe)
     assert (report.computed, report.cached) == (0, 11)
     assert_whole(store, expected)
+    report = extract_here(released / "clips.csv", store, recipe=recipe)
+    assert (report.computed, report.failed) == (11, [])
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -35,6 +35,8 @@ class GwoFusionOptions(PaperOptions):
     most: int = Field(default=512, ge=1)
     """The number of values chosen from each modality lies between `fewest` and `most`."""
     candidates: int = Field(default=2048, ge=1)
+    tanh: bool = False
+    """Bound the convolution's output before its softmax."""
     automaton: bool = True
     momenta: list[float] = Field(default=[0.9, 0.8, 0.7, 0.5], min_length=1)
     """The automaton's actions. Without it the first is used."""
@@ -84,15 +86,17 @@ class SelectedValues(nn.Module):
 class ConvolutionalFusion(nn.Module):
     """A strided convolution halves the values, and a softmax of its output weighs them."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, tanh: bool) -> None:
         super().__init__()
+        self.tanh = tanh
         self.padding = -size % KERNEL
         self.width = (size + self.padding) // KERNEL * CHANNELS
         self.convolution = nn.Conv1d(1, CHANNELS, KERNEL, KERNEL)
 
     def forward(self, series: Series) -> Tensor:
         reduced = self.convolution(nn.functional.pad(series.values, (0, self.padding))).flatten(1)
-        weights = reduced.tanh().softmax(1) * self.width  # their mean is 1
+        logits = reduced.tanh() if self.tanh else reduced
+        weights = logits.softmax(1) * self.width  # their mean is 1
         return reduced * weights * series.mask
 
 
@@ -100,7 +104,9 @@ class Classifier(Trainable):
     def __init__(self, model: "GwoFusion") -> None:
         super().__init__()
         self.options, self.finish = model.options, model.finished
-        self.fusions = nn.ModuleDict({r: ConvolutionalFusion(n) for r, n in model.sizes.items()})
+        self.fusions = nn.ModuleDict(
+            {r: ConvolutionalFusion(n, self.options.tanh) for r, n in model.sizes.items()}
+        )
         width = sum(-(-size // KERNEL) * CHANNELS for size in model.sizes.values())
         hidden = dense(width, self.options.hidden, self.options.dropout)
         self.head = nn.Sequential(hidden, nn.Linear(self.options.hidden, model.width))

@@ -167,7 +167,7 @@ class Trimodal(Model[TrimodalOptions]):
             "video": Role("video", ("vgg16_grid" if options.face == "vgg16" else "grey_faces",)),
             "audio": Role("audio"),
             "spectrogram": Role("audio", ("logmel128",), ("logmel", "spectrogram")),
-            "text": Role("text", ("bert", "sentiment")),
+            "text": Role("text", ("bert",)),
         }
 
     @classmethod
@@ -192,11 +192,14 @@ class Trimodal(Model[TrimodalOptions]):
         steps = steps_of(batch, self.inputs, self.options.step, self.options.max_steps)
         branches = [branch(batch, steps) for branch in self.branches.values()]
         parts = [(head(s.mean()), s.present) for head, s in zip(self.heads, branches, strict=True)]
+        face = dict(zip(self.branches, parts, strict=True)).get("video")
         if self.fusion is None:
-            return Output(late_average(parts, self.trust, self.task.classes), parts=tuple(parts))
+            return Output(
+                late_average(parts, self.trust, self.task.classes), parts=tuple(parts), face=face
+            )
         scores, shares = self.fusion(branches, steps)
         attention = {role: steps.having(s) for role, s in zip(self.branches, shares, strict=True)}
-        return Output(scores.mean(), scores, attention, tuple(parts))
+        return Output(scores.mean(), scores, attention, tuple(parts), face)
 
     def weights(self) -> dict[str, Any]:
         shares = dict(zip(self.branches, self.trust.softmax(0).tolist(), strict=True))

@@ -17,7 +17,13 @@ from tests.support.stores import make_store
 
 LEARNERS = [name for name in MODELS if name != "majority"]
 SMALL = {
-    "hmatn": {"epochs": 6, "hidden": 32, "learning_rate": 0.005},
+    "hmatn": {
+        "epochs": 6,
+        "dropout": 0.3,
+        "rebalance": False,
+        "hidden": 32,
+        "learning_rate": 0.005,
+    },
     "multi-feature": {"epochs": 6, "hidden": 32, "learning_rate": 0.005},
     "trimodal": {"epochs": 6},
     "alnn-emr": {"epochs": 4, "keyframes": 2, "tuning_birds": 2},

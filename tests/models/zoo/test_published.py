@@ -57,8 +57,8 @@ def recipes(tmp_path_factory):
         ("hmatn", {"patch": 33, "epochs": 8}, "i3d_grid hmatn_mfcc hmatn_spectrogram"),
         ("multi-feature", {}, "resnet50 wav2vec2_conv mfcc audio_stats"),
         ("gwo-fusion", {}, "face_alexnet speech_alexnet"),
-        ("trimodal", {}, "vgg16_grid logmel128 bert sentiment"),
-        ("trimodal", {"face": "light", "fusion": "late"}, "grey_faces logmel128 bert sentiment"),
+        ("trimodal", {}, "vgg16_grid logmel128 bert"),
+        ("trimodal", {"face": "light", "fusion": "late"}, "grey_faces logmel128 bert"),
         ("alnn-emr", {}, "resnet101_logits googlenet_logits"),
     ],
 )

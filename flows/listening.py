@@ -1,0 +1,43 @@
+"""What `check` finds by listening to the start of each recording."""
+
+import hashlib
+from typing import NamedTuple
+
+import numpy as np
+
+from ..data_manifests import Clip
+from ..features.media.container import has_audio, open_media
+from ..features.media.mixing import SILENT, Mixer, audible, choose_track
+from ..pipeline import ClipError
+
+OPENING_SAMPLES = 16_384
+
+
+class Heard(NamedTuple):
+    fingerprint: bytes | None
+    """Of its samples, in whatever container. None if it is silent."""
+    cancels: bool
+
+
+def listen(clip: Clip, most: float = OPENING_SAMPLES) -> Heard | None:
+    """To so many samples after any silence. None if there is no sound that can be read."""
+    path, mixer = clip.audio_path or clip.path, Mixer(clip.channel)
+    digest, count = hashlib.sha256(), 0
+    try:
+        if not has_audio(clip):
+            return None
+        with open_media(path) as media:
+            track = choose_track(path, media, clip.audio_track)
+        for block in audible(path, track):
+            block = block if clip.channel is None else block[clip.channel : clip.channel + 1]
+            mixer.hear(block)
+            # Only what is audible counts, since containers pad a track differently.
+            samples = block.T[abs(block).max(axis=0, initial=0) > SILENT][
+                : int(min(most - count, 1e9))
+            ]
+            digest.update((samples * 2**14).round().astype(np.int32).tobytes())
+            if (count := count + len(samples)) >= most:
+                break
+    except (ClipError, OSError):
+        return None
+    return Heard(digest.digest() if count else None, mixer.cancels)

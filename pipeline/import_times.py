@@ -1,0 +1,105 @@
+"""Putting imported rows on their recording's clock."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from ..data_manifests import InputError, suggest
+from ..data_manifests.feature_files import ImportedRows
+from ..data_manifests.media_files import stated_frame_rate
+from ..data_manifests.spacing import ends_of
+from .import_matching import names_recording
+from .store.datasets import StoredClip
+
+UNKNOWN_SECONDS = 1.0
+"""The length of a clip about which neither its segment nor a stored feature says anything."""
+TIME_UNITS = {"s": 1, "ms": 1000}
+MOST_OVERRUN = 10  # rows that last this many times longer than their clip are not in seconds
+
+
+class Timed(NamedTuple):
+    start: np.ndarray
+    end: np.ndarray
+    inside: np.ndarray
+    """Which rows lie in the clip."""
+
+
+class Clock:
+    def __init__(self, unit: str) -> None:
+        if unit not in TIME_UNITS:
+            raise InputError(f"There is no time unit '{unit}'. {suggest(unit, TIME_UNITS)}")
+        self.unit, self.last_ends = unit, cache(_last_ends)
+
+    def times(self, clip: StoredClip, name: str, rows: ImportedRows) -> Timed:
+        """`name` is what the source calls these rows."""
+        if rows.start is not None:
+            scale = TIME_UNITS[self.unit]
+            start, end = rows.start / scale, None if rows.end is None else rows.end / scale
+            self._check_unit(clip, name, start)
+            return self._placed(clip, name, start, end)
+        (first, last), numbers = self._span(clip), np.arange(len(rows.values))
+        if rows.frames is not None and len(numbers) > 1:
+            numbers = rows.frames - (rows.frames[0] > 0)
+            has_gaps = numbers[-1] >= len(numbers)
+            rate = has_gaps and (clip.record.fps or stated_frame_rate(clip.record.path))
+            if rate and (clip.record.start or numbers[-1] / rate <= 1.1 * last):
+                return self._placed(clip, name, numbers / rate, None)
+        step = (last - first) / (numbers[-1] + 1)
+        return Timed(
+            first + numbers * step, first + (numbers + 1) * step, np.ones(len(numbers), bool)
+        )
+
+    def _check_unit(self, clip: StoredClip, name: str, start: np.ndarray) -> None:
+        first, last = self._span(clip)
+        if len(start) < 2 or (last - first == UNKNOWN_SECONDS and clip.record.end is None):
+            return
+        # A segment may be given its whole recording's rows, so only their spacing tells.
+        is_segment = clip.record.start or clip.record.end
+        length = np.median(np.diff(start)) if is_segment else start[-1]
+        if length > MOST_OVERRUN * (last - first):
+            raise InputError(
+                f"The times of '{name}' run to {start[-1]:g} s, and clip '{clip.record.id}' lasts "
+                f"{last - first:.1f} s. If they are milliseconds, import with --time-unit ms."
+            )
+
+    def _placed(
+        self, clip: StoredClip, name: str, start: np.ndarray, end: np.ndarray | None
+    ) -> Timed:
+        first, last = clip.record.start or 0, clip.record.end or np.inf
+
+        def fit(shift: float) -> tuple[int, float]:
+            moved = start + shift
+            return int(((first <= moved) & (moved < last)).sum()), -abs(moved[0] - first)
+
+        # A segment's rows were timed either from its own start or from its recording's.
+        shift = 0 if not first or names_recording(name, clip.record) else max(0, first, key=fit)
+        start = start + shift
+        if end is not None:
+            end = end + shift
+        else:
+            end = ends_of(start) if len(start) > 1 else np.maximum(start, self._span(clip)[1])
+        return Timed(start, end, ((end > first) | (start >= first)) & (start < last))
+
+    def _span(self, clip: StoredClip) -> tuple[float, float]:
+        start = clip.record.start or 0.0
+        if clip.record.end is not None:
+            return start, clip.record.end
+        ends = []
+        for name, feature in clip.dataset.features.items():
+            if feature.kind != "imported":
+                version, key = clip.locate(name)
+                if found := clip.dataset.store.shards(version.key).index.get(key):
+                    ends.append(self.last_ends(found[0].path)[found[1]])
+        end = max(ends, default=0.0)
+        return start, end if end > start else start + UNKNOWN_SECONDS
+
+
+def _last_ends(shard: Path) -> list[float]:
+    """Where each clip of a shard ends, read without its values, which may be gigabytes."""
+    with h5py.File(shard, "r", locking=False) as opened:
+        file: Any = opened
+        index, ends = file["index"][()], np.append(0.0, file["end"][()])
+    return np.where(index["length"] > 0, ends[index["offset"] + index["length"]], 0).tolist()
