@@ -13,7 +13,7 @@ from .errors import InputError, some
 from .garbage_collector import paused_gc
 from .manifests import COLUMNS as MANIFEST_COLUMNS
 from .media_files import parts, walk
-from .tables.cells import GROUPED, MISSING, numbers
+from .tables.cells import GROUPED, MISSING, numbers, plain
 from .tables.reading import read_table
 from .tables.table import NUMBER, Table
 
@@ -189,7 +189,7 @@ def _feature_columns(
 
 def _holds_numbers(table: Table, index: int) -> bool:
     """A column with any number is numeric, so a typo in it raises and does not drop the column."""
-    cells = (row[index].lstrip("\N{MINUS SIGN}") for row in table.rows)
+    cells = (plain(row[index]) for row in table.rows)
     if any(NUMBER.fullmatch(cell.replace(",", ".")) or GROUPED.fullmatch(cell) for cell in cells):
         return True
     # In one clip's file, a feature may be missing throughout.

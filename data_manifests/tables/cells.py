@@ -62,8 +62,13 @@ def _decimal_marks(cells: Iterable[str]) -> set[str]:
     }
 
 
+def plain(cell: str) -> str:
+    """With typographic minus signs and spaces as they are typed."""
+    return cell if cell.isascii() else unicodedata.normalize("NFKC", cell).translate(TYPOGRAPHY)
+
+
 def _number(cell: str, marks: set[str], is_time: bool) -> float:
-    text = cell if cell.isascii() else unicodedata.normalize("NFKC", cell).translate(TYPOGRAPHY)
+    text = plain(cell)
     if text.lower() in MISSING:
         return math.nan
     if text.lower().lstrip("+-") in ("inf", "infinity"):

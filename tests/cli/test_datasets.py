@@ -103,3 +103,11 @@ def test_a_url_is_no_store(emofeat, tmp_path):
     code, _, err = emofeat("extract media --store s3://bucket/store --features mfcc")
     assert (code, "URL" in err) == (2, True)
     assert [path.name for path in tmp_path.iterdir()] == ["media"]
+
+
+@pytest.mark.parametrize("written", ["1,850.25", "1 850,25", "1\u202f850,25", "1\u2019850.25"])
+def test_a_column_of_thousands_is_imported(emofeat, tmp_path, written):
+    make_store(tmp_path / "store", [Clip("a", "/a.wav")], {})
+    lay_out(tmp_path, texts={"t.csv": f"id;pitch;centroid\na;1;{written}\n"})
+    assert emofeat("import t.csv --name t --store store")[0] == 0
+    assert open_store("store")["a"]["t"].values.tolist() == [[1, 1850.25]]
