@@ -27,7 +27,7 @@ from emofeat.models import train
 from emofeat.models.data.batches import Reading
 from emofeat.models.data.examples import read_examples
 from emofeat.models.data.inputs import find_inputs
-from emofeat.models.data.tasks import read_labels
+from emofeat.models.data.selection import Selection
 from emofeat.pipeline import Feature, Rows, Store, StoredDataset, open_store
 from emofeat.pipeline.graph.keys import Digests, clip_key
 from emofeat.pipeline.store.changes import Outcome
@@ -115,7 +115,7 @@ def seconds_of(epoch: Callable[[], None], device: torch.device) -> float:
 
 
 def race(dataset: StoredDataset, path: Path, names: list[str], device: torch.device) -> str:
-    began, clips = perf_counter(), read_labels(dataset, [])[1]
+    began, clips = perf_counter(), Selection(dataset).clips
     inputs = find_inputs(dataset, [clip.stored for clip in clips], names)
     examples = read_examples(clips, dict.fromkeys(inputs, Reading()), device)
     once = perf_counter() - began

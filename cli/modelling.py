@@ -1,5 +1,6 @@
 """Commands that train, compare and use models."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..data_manifests import InputError
+from ..data_manifests import InputError, counted, some
 from .output import (
     DatasetName,
     Device,
@@ -43,7 +44,34 @@ def experiment_options(
         Path | None, _option("--manifest", "FILE", "Use these clips, labels and speakers.")
     ] = None,
     target: Annotated[
-        str | None, _option("--target", "NAME", "A column of classes, valence,arousal, or frames.")
+        str | None, _option("--target", "NAME", "A column, several as a,b or 'votes_*', or frames.")
+    ] = None,
+    task: Annotated[
+        str | None,
+        _option(
+            "--task", "KIND", "classes, numbers, multilabel or soft. Default: what the labels are."
+        ),
+    ] = None,
+    where: Annotated[
+        list[str] | None,
+        _option("--where", "COLUMN=VALUE", "Keep these clips. Also !=, <, > and a,b. Repeatable."),
+    ] = None,
+    map: Annotated[
+        list[str] | None,
+        _option("--map", "OLD=NEW", "Merge a class into another, or drop it: OLD=. Repeatable."),
+    ] = None,
+    normalise: Annotated[
+        str | None,
+        _option(
+            "--normalise", "COLUMN", "Remove the mean of each speaker, or of each other group."
+        ),
+    ] = None,
+    context: Annotated[
+        str, _option("--context", "none|past|both", "Use the turns around a clip in its dialogue.")
+    ] = "none",
+    search: Annotated[
+        list[str] | None,
+        _option("--search", "KEY=A,B", "Choose an option on training speakers. Repeatable."),
     ] = None,
     options: Annotated[
         list[str] | None,
@@ -62,23 +90,46 @@ def experiment_options(
     ] = None,
     device: Device = "auto",
 ) -> dict[str, Any]:
-    return locals() | {"options": _options(options), "by": names(by) or ()}
+    return locals() | {
+        "options": _options(options, "--set", "epochs=20"),
+        "search": _options(search, "--search", "c=0.01,0.1,1", "[{}]"),
+        "map": _merged(map),
+        "by": names(by) or (),
+    }
 
 
-def _options(settings: list[str] | None) -> dict[str, Any]:
+def _pair(setting: str, flag: str, example: str) -> tuple[str, str]:
+    key, equals, value = setting.partition("=")
+    if not equals:
+        raise InputError(f"{flag} takes KEY=VALUE, such as {example}, not '{setting}'.")
+    return key.strip(), value.strip()
+
+
+def _options(
+    settings: list[str] | None, flag: str, example: str, yaml: str = "{}"
+) -> dict[str, Any]:
     from ..pipeline.yaml_settings import load_yaml
 
-    options = {}
+    pairs = (_pair(setting, flag, example) for setting in settings or [])
+    return {key: load_yaml(yaml.format(value), f"{flag} {key}") for key, value in pairs}
+
+
+def _merged(settings: list[str] | None) -> dict[str, str]:
+    """From `calm=neutral`, `calm=neutral,excited=happy` or `calm,bored=neutral`."""
+    merged: dict[str, str] = {}
     for setting in settings or []:
-        key, equals, value = setting.partition("=")
-        if not equals:
-            raise InputError(f"--set takes KEY=VALUE, such as epochs=20, not '{setting}'.")
-        options[key.strip()] = load_yaml(value, f"--set {key}")
-    return options
+        for part in re.findall(r"[^=]*=[^,]*|[^=]+", setting):
+            olds, new = _pair(part, "--map", "calm=neutral")
+            for old in names(olds) or []:
+                if merged.setdefault(old, new) != new:
+                    raise InputError(f"--map gives '{old}' two new names. Keep one.")
+    return merged
 
 
 def _number(score: str, value: float, sign: str = "") -> str:
-    return f"{value:{sign}.3f}" if score.startswith(("ccc", "rmse")) else f"{100 * value:{sign}.1f}"
+    from ..models.results.titles import is_percentage
+
+    return f"{100 * value:{sign}.1f}" if is_percentage(score) else f"{value:{sign}.3f}"
 
 
 def _range(score: str, interval: list[float] | None, sign: str = "") -> str:
@@ -88,14 +139,14 @@ def _range(score: str, interval: list[float] | None, sign: str = "") -> str:
 def _run_tables(run: "Run") -> Iterator[Any]:
     config, metrics = run.config, run.metrics
     yield f"{config['model']} on {', '.join(config['features'])}; {metrics['clips']} test clips"
+    yield f"Task: {run.task.kind}, from `{run.task.target}` ({some(run.task.names, 12)})."
     yield config["split_description"]
     intervals, majority = metrics["intervals"] or {}, metrics["majority"]
     rows = [
         (name, _number(name, metrics[name]), _range(name, intervals.get(name)), _number(name, base))
         for name, base in majority.items()
     ]
-    unit, plain = ("%", "majority") if run.task.classes else ("value", "mean alone")
-    yield table("score", unit, "95% interval", plain, rows=rows)
+    yield table("score", "value", "95% interval", run.task.baseline_title, rows=rows)
     for column in config["by"]:
         rows = [
             (value or "(blank)", found["clips"], *(_number(n, found[n]) for n in majority))
@@ -140,6 +191,11 @@ def train(
     shown_parts = (
         "model",
         "features",
+        "task",
+        "where",
+        "normalise",
+        "context",
+        "search",
         "split",
         "split_description",
         "shares_speakers",
@@ -179,6 +235,8 @@ def _comparison_tables(found: "Comparison") -> Iterator[Any]:
     for row in found.rows:
         if row["note"]:
             yield f"{row['run']}: {row['note']}"
+        if row["normalise"]:
+            yield f"{row['run']}: it removes each test {row['normalise']}'s own mean."
         if row["shares_speakers"] is not False:
             verb = "shares" if row["shares_speakers"] else "may share"
             yield f"{row['run']}: its split {verb} speakers between training and test."
@@ -304,6 +362,12 @@ def predict(
             notes.append(f"{clip.id}: emotion and words together are {clip.sentiment}.")
     notes += [f"{failure['id']} failed: {failure['reason']}" for failure in found.failed]
     notes += [f"See {reports.prediction_page(found, page)}"] if page else []
-    heading = "probabilities" if found.task.classes else "prediction"
-    shown = [table("clip", "seconds", heading, rows=rows)] if rows else []
-    finish(asdict(found), as_json, *shown, *notes, faults=bool(found.failed))
+    shown = [table("clip", "seconds", found.task.answer_title.lower(), rows=rows)] if rows else []
+    if found.metrics:
+        scores = [(n, _number(n, v)) for n, v in found.metrics.items() if isinstance(v, float)]
+        shown += [
+            f"\nScores on {counted(found.metrics['clips'], 'labelled clip')}. They are too high if "
+            "the model was trained on these speakers.",
+            table("score", "value", rows=scores),
+        ]
+    finish(asdict(found), as_json, *shown, *notes, *found.notes, faults=bool(found.failed))

@@ -10,6 +10,8 @@ from .manifests import read_manifest, write_manifest
 from .media_files import absolute, frame_files, parts
 from .names import SPLIT_NAMES, name_key, natural_order
 from .sources import Source, read_sources
+from .tables.cells import numeric_cells
+from .tables.table import column_key
 from .tables.writing import write_csv
 
 __all__ = ["Clip", "Corpus", "InputError", "read_corpus", "read_frame_labels", "read_manifest"]

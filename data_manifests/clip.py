@@ -11,7 +11,7 @@ class Clip:
 
     id: str
     path: str
-    """A media file, or a folder of images that are the frames of a video."""
+    """A media file, or a folder of images that are the frames of a video. Empty for text alone."""
     audio_path: str | None = None
     """Sound to use in place of that in `path`. Both files start at the same instant."""
     start: float | None = None

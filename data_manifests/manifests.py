@@ -6,8 +6,8 @@ import math
 import os
 import re
 import unicodedata
-from collections.abc import Iterable
-from dataclasses import fields
+from collections.abc import Iterable, Mapping
+from dataclasses import fields, replace
 from functools import cache
 from itertools import compress, count
 from pathlib import Path
@@ -28,6 +28,8 @@ MAX_CLIPS = 1_000_000
 COLUMNS = [field.name for field in fields(Clip) if field.name != "extra"]
 PATH_COLUMNS = ("path", "audio_path", "frame_labels")
 NUMBER_COLUMNS = ("start", "end", "valence", "arousal", "fps", "channel", "audio_track")
+ANCHORS = ("path", "text")
+"""A manifest has one of these columns."""
 SIDES = {"left": "0", "right": "1"}
 EARLIEST_START = -1.0  # aligners pad a segment, even at the start of its recording
 URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
@@ -37,11 +39,38 @@ WINDOWS_ROOT = re.compile(r"[a-zA-Z]:[/\\]|\\\\")
 @paused_gc()
 def read_manifest(path: str | Path) -> list[Clip]:
     """The clips of a CSV, TSV, JSON Lines or xlsx manifest. Their files need not exist."""
-    return finish(manifest_drafts(read_table(absolute(path), ["path"]), []))
+    return finish(manifest_drafts(read_table(absolute(path), ANCHORS), []))
+
+
+def with_changes(table: Table, clips: Mapping[str, Clip]) -> list[Clip]:
+    """The clips whose ids a table lists, with its columns in place of their own."""
+    for row in (row for row, id in enumerate(table.column("id")) if not id):
+        raise InputError(f"{table.where(row)}: the id is empty. Fill it, or remove the row.")
+    changed = []
+    for row in finish(_drafts(table, [], None)):
+        clip = clips.get(row.id, row)
+        kept = {key: cell for key, cell in clip.extra.items() if key not in table.keys}
+        given = {key: getattr(row, key) for key in table.keys if key in COLUMNS}
+        changed.append(replace(clip, **given, extra=kept | row.extra))
+    return changed
 
 
 def manifest_drafts(table: Table, notes: list[str], folder: Path | None = None) -> list[Draft]:
     """Paths are relative to `folder`, which is the table's own by default."""
+    drafts = _drafts(table, notes, folder)
+    texts = [(n, record, at) for n, (record, at) in enumerate(drafts, 1) if not record["path"]]
+    for number, record, where in texts:
+        if "text" not in record or "audio_path" in record:
+            raise InputError(
+                f"{where}: the path is empty. Name the clip's file, or remove the row."
+            )
+        record.setdefault("id", f"text{number}")
+    if texts:
+        notes.append(f"Clips with no path are text alone ({len(texts):,}): {texts[0][2]}.")
+    return drafts
+
+
+def _drafts(table: Table, notes: list[str], folder: Path | None) -> list[Draft]:
     if len(table.rows) > MAX_CLIPS:
         raise InputError(f"{table.path} has more than {MAX_CLIPS:,} clips, the limit. Split it.")
     fields_given = set(COLUMNS)
@@ -78,13 +107,11 @@ def manifest_drafts(table: Table, notes: list[str], folder: Path | None = None) 
         except ValueError as error:
             raise InputError(f"{table.where(row)}: {error}.") from None
         record["extra"] = {key: cell for key, column in extras.items() if (cell := column[row])}
-        drafts.append((record, table.where(row)))
+        drafts.append(({"path": ""} | record, table.where(row)))
     return drafts
 
 
 def _check(record: dict[str, Any]) -> None:
-    if "path" not in record:
-        raise ValueError("the path is empty. Name the clip's file, or remove the row")
     for key in ("split", "face"):
         if key in record:
             record[key] = record[key].lower()
@@ -154,7 +181,7 @@ def write_manifest(clips: Iterable[Clip], path: str | Path, overwrite: bool = Tr
         raise InputError(f"{path}: a manifest is written as .csv or .tsv. Name it so.")
     if path.exists() and path.stat().st_size:
         try:
-            read_table(path, ["path"])
+            read_table(path, ANCHORS)
         except InputError:
             raise InputError(
                 f"{path} exists and is not a manifest. Choose another name, or delete it."

@@ -11,7 +11,7 @@ from .drafts import Draft, finish
 from .errors import InputError, NoClipsError, some
 from .folders import folder_drafts
 from .garbage_collector import paused_gc
-from .manifests import manifest_drafts
+from .manifests import ANCHORS, manifest_drafts
 from .media_files import absolute, parts
 from .tables.reading import TABLE_SUFFIXES, read_table
 
@@ -52,7 +52,7 @@ def read_sources(sources: Sequence[str | Path]) -> Source:
             notes += remarks
             folders.append(path)
         elif parts(path)[2] in TABLE_SUFFIXES:
-            rows += [(draft, path) for draft in manifest_drafts(read_table(path, ["path"]), notes)]
+            rows += [(draft, path) for draft in manifest_drafts(read_table(path, ANCHORS), notes)]
             manifests.append(path)
         else:
             found.setdefault(path, (({"path": path}, path), ""))

@@ -75,6 +75,8 @@ BUILT_IN = {
                         "openai/whisper-base", "Apache-2.0"),
     "bert": Entry(".text.bert:Bert", "768", "each 30 s",
                   "google-bert/bert-base-uncased", "Apache-2.0"),
+    "text_stats": Entry(".text.bert:TextStats", "13 x 768", "each 30 s",
+                        "FacebookAI/roberta-base", "MIT"),
     "sentiment": Entry(".text.sentiment:Sentiment", "2", "each 30 s", "TextBlob's lexicon", "MIT"),
     "mean": Entry(".pooling:Mean", "that of `of`", "1 a clip"),
     "frame_labels": Entry(".frame_labels:FrameLabelRows", "2, or text", "each frame"),

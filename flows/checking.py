@@ -72,7 +72,7 @@ def check(sources: Sequence[str | Path]) -> CheckReport:
     with ThreadPoolExecutor() as pool:
         probes = dict(zip(files, pool.map(_probe, files), strict=True))
         readable = {file: found for file, found in probes.items() if isinstance(found, Probe)}
-        usable = [clip for clip in clips if all(file in readable for file in _files(clip))]
+        usable = [c for c in clips if c.path and all(file in readable for file in _files(c))]
         sounds = _grouped(usable, lambda c: (c.audio_path or c.path, c.audio_track, c.channel))
         heard = list(
             zip(sounds.values(), pool.map(listen, (own[0] for own in sounds.values())), strict=True)
@@ -107,7 +107,7 @@ def check(sources: Sequence[str | Path]) -> CheckReport:
 
 
 def _files(clip: Clip) -> list[File]:
-    return [(clip.path, clip.fps), *([(clip.audio_path, None)] if clip.audio_path else [])]
+    return [(path, fps) for path, fps in ((clip.path, clip.fps), (clip.audio_path, None)) if path]
 
 
 def _probe(file: File) -> Probe | tuple[str, str]:
@@ -300,7 +300,7 @@ def _columns(clips: list[Clip]) -> Iterator[Finding]:
 def _leaks(clips: list[Clip], content: dict[str, str]) -> Iterator[Finding]:
     keys: dict[str, Callable[[Clip], Hashable]] = {
         "speaker": lambda clip: clip.speaker,
-        "recording": lambda clip: content.get(clip.path, clip.path),
+        "recording": lambda clip: content.get(clip.path, clip.path) or None,
     }
     for what, key in keys.items():
         groups = _grouped((clip for clip in clips if clip.split and key(clip)), key).values()

@@ -10,14 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from ..data_manifests import Clip, InputError, read_sources, suggest
+from ..data_manifests import Clip, InputError, read_sources, suggest, with_distinct_speakers
 from ..features import load_recipe
 from ..features.media.container import probe
 from ..models.bundle import Bundle
-from ..models.data.tasks import Task
-from ..models.inference import Prediction, Predictions, predicted
+from ..models.data.groups import check_groups, dialogues
+from ..models.data.labels import WrittenLabels
+from ..models.data.records import matching
+from ..models.inference import Prediction, Predictions, predicted, score_predictions
 from ..models.results.runs import Run
-from ..pipeline import ClipError, identity_of, open_store, same_meaning
+from ..models.tasks import Task
+from ..pipeline import ClipError, StoredClip, identity_of, open_store, same_meaning
 from .extraction.run import extract, extract_here
 
 WINDOW_SECONDS = (2.0, 10.0)  # the range within which a window follows the training clips' median
@@ -55,7 +58,7 @@ def _seconds(clip: Clip) -> float:
 
 def _windows(clip: Clip, seconds: float, bundle: Bundle, window: float | None) -> list[Clip]:
     """Cut a long clip into windows of the training clips' length, each a clip of its own."""
-    if bundle.task.per_frame:
+    if bundle.task.per_frame or bundle.context:
         return []
     if window is None:
         window = float(np.clip(bundle.clip_seconds["median"], *WINDOW_SECONDS))
@@ -96,29 +99,59 @@ def _from_windows(task: Task, clip: Clip, windows: list[Prediction]) -> Predicti
     )
 
 
+def _metrics(
+    bundle: Bundle,
+    clips: Sequence[tuple[StoredClip, Clip]],
+    said: Sequence[Prediction],
+    notes: list[str],
+) -> dict[str, Any] | None:
+    """The scores over those clips that have labels. Bad labels cost no prediction."""
+    if not WrittenLabels(clips, bundle.task.target).clips:
+        return None
+    try:
+        chosen = {clip.id for clip in matching([record for _, record in clips], bundle.where)}
+        written = WrittenLabels(
+            [clip for clip in clips if clip[1].id in chosen], bundle.task.target
+        )
+        labelled = written.read(bundle.task, notes)
+    except InputError as error:
+        notes.append(f"There are no scores. {error}")
+        return None
+    if bundle.where:
+        notes.append(f"As in training, only clips with {' and '.join(bundle.where)} are scored.")
+    return score_predictions(bundle.task, labelled, {clip.id: clip for clip in said})
+
+
 def _from_media(
     bundle: Bundle,
     media: Sequence[str | Path],
     without: Sequence[str],
     window: float | None,
     running: Mapping[str, Any],
-) -> tuple[list[Prediction], list[dict[str, str]]]:
+    store: str,
+) -> tuple[list[Prediction], list[dict[str, str]], list[tuple[StoredClip, Clip]]]:
+    """Predictions, failures, and each clip that was extracted, whole or in windows."""
     clips, recipe = read_sources(media).clips, _recipe(bundle, without)
     windows, work, total = {}, [], 0.0
-    for clip in (replace(clip, frame_labels=None) for clip in clips):
+    if not bundle.task.per_frame:
+        clips = [replace(clip, frame_labels=None) for clip in clips]
+    for clip in clips:
         seconds = _seconds(clip)
         windows[clip.id] = _windows(clip, seconds, bundle, window)
         whole = not windows[clip.id] or seconds <= 2 * bundle.clip_seconds["longest"]
         work += [clip, *windows[clip.id]] if whole else windows[clip.id]
         total += seconds
-    with TemporaryDirectory(prefix="emofeat-") as store:
-        here = total < SECONDS_IN_PROCESS and running["workers"] is None
-        report = (extract_here if here else extract)(work, store, recipe=recipe, **running)
-        causes = {failure.id: failure.reason for failure in report.failed}
-        done = [clip.id for clip in work if clip.id not in causes]
-        stored = [dataset[id] for dataset in ([open_store(store)] if done else []) for id in done]
-        found = dict(zip(done, bundle.apply(stored, without), strict=True))
-    answers, failed = [], []
+    if bundle.normalise:
+        check_groups(with_distinct_speakers(work), bundle.normalise)
+    if bundle.context:
+        dialogues(work)  # refuses faulty turns before any work
+    here = total < SECONDS_IN_PROCESS and running["workers"] is None
+    report = (extract_here if here else extract)(work, store, recipe=recipe, **running)
+    causes = {failure.id: failure.reason for failure in report.failed}
+    done = [clip.id for clip in work if clip.id not in causes]
+    stored = {id: dataset[id] for dataset in ([open_store(store)] if done else []) for id in done}
+    found = dict(zip(done, bundle.apply(list(stored.values()), without), strict=True))
+    answers, failed, extracted = [], [], []
     for clip in clips:
         parts = [
             replace(found[part.id], id=clip.id, start=part.start, end=part.end)
@@ -129,10 +162,12 @@ def _from_media(
             answers.append(replace(found[clip.id], windows=parts or found[clip.id].windows))
         elif parts:
             answers.append(_from_windows(bundle.task, clip, parts))
+        if own := next((part for part in (clip, *windows[clip.id]) if part.id in stored), None):
+            extracted.append((stored[own.id], clip))
         if bad := next((part for part in (clip, *windows[clip.id]) if part.id in causes), None):
             where = "" if bad is clip else f"from {bad.start:g} s: "
             failed.append({"id": clip.id, "reason": where + causes[bad.id]})
-    return answers, failed
+    return answers, failed, extracted
 
 
 def predict(
@@ -158,20 +193,26 @@ def predict(
             raise InputError(f"This model reads no '{name}'. {suggest(name, bundle.model.shapes)}")
     if not (used := [name for name in bundle.model.shapes if name not in without]):
         raise InputError("--without leaves this model no feature to predict from.")
-    if window is not None and (store is not None or bundle.task.per_frame):
-        raise InputError("--window applies to media, and to models that predict whole clips.")
+    if window is not None and (store is not None or bundle.task.per_frame or bundle.context):
+        raise InputError("--window applies to media, and to models that predict lone, whole clips.")
     if window is not None and not window >= SHORTEST_WINDOW:
         raise InputError(f"--window is {SHORTEST_WINDOW} seconds or more, not {window}.")
+    notes: list[str] = []
     if store is not None:
         stored = open_store(store, dataset)
-        clips, failed = bundle.apply([stored[str(id)] for id in media or stored], without), []
+        asked = [stored[id] for id in dict.fromkeys(map(str, media or stored))]
+        clips, failed = bundle.apply(bundle.with_companions(asked), without)[: len(asked)], []
+        metrics = _metrics(bundle, [(clip, clip.record) for clip in asked], clips, notes)
     elif media:
         running = {"workers": workers, "device": device}
-        clips, failed = _from_media(bundle, media, without, window, running)
+        with TemporaryDirectory(prefix="emofeat-") as folder:
+            clips, failed, extracted = _from_media(bundle, media, without, window, running, folder)
+            metrics = _metrics(bundle, extracted, clips, notes)
     else:
         raise InputError("Name media files, a folder or a manifest to predict, or a --store.")
     for clip in clips:
         if clip.scores is None:
             causes = "; ".join(f"{name}: {cause}" for name, cause in clip.missing.items())
             failed.append({"id": clip.id, "reason": f"nothing to predict from ({causes})"})
-    return Predictions(bundle.name, bundle.task, used, clips, failed, perf_counter() - began)
+    seconds = perf_counter() - began
+    return Predictions(bundle.name, bundle.task, used, clips, failed, seconds, metrics, notes)

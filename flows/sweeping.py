@@ -87,17 +87,19 @@ def sweep(
     device: str = "auto",
     progress: TrainingProgress | None = None,
     options: Mapping[str, Any] | None = None,
+    search: Mapping[str, Sequence[Any]] | None = None,
     **shared: Any,
 ) -> SweepReport:
     """Train every model on every set of features with every seed, each in a folder under `out`.
 
     `shared` are further arguments of `train`, such as `split`. Each model takes those of `options`
-    that it has. A run is skipped if its folder holds a finished one of the same experiment.
+    and `search` that it has. A run is skipped if its folder holds the same experiment, finished.
     """
     began, out = perf_counter(), Path(out).expanduser()
     find_device(device)
     sets = [tuple(s.split(",") if isinstance(s, str) else s or ()) for s in features]
     own_options = _options_by_model(models, options or {})
+    own_search = _options_by_model(models, search or {})
     planned: dict[Path, Experiment] = {}
     for model, names, seed in dict.fromkeys(product(models, sets, seeds)):
         if (folder := out / _name(model, names, seed)) in planned:
@@ -109,6 +111,7 @@ def sweep(
             features=names or None,
             seed=seed,
             options=own_options[model],
+            search=own_search[model],
             **shared,
         )
     if not planned:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .bundle import Bundle
+    from .data.arrays import arrays
     from .data.batches import Batch, Series
     from .data.dataset import ClipDataset, collate
     from .inference import Prediction
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "bundle": ("Bundle",),
+    "data.arrays": ("arrays",),
     "data.batches": ("Batch", "Series"),
     "data.dataset": ("ClipDataset", "collate"),
     "inference": ("Prediction",),
@@ -26,7 +28,7 @@ _HOMES = {
 }
 
 __all__ = ["Batch", "Bundle", "ClipDataset", "Comparison", "Experiment", "Prediction", "Run"]
-__all__ += ["Series", "collate", "compare", "open_run", "train"]
+__all__ += ["Series", "arrays", "collate", "compare", "open_run", "train"]
 
 
 def __getattr__(name: str) -> Any:

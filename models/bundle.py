@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,13 @@ from safetensors.torch import load_file, save
 from ..data_manifests import InputError
 from ..pipeline import Feature, StoredClip, read_json, write_json
 from .bundled_weights import with_own_weights
+from .data.groups import dialogue_of, group_of
 from .data.inputs import Input
-from .data.tasks import Task
 from .fitting import Model, find_device
+from .fitting.context import Context
 from .inference import Prediction, predict_stored
-from .results.runs import Run, open_run, read_task, reading
+from .results.runs import Run, open_run, reading
+from .tasks import Task, read_task
 from .zoo.catalogue import choose
 
 FORMAT = 1
@@ -31,6 +34,10 @@ class Bundle:
     """The model's inputs, and any transcript and sentiment that are shown beside them."""
     clip_seconds: Mapping[str, float]
     """Of the training clips' lengths: the `median`, the `long` (95th percentile), the `longest`."""
+    where: Sequence[str] = ()
+    """The conditions that training clips met, and that clips must meet to be scored."""
+    normalise: str | None = None
+    context: Context | None = None
 
     @property
     def task(self) -> Task:
@@ -50,6 +57,9 @@ class Bundle:
             "inputs": [asdict(item) for item in self.model.inputs],
             "features": {name: asdict(feature) for name, feature in self.features.items()},
             "clip_seconds": self.clip_seconds,
+            "where": self.where,
+            "normalise": self.normalise,
+            "context": self.context and asdict(self.context),
         }
         write_json(folder / "bundle.json", entries, indent=2)
         state = {n: t.cpu().contiguous().clone() for n, t in self.model.state_dict().items()}
@@ -73,8 +83,32 @@ class Bundle:
             features = {name: Feature.from_json(e) for name, e in entries["features"].items()}
             for name, feature in features.items():
                 features[name] = replace(feature, recipe=with_own_weights(feature.recipe, folder))
-            return cls(choice.name, model.to(torch_device), features, entries["clip_seconds"])
+            context = entries.get("context")
+            applied = (
+                entries.get("where", ()),
+                entries.get("normalise"),
+                context and Context(**context),
+            )
+            model = model.to(torch_device)
+            return cls(choice.name, model, features, entries["clip_seconds"], *applied)
 
     def apply(self, clips: Sequence[StoredClip], without: Sequence[str] = ()) -> list[Prediction]:
-        """Predict from stored features, treating those named in `without` as missing."""
-        return predict_stored(self.model, self.features, clips, without)
+        """Predict from stored features, treating those named in `without` as missing.
+
+        Groups' means and the turns around a clip are taken from the clips that are given.
+        """
+        return predict_stored(
+            self.model, self.features, clips, without, self.normalise, self.context
+        )
+
+    def with_companions(self, clips: Sequence[StoredClip]) -> list[StoredClip]:
+        """These clips, then the others of their dataset that share a dialogue or a mean."""
+        if not clips or not (self.normalise or self.context):
+            return list(clips)
+        found = {clip.record.id: clip for clip in clips}
+        keys = [dialogue_of] if self.context else []
+        keys += [partial(group_of, name=self.normalise)] if self.normalise else []
+        for key in keys:
+            wanted = {key(clip.record) for clip in found.values()} - {None, ""}
+            found |= {id: c for id, c in clips[0].dataset.items() if key(c.record) in wanted}
+        return list(found.values())

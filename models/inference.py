@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..data_manifests import InputError
-from ..pipeline import Feature, StoredClip, same_meaning
+from ..data_manifests import with_distinct_speakers
+from ..pipeline import Feature, StoredClip
 from .data.batches import Series
 from .data.examples import Examples, read_examples
-from .data.inputs import length, why_absent
-from .data.tasks import Labelled, Task
+from .data.groups import check_groups, group_of
+from .data.inputs import check_same, length, why_absent
+from .data.labels import Labelled
 from .fitting import Model, outputs, without_spinning
+from .fitting.context import Context, answer_table, turns_around
+from .tasks import Task
 from .zoo.trimodal.sentiment_rule import overall_sentiment
 
 CLIPS_AT_ONCE = 256
@@ -29,7 +32,7 @@ class ClipScores:
     """Probabilities or numbers: one row, or with labels per frame one for each step."""
     attention: dict[str, list[list[float]]] = field(default_factory=dict)
     """For each modality, rows of start, end and weight."""
-    face: int | None = None
+    face: str | None = None
     """The class that the face alone suggests, if the model has such a branch."""
 
     def at(self, seconds: np.ndarray) -> np.ndarray:
@@ -47,26 +50,35 @@ def clip_scores(
 ) -> dict[int, ClipScores]:
     """Scores by the clip's index."""
     found: dict[int, ClipScores] = {}
-    owners = iter(examples.clips[examples.indices].tolist())
+    owners = iter(examples.clip.tolist())
     for output, batch in outputs(model, examples, min(model.batch_size, CLIPS_AT_ONCE)):
         clips = [found.setdefault(next(owners), ClipScores()) for _ in range(len(batch))]
         steps = output.steps if model.task.per_frame else None
         all_real = torch.ones(len(batch), 1, dtype=torch.bool)
         steps = steps or Series(output.scores[:, None], all_real, batch.span[:, None])
-        if model.task.classes:
-            steps = steps._replace(values=steps.values.softmax(2))
+        steps = steps._replace(values=model.task.activate(steps.values))
         for trace, (values, times) in zip(clips, _without_padding(steps), strict=True):
             trace.scores += values
             trace.times += times
-        if output.face and model.task.classes:
-            classes, seen = output.face[0].argmax(1).tolist(), output.face[1].tolist()
-            for trace, face, is_seen in zip(clips, classes, seen, strict=True):
-                trace.face = face if is_seen else trace.face
+        if output.face:
+            faces, seen = model.task.activate(output.face[0]).cpu().numpy(), output.face[1].tolist()
+            for trace, face, is_seen in zip(clips, faces, seen, strict=True):
+                trace.face = model.task.label(face) if is_seen else trace.face
         for name, series in (output.attention or {}).items() if attention else ():
             for trace, (values, times) in zip(clips, _without_padding(series), strict=True):
                 rows = ([*span, value] for span, value in zip(times, values, strict=True))
                 trace.attention.setdefault(name, []).extend(rows)
     return found
+
+
+def revise(
+    task: Task, found: Mapping[int, ClipScores], context: Context, around: Sequence[Any]
+) -> None:
+    """Change whole clips' answers by those for the turns around them."""
+    own = {index: trace.scores[0] for index, trace in found.items()}
+    revised = context.revised(task, answer_table(task, own, around[0].shape[0]), around).tolist()
+    for index, trace in found.items():
+        trace.scores = [revised[index]]
 
 
 @dataclass(frozen=True)
@@ -79,7 +91,7 @@ class Prediction:
     scores: dict[str, float] | None
     """The probability of each class, or each number; None if there was nothing to go on."""
     label: str | None = None
-    """The likeliest class."""
+    """The likeliest class, or the labels that are present, as in `angry;sad`."""
     missing: dict[str, str] = field(default_factory=dict)
     """Features that this clip lacks, and why."""
     attention: dict[str, list[list[float]]] = field(default_factory=dict)
@@ -98,7 +110,7 @@ def predicted(task: Task, id: str, span: Sequence[float], row: Any, **rest: Any)
     """A prediction from a row of scores, or from None."""
     if row is None:
         return Prediction(id, span[0], span[1], None, **rest)
-    label = task.names[int(np.argmax(row))] if task.classes else None
+    label = task.label(np.asarray(row))
     if label and rest.get("polarity") is not None:
         rest["sentiment"] = overall_sentiment(rest.get("face_label") or label, rest["polarity"])
     scores = dict(zip(task.names, map(float, row), strict=True))
@@ -111,6 +123,8 @@ def predict_stored(
     features: Mapping[str, Feature],
     clips: Sequence[StoredClip],
     without: Sequence[str] = (),
+    normalise: str | None = None,
+    context: Context | None = None,
 ) -> list[Prediction]:
     """Predict from stored features, treating those named in `without` as missing."""
     for dataset in {id(clip.dataset): clip.dataset for clip in clips}.values():
@@ -118,20 +132,22 @@ def predict_stored(
             check_same(name, features[name], dataset.feature(name))
     if without:
         clips = [_without_features(clip, without) for clip in clips]
-    found, blank = [], np.zeros((1, len(model.task.names)), np.float32)
-    for first in range(0, len(clips), CLIPS_AT_ONCE):
-        part = clips[first : first + CLIPS_AT_ONCE]
-        examples = read_examples(
-            [Labelled(clip, clip.record, blank) for clip in part],
-            model.readings,
-            model.prior.device,
-            window=model.options.window if model.task.per_frame else None,
-        )
-        answers = clip_scores(model, examples, attention=True)
-        found += [
-            _predict(model, features, clip, answers[index]) for index, clip in enumerate(part)
-        ]
-    return found
+    if not clips:
+        return []
+    records = with_distinct_speakers([clip.record for clip in clips])
+    examples = read_examples(
+        [Labelled.blank(clip, clip.record, model.task) for clip in clips],
+        model.readings,
+        model.prior.device,
+        window=model.options.window if model.task.per_frame else None,
+    )
+    if normalise:
+        check_groups(records, normalise)
+        examples = examples.normalised([group_of(record, normalise) for record in records])
+    answers = clip_scores(model, examples, attention=True)
+    if context:
+        revise(model.task, answers, context, turns_around(records, context.direction))
+    return [_predict(model, features, clip, answers[index]) for index, clip in enumerate(clips)]
 
 
 def _predict(
@@ -147,8 +163,7 @@ def _predict(
         span = (clip.record.start or 0.0, clip.record.end or clip.record.start or 0.0)
         return predicted(model.task, id, span, None, missing=missing)
     details: dict[str, Any] = {"missing": missing, "attention": trace.attention}
-    if trace.face is not None:
-        details["face_label"] = model.task.names[trace.face]
+    details["face_label"] = trace.face
     for name, feature in features.items():
         if feature.kind in ("transcript", "sentiment") and length(clip, name):
             values = clip[name].values[clip[name].valid]
@@ -168,18 +183,6 @@ def _without_features(clip: StoredClip, names: Sequence[str]) -> StoredClip:
     return StoredClip(dataset, clip.record, clip.digests)
 
 
-def check_same(name: str, trained: Feature, found: Feature) -> None:
-    """Imported tables have a key each, so for them equal columns have to do."""
-    imported = trained.kind == found.kind == "imported"
-    fixed = trained.identity and same_meaning(trained.identity, found.identity)
-    if not (trained.columns == found.columns if imported else trained.key == found.key or fixed):
-        raise InputError(
-            f"Feature '{name}' differs from the one that the model is trained on: "
-            f"{'its columns are others' if imported else 'other settings or weights made it'}. "
-            "Make it the same way for both."
-        )
-
-
 @dataclass(frozen=True)
 class Predictions:
     """What a run's model says of some clips."""
@@ -191,3 +194,24 @@ class Predictions:
     failed: list[dict[str, str]]
     """The `id` and `reason` of each clip or window that could not be read."""
     seconds: float
+    metrics: dict[str, Any] | None = None
+    """Where clips have labels: the scores over them, as in a run's metrics."""
+    notes: list[str] = field(default_factory=list)
+
+
+def score_predictions(
+    task: Task, labelled: Sequence[Labelled], said: Mapping[str, Prediction]
+) -> dict[str, Any] | None:
+    """The scores over the labelled clips that have an answer."""
+    truths, answers = [], []
+    for clip in labelled:
+        if (prediction := said.get(clip.record.id)) and prediction.scores:
+            parts = prediction.windows if task.per_frame else [prediction]
+            rows = [list((part.scores or {}).values()) for part in parts]
+            trace = ClipScores([[part.start, part.end] for part in parts], rows)
+            answers.append(trace.at(np.zeros(1) if clip.times is None else clip.times.mean(1)))
+            truths.append(clip.truth)
+    if not truths:
+        return None
+    pair = np.concatenate(truths), np.concatenate(answers)
+    return {"clips": len(truths), **task.summary(*pair), **task.details(*pair)}

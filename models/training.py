@@ -4,45 +4,38 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
+from statistics import mode
 from time import perf_counter
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
-import torch
 
-from ..data_manifests import InputError, suggest, with_distinct_speakers
-from ..pipeline import StoredDataset, lease, open_store, write_json
+from ..data_manifests import InputError, counted, suggest
+from ..pipeline import lease, write_json
 from .bundle import Bundle
 from .bundled_weights import copy_weights
-from .data.examples import Examples, read_examples
-from .data.inputs import Input, assign_roles, check_extracted, find_inputs, length, why_absent
-from .data.splits import Fold, hold_out, make_split
-from .data.tasks import column, columns, read_labels
-from .fitting import Model, PaperOptions, find_device, without_spinning
-from .inference import ClipScores, check_same, clip_scores
+from .data.examples import Examples
+from .data.groups import dialogue_of
+from .data.inputs import Input, assign_roles, length, why_absent
+from .data.records import Where, column, columns, find_column
+from .data.selection import Selection
+from .data.splits import Fold, make_split
+from .fitting import PaperOptions, find_device, without_spinning
+from .fitting.context import CONTEXTS, Context, turns_around
+from .fitting.folds import Fitted, Trainer
+from .inference import ClipScores, clip_scores, revise
 from .results.metrics import HeldOut, evaluate
 from .results.runs import Run, check_run_folder, open_run, replacing, write_predictions
 from .source_code import source_digest
 from .zoo.catalogue import choose
+from .zoo.search import candidates
 
 TrainingProgress = Callable[[str, int, int], None]
 """Called with the next step's name, the number of finished fits, and their total."""
-
-
-@contextmanager
-def _seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Repeatable random numbers and kernels, without disturbing the caller's."""
-    cards = [torch.cuda.current_device()] if device.type == "cuda" else []
-    with (
-        torch.random.fork_rng(cards),
-        torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True),
-    ):
-        torch.manual_seed(seed)
-        yield
 
 
 class ExperimentSettings(TypedDict, total=False):
@@ -57,7 +50,18 @@ class ExperimentSettings(TypedDict, total=False):
     """Chooses clips, and gives their labels anew."""
     seed: int
     target: str | None
-    """A column of classes, `valence,arousal` or `frames`."""
+    """A column, several such as `valence,arousal` or `votes_*`, or `frames`."""
+    task: str | None
+    """`classes`, `numbers`, `multilabel` or `soft`. By default, what the labels plainly are."""
+    where: Where | None
+    map: Mapping[str, str] | None
+    """New names for classes. An empty name drops the class."""
+    normalise: str | None
+    """A column, each of whose groups has its own mean removed from its features."""
+    context: str
+    """`none`, `past` or `both`: the turns around a clip that the model may use."""
+    search: Mapping[str, Sequence[Any]] | None
+    """Values of options to choose among, within each fold's training speakers."""
     options: Mapping[str, Any] | None
     """The model's own."""
     test_dataset: str | None
@@ -72,62 +76,79 @@ class Experiment:
     def __init__(self, store: str | Path, **settings: Unpack[ExperimentSettings]) -> None:
         for name in settings.keys() - ExperimentSettings.__annotations__.keys():
             raise TypeError(f"There is no argument '{name}'.")
-        features, split, manifest = (
-            settings.get("features"),
-            settings.get("split"),
-            settings.get("manifest"),
-        )
-        test_dataset, test_manifest = settings.get("test_dataset"), settings.get("test_manifest")
-        seed, by, target = settings.get("seed", 0), settings.get("by", ()), settings.get("target")
-        if not 0 <= seed < 2**32:
-            raise InputError(f"The seed is a whole number from 0 to {2**32 - 1}, not {seed}.")
+        get = settings.get
+        split, test_dataset, self.seed = get("split"), get("test_dataset"), get("seed", 0)
+        if not 0 <= self.seed < 2**32:
+            raise InputError(f"The seed is a whole number from 0 to {2**32 - 1}, not {self.seed}.")
         if test_dataset and split:
             raise InputError("--test-dataset is a split in itself. Leave out --split.")
-        if test_manifest and not test_dataset:
+        if get("test_manifest") and not test_dataset:
             raise InputError("--test-manifest relabels the dataset that --test-dataset names.")
-        self.seed, self.by, self.notes = seed, tuple(by), []
-        self.choice = choose(settings.get("model", "default"), settings.get("options"))
-        self.datasets = [open_store(store, settings.get("dataset"))]
-        source = self.datasets[0]
-        self.task, self.clips = read_labels(source, self.notes, target=target, manifest=manifest)
+        model, options, search = get("model", "default"), get("options") or {}, get("search") or {}
+        self.choice = choose(model, options)
+        self.chosen = chosen = Selection(
+            store,
+            *(get("dataset"), get("manifest"), get("target"), get("task")),
+            *(get("where"), get("map"), get("normalise")),
+            test=(test_dataset, get("test_manifest")) if test_dataset else None,
+        )
+        self.task, self.clips, self.notes = chosen.task, chosen.clips, chosen.notes
+        features = get("features")
         named = features.split(",") if isinstance(features, str) else features
-        self.inputs = self._inputs(source, self.choice.features if named is None else named)
-        first_test = None
-        if test_dataset:
-            self.datasets.append(other := open_store(store, test_dataset))
-            for item in self.inputs:
-                check_same(item.name, source.feature(item.name), other.feature(item.name))
-            first_test = len(self.clips)
-            self.clips += read_labels(other, self.notes, manifest=test_manifest, task=self.task)[1]
-        records = with_distinct_speakers([clip.record for clip in self.clips])
-        self.clips = [replace(c, record=r) for c, r in zip(self.clips, records, strict=True)]
-        for item in self.inputs:
-            check_extracted(item.name, [clip.stored for clip in self.clips])
+        self.inputs = self._inputs(self.choice.features if named is None else named)
+        context = get("context") or "none"
+        self.trainer = Trainer(
+            *(self.choice.kind, self.inputs, self.task),
+            candidates(model, options, search, self.inputs),
+            *(self.seed, context, self._turns_around(context)),
+        )
         how = f"dataset:{test_dataset}" if test_dataset else (split or "speakers").strip()
-        self.split = make_split(how, self.clips, self.notes, first_test)
+        self.split = make_split(how, self.clips, self.notes, chosen.first_test, context != "none")
         how += f":{len(self.split.folds)}" if how in ("speakers", "random") else ""
-        self.columns = columns([clip.record for clip in self.clips])
-        for name in by:
-            if name not in self.columns:
-                raise InputError(f"The clips have no `{name}`. {suggest(name, self.columns)}")
+        self.columns = columns(records := [clip.record for clip in self.clips])
+        self.by = tuple(find_column(records, name) for name in get("by", ()))
+        self.columns += [name for name in self.by if name not in self.columns]
         self.config: dict[str, Any] = {
             "model": self.choice.name,
             "options": self.choice.options.model_dump(mode="json"),
+            "search": {name: list(values) for name, values in search.items()},
             "features": [item.name for item in self.inputs],
             "roles": {item.name: item.role for item in self.inputs},
             "task": asdict(self.task),
+            "where": chosen.where,
+            "normalise": chosen.normalise,
+            "context": context,
             "split": how,
             "split_description": self.split.description,
             "shares_speakers": self.split.shares_speakers,
-            "seed": seed,
-            "dataset": source.name,
-            "by": list(by),
+            "seed": self.seed,
+            "dataset": chosen.datasets[0].name,
+            "by": list(self.by),
         }
         self.fingerprint = self._fingerprint()
         """Equal for experiments that would give the same run."""
-        self.config |= {"store": str(source.store.root), "manifest": manifest and str(manifest)}
+        manifest = get("manifest")
+        self.config["store"] = str(chosen.datasets[0].store.root)
+        self.config["manifest"] = manifest and str(manifest)
 
-    def _inputs(self, dataset: StoredDataset, names: Sequence[str] | None) -> list[Input]:
+    def _turns_around(self, context: str) -> list[Any]:
+        if context not in CONTEXTS:
+            raise InputError(f"There is no context '{context}'. {suggest(context, CONTEXTS)}")
+        if context == "none":
+            return []
+        if self.task.per_frame:
+            raise InputError("--context is for labels of whole clips, and these are per frame.")
+        if not any(dialogue_of(clip.record) for clip in self.clips):
+            raise InputError(
+                "--context needs the columns `dialogue` and `turn`. Give them, with `id`, in a "
+                "table as --manifest; nothing is extracted again."
+            )
+        turns = "earlier" if context == "past" else "earlier and later"
+        self.notes.append(f"Each clip's answer uses the features of its dialogue's {turns} turns.")
+        return turns_around([clip.record for clip in self.chosen.everything], context)
+
+    def _inputs(self, names: Sequence[str] | None) -> list[Input]:
+        dataset = self.chosen.datasets[0]
         options, stored = self.choice.options, [clip.stored for clip in self.clips]
         roles = self.choice.kind.roles(options)
         assigned = options.roles if isinstance(options, PaperOptions) else {}
@@ -147,7 +168,7 @@ class Experiment:
             empty = [name for name in usual if not any(length(clip, name) for clip in stored)]
             self.notes += [f"{name} is empty for every clip and is left out." for name in empty]
             names = [name for name in usual if name not in empty] + asked
-        inputs = find_inputs(dataset, stored, names)
+        inputs = self.chosen.inputs(names)
         given = assign_roles(inputs, roles, assigned)
         return [replace(item, role=given[item.name]) for item in inputs]
 
@@ -155,7 +176,7 @@ class Experiment:
         defining = getattr(self.choice.kind, "module_class", self.choice.kind)
         code = source_digest([__name__, defining.__module__])
         digest = hashlib.sha256(json.dumps([self.config, code]).encode())
-        for clip in self.clips:
+        for clip in self.chosen.everything:
             cells = [column(clip.record, name) for name in self.columns]
             held = [(f.key, key) for f, key in map(clip.stored.locate, self.config["features"])]
             digest.update(json.dumps([clip.record.id, cells, held]).encode() + clip.truth.tobytes())
@@ -168,32 +189,50 @@ class Experiment:
                 return run
         return None
 
-    def _fit(
-        self, train: Examples, valid: Examples | None, **changes: Any
-    ) -> tuple[Model[Any], dict[str, Any]]:
-        with _seeded(self.seed, train.targets.device):
-            options = self.choice.options.model_copy(update=changes)
-            model = self.choice.kind(self.inputs, self.task, options).to(train.targets.device)
-            return model, model.fit(train, valid)
+    def _test(
+        self, fold: Fold, fitted: Fitted, examples: Examples
+    ) -> tuple[dict[int, ClipScores], Context | None]:
+        """The answers for a fold's test clips, and what revised them."""
+        found = clip_scores(fitted.model, examples.of_clips(fold.test))
+        if self.trainer.context == "none":
+            return found, None
+        unlabelled = clip_scores(fitted.model, examples.take(examples.clip >= len(self.clips)))
+        known = {index: trace.scores[0] for index, trace in unlabelled.items()}
+        context = self.trainer.fit_context(fitted, examples, known)
+        revise(self.task, found | unlabelled, context, self.trainer.around)
+        return found, context
 
-    def _fit_fold(self, fold: Fold, examples: Examples) -> tuple[Model[Any], dict[str, Any]]:
-        everything, use = examples.of_clips(fold.train), self.choice.kind.validation
-        if use == "own" or (use == "calibrate" and not self.task.classes):
-            train, valid = everything, None
-        elif fold.dev is not None:
-            train, valid = everything, examples.of_clips(fold.dev)
-        else:
-            held = hold_out(everything.group, f"{self.seed} {fold.name}")
-            train, valid = everything.take(~held), everything.take(held) if held.any() else None
-        model, record = self._fit(train, valid)
-        if use == "calibrate" and len(train) < len(everything):
-            calibrated, (model, record) = model.temperature, self._fit(everything, None)
-            model.temperature.copy_(calibrated)
-        parts = {"train": train, "valid": valid, "test": examples.of_clips(fold.test)}
-        return model, record | {"speakers": {n: self._speakers(p) for n, p in parts.items()}}
+    def _refit(self, examples: Examples, fits: Sequence[Mapping[str, Any]]) -> Fitted:
+        """On all that was trained or validated on, with what most folds chose."""
+        parts = (part for fold in self.split.folds for part in (fold.train, fold.dev))
+        seen = np.concatenate([part for part in parts if part is not None])
+        picks = [fit.get("search", {}).get("chosen", 0) for fit in fits]
+        alike = [fit for fit, pick in zip(fits, picks, strict=True) if pick == mode(picks)]
+        options = self.trainer.candidates[mode(picks)]
+        if epochs := [fit["epochs"] for fit in alike if "epochs" in fit]:
+            options = options.model_copy(update={"epochs": round(np.median(epochs))})
+        fitted = self.trainer.fit(options, examples.of_clips(seen), None)
+        fitted.model.temperature.fill_(np.median([fit["temperature"] for fit in alike]))
+        return fitted
+
+    def _record(self, name: str, fitted: Fitted, **parts: Examples | None) -> dict[str, Any]:
+        model, record = fitted.model, dict(fitted.record)
+        if "search" in record:
+            values = self.trainer.candidates[record["search"]["chosen"]].model_dump(mode="json")
+            record["chosen"] = {name: values[name.split(".")[0]] for name in self.config["search"]}
+        return record | {
+            "fold": name,
+            "speakers": {
+                n: self._speakers(p) for n, p in ({"train": fitted.train} | parts).items()
+            },
+            "weights": model.weights(),
+            "temperature": model.temperature.item(),
+            "stages": model.stages,
+            "sampled": model.sampled,
+        }
 
     def _speakers(self, examples: Examples | None) -> list[str]:
-        indices = [] if examples is None else examples.clips[examples.indices]
+        indices = [] if examples is None else examples.clip
         return sorted({name for n in indices if (name := self.clips[n].record.speaker)})
 
     def _held_out(self, answers: Mapping[int, tuple[str, ClipScores, np.ndarray]]) -> HeldOut:
@@ -222,17 +261,32 @@ class Experiment:
                 causes = ", ".join(f"{count} {reason}" for reason, count in reasons.items())
                 yield f"{item.name} is missing for {len(absent)} clips ({causes})."
 
-    def _bundle(self, model: Model[Any], examples: Examples) -> Bundle:
+    def _choices(self, fits: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+        """Notes on what the search chose, and on any sampling."""
+        chosen = [fit["chosen"] for fit in fits if "chosen" in fit]
+        picks = Counter(" ".join(f"{n}={v}" for n, v in pick.items()) for pick in chosen)
+        if picks:
+            listed = (f"{pick} in {counted(count, 'fold')}" for pick, count in picks.most_common())
+            yield f"The search chose {', '.join(listed)}. The bundle has the first."
+        unit = "windows" if self.task.per_frame else "clips"
+        largest = dict(sorted(pair for fit in fits for pair in fit["sampled"].items()))
+        for step, (used, offered) in largest.items():
+            yield f"{step} used a random sample of {used:,} of up to {offered:,} training {unit}."
+
+    def _bundle(self, fitted: Fitted, contexts: Sequence[Context]) -> Bundle:
+        model, examples = fitted.model, fitted.train
         reads_text = any(item.modality == "text" for item in self.inputs)
         features = {
             name: feature
-            for name, feature in self.datasets[0].features.items()
+            for name, feature in self.chosen.datasets[0].features.items()
             if name in model.shapes or (reads_text and feature.kind in ("transcript", "sentiment"))
         }
         seconds = examples.spans[examples.indices].diff(dim=1).cpu().numpy()
         lengths = np.quantile(seconds, [0.5, 0.95, 1]).tolist()
         named: dict[str, float] = dict(zip(("median", "long", "longest"), lengths, strict=True))
-        return Bundle(self.choice.name, model, features, named)
+        context = Context.mean(contexts) if contexts else None
+        applied = self.chosen.where, self.chosen.normalise, context
+        return Bundle(self.choice.name, model, features, named, *applied)
 
     def run(
         self, out: str | Path, device: str = "auto", progress: TrainingProgress | None = None
@@ -240,8 +294,8 @@ class Experiment:
         # Until the run pins them, `store gc` must leave these values alone.
         with (
             lease(
-                self.datasets[0].store,
-                set().union(*(dataset.feature_keys() for dataset in self.datasets)),
+                self.chosen.datasets[0].store,
+                set().union(*(dataset.feature_keys() for dataset in self.chosen.datasets)),
             ),
             without_spinning(),
         ):
@@ -253,43 +307,35 @@ class Experiment:
         report, folds = progress or (lambda *_: None), self.split.folds
         options, count = self.choice.options, len(folds) + 1
         report("reading features", 0, count)
-        examples = read_examples(
-            self.clips,
+        examples = self.chosen.read(
             self.choice.kind.readings_of(self.inputs, options),
             torch_device,
+            unlabelled=self.trainer.context != "none",
             window=options.window if self.task.per_frame else None,
-            groups=self.split.groups,
             memory=options.memory_gb and options.memory_gb * 1e9,
-        )
+        ).grouped(self.split.groups)
         stages = Counter({"reading": perf_counter() - began})
-        fits, answers = [], {}
-
-        def keep(name: str, model: Model[Any], record: dict[str, Any]) -> None:
-            stages.update(model.stages)
-            learned = {"weights": model.weights(), "temperature": model.temperature.item()}
-            fits.append({"fold": name, **record, **learned, "stages": model.stages})
-
+        fits, contexts, answers = [], [], {}
         for done, fold in enumerate(folds):
             report(fold.name, done, count)
-            model, record = self._fit_fold(fold, examples)
+            fitted = self.trainer.fit_fold(fold, examples)
+            found, context = self._test(fold, fitted, examples)
+            contexts += [context] if context else []
             prior = np.concatenate([self.clips[n].truth for n in fold.train]).mean(0)
-            for clip, trace in clip_scores(model, examples.of_clips(fold.test)).items():
-                answers[clip] = fold.name, trace, prior
-            keep(fold.name, model, record)
+            answers |= {clip: (fold.name, trace, prior) for clip, trace in found.items()}
+            test = examples.of_clips(fold.test)
+            fits.append(self._record(fold.name, fitted, valid=fitted.valid, test=test))
         report("refitting", len(folds), count)
-        seen = [part for fold in folds for part in (fold.train, fold.dev) if part is not None]
-        everything = examples.of_clips(np.concatenate(seen))
-        epochs = [fit["epochs"] for fit in fits if "epochs" in fit]
-        changes = {"epochs": round(np.median(epochs))} if epochs else {}
-        model, record = self._fit(everything, None, **changes)
-        model.temperature.fill_(np.median([fit["temperature"] for fit in fits]))
-        keep("bundle", model, record | {"speakers": {"train": self._speakers(everything)}})
+        fitted = self._refit(examples, fits)
+        fits.append(self._record("bundle", fitted))
+        for fit in fits:
+            stages.update(fit["stages"])
         held = self._held_out(answers)
         if not np.isfinite(held.scores).all():
             raise InputError(f"Model '{self.choice.name}' gave scores that are not finite numbers.")
         config = self.config | {
             "fingerprint": self.fingerprint,
-            "notes": [*self.notes, *self._gaps()],
+            "notes": [*self.notes, *self._gaps(), *self._choices(fits)],
             "device": torch_device.type,
             "versions": {name: version(name) for name in ("emofeat", "torch", "scikit-learn")},
             "stages": dict(stages),
@@ -298,13 +344,15 @@ class Experiment:
         with replacing(out, config) as folder:
             write_json(folder / "metrics.json", evaluate(self.task, held, self.by), indent=2)
             write_json(folder / "fits.json", fits)
-            write_json(folder / "snapshot.json", [dataset.snapshot() for dataset in self.datasets])
+            write_json(
+                folder / "snapshot.json", [dataset.snapshot() for dataset in self.chosen.datasets]
+            )
             write_predictions(folder, self.task, held)
-            bundle = self._bundle(model, everything)
+            bundle = self._bundle(fitted, contexts)
             bundle.save(folder / "bundle")
             config["notes"] += copy_weights(bundle.features, folder / "bundle")
             with suppress(OSError):  # a store may be read-only
-                config["pins"] = [str(dataset.pin(out)) for dataset in self.datasets]
+                config["pins"] = [str(dataset.pin(out)) for dataset in self.chosen.datasets]
             config["seconds"] = perf_counter() - began
         return open_run(out)
 

@@ -111,6 +111,7 @@ def digest_clips(
     """
     found = memo.digests((path for clip in clips for path in clip.files), settle)
     read = {path: result for path, result in found.items() if isinstance(result, str)}
+    read[""] = ""  # text alone
     digests, failed = [], {}
     for row, clip in enumerate(clips):
         try:

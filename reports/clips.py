@@ -68,7 +68,8 @@ class ClipContent:
         }
         self.spans = {name: self._span(name) for name in self.features}
         """For each feature, its first and last time and how many rows are valid."""
-        self.media = self._unchanged(self.record.path, self.clip.digests.video)
+        path = self.record.path
+        self.media = bool(path) and self._unchanged(path, self.clip.digests.video)
         self.sheets = [self._sheet(track) for track in tracks(self.features) or [None]]
         self.spectrum, self.prosody = self._sound()
         self.words = self._first("transcript")[1]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data_manifests import Clip, InputError, natural_order
-from ..models.data.tasks import column
+from ..models.data.records import column
 from .plots import GREY, Axis, Plot, histogram
 from .projection import is_embedding, project
 from .survey import SILENCE, Survey

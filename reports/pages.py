@@ -8,24 +8,17 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ..data_manifests import InputError, atomic_write, counted
+from ..models.results.titles import is_error, is_percentage, title
 from .plots import PALETTE
 
 SIGNATURE = b'<meta name="generator" content="emofeat">'
-TITLES = {"uar": "UAR", "macro_f1": "Macro F1", "weighted_f1": "Weighted F1"}
-
-
-def title(score: str) -> str:
-    measure, _, target = score.partition("_")
-    if measure in ("ccc", "rmse"):
-        return f"{measure.upper()}, {target}"
-    return TITLES.get(score, score.replace("_", " ").capitalize())
 
 
 def number(value: float | None, score: str = "", sign: str = "") -> str:
-    """A score as the field writes it: CCC and RMSE as they are, and the rest in per cent."""
+    """A score as the field writes it: shares in per cent, and the rest as they are."""
     if value is None:
         return "\N{EN DASH}"
-    if score.startswith(("ccc", "rmse", "auc")):
+    if not is_percentage(score):
         return f"{value:{sign}.3f}"
     return f"{100 * value:+.1f}" if sign else f"{100 * value:.1f}%"  # a difference is in points
 
@@ -40,6 +33,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     made.filters.update(score_title=title, number=number, counted=counted)
+    made.tests.update(error=is_error, percentage=is_percentage)
     made.globals["palette"] = PALETTE  # pyright: ignore[reportArgumentType]
     return made
 

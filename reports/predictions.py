@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..models.data.tasks import Task
+from ..models.tasks import Task
 from .pages import write_page
 from .plots import GREY, Axis, Plot, colour, histogram, runs_of
 
@@ -22,6 +22,13 @@ MOST_CLASSES = 12
 def _scores(task: Task, parts: Sequence["Prediction"]) -> np.ndarray:
     nothing = [np.nan] * len(task.names)
     return np.array([list(part.scores.values()) if part.scores else nothing for part in parts])
+
+
+def _labels(task: Task, parts: Sequence["Prediction"]) -> dict[str, int]:
+    """The labels that were given, with their colours. Several at once are grey."""
+    colours = {name: colour(n) for n, name in enumerate(task.names)}
+    given = sorted({part.label for part in parts if part.label})
+    return {label: colours.get(label, GREY) for label in given}
 
 
 def _attention(time: Axis, clip: "Prediction") -> Iterator[tuple[Plot, str]]:
@@ -42,25 +49,27 @@ def _over_time(task: Task, clip: "Prediction") -> Iterator[tuple[Plot, str]]:
     start, end = np.array([(part.start, part.end) for part in parts]).T
     time, scores = Axis(start[0], end[-1], "seconds"), _scores(task, parts)
     known, middles = ~np.isnan(scores[:, 0]), (start + end) / 2
-    shown = np.arange(len(task.names))
-    if task.classes and known.any():
-        shown = np.sort(np.argsort(-scores[known].max(0), kind="stable")[:MOST_CLASSES])
+    shown = np.sort(np.argsort(-scores[known].max(0, initial=0), kind="stable")[:MOST_CLASSES])
+    if labels := _labels(task, parts):
         plot = Plot(time, Axis(0, 1, "Likeliest class", ticked=False))
-        for n in np.unique(scores[known].argmax(1)).tolist():
-            firsts, lasts = runs_of(known & (scores.argmax(1) == n))
-            plot.boxes(start[firsts], end[lasts], 0, 1, colour(n), task.names[n])
+        for label, shade in labels.items():
+            firsts, lasts = runs_of(np.array([part.label == label for part in parts]))
+            plot.boxes(start[firsts], end[lasts], 0, 1, shade, label)
         yield plot, "strip"
     if len(parts) > 1 and known.any():
         plot = Plot(
-            time, Axis(0, 1, "Probability") if task.classes else Axis.around(scores, "Predicted")
+            time,
+            Axis(*task.answer_range, task.answer_title)
+            if task.answer_range
+            else Axis.around(scores, task.answer_title),
         )
         for n in shown.tolist():
             plot.line(middles, scores[:, n], colour(n), task.names[n])
             if len(parts) <= 40:
                 plot.dots(middles, scores[:, n], colour(n), style="spots")
         yield plot, ""
-    if task.classes and known.any():
-        axis = Axis(0, 1, "Probability, from 0 (dark) to 1 (light)", ticked=False)
+    if task.answer_range and known.any():
+        axis = Axis(0, 1, f"{task.answer_title}, from 0 (dark) to 1 (light)", ticked=False)
         plot = Plot(time, axis, rows=[task.names[n] for n in shown])
         yield plot.heat(start, end, scores[:, shown]), ""
     yield from _attention(time, clip)
@@ -72,15 +81,15 @@ def _over_time(task: Task, clip: "Prediction") -> Iterator[tuple[Plot, str]]:
 
 def _histograms(task: Task, parts: Sequence["Prediction"], counting: str) -> list[Plot]:
     scores = _scores(task, [part for part in parts if part.scores])
-    if task.classes or len(scores) < 2:
+    if task.answer_range or len(scores) < 2:
         return []
     return [histogram(scores[:, n], name, counting) for n, name in enumerate(task.names)]
 
 
 def _detail(task: Task, clip: "Prediction") -> dict[str, Any]:
-    seconds: Counter[str | None] = Counter()
+    seconds: Counter[str] = Counter()
     for part in clip.windows:
-        seconds.update({part.label: part.end - part.start})  # pyright: ignore[reportArgumentType]
+        seconds.update(dict.fromkeys(task.named(part.label), part.end - part.start))  # pyright: ignore[reportArgumentType]
     return {
         "clip": clip,
         "plots": list(_over_time(task, clip)),
@@ -99,7 +108,7 @@ def prediction_page(predictions: "Predictions", out: str | Path) -> Path:
         task=task,
         clips=clips,
         most=MOST_LISTED,
-        counts=Counter(clip.label for clip in clips),
+        counts=Counter(name for clip in clips for name in task.named(clip.label)),
         colours={name: colour(n) for n, name in enumerate(task.names)},
         histograms=_histograms(task, clips, "clips"),
         details=[_detail(task, clip) for clip in clips[:MOST_DETAILED]],

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data_manifests import natural_order
-from ..models.results.metrics import HeldOut, summary
+from ..models.results.metrics import HeldOut
 from ..models.results.runs import Run, open_run
+from ..models.results.titles import title as score_title
 from .pages import write_page
 from .plots import GREY, Axis, Plot, colour, heat_image, spread
 
@@ -26,9 +27,8 @@ class Mistake(NamedTuple):
     id: str
     speaker: str
     time: float
-    truth: Any
-    """A class's name, or the numbers; likewise `said`."""
-    said: Any
+    truth: str
+    said: str
     size: float
     """The wrong class's probability, or the distance from the right numbers."""
 
@@ -39,12 +39,8 @@ class Breakdown(NamedTuple):
     others: int
 
 
-def lead_scores(run: Run) -> list[str]:
-    return ["accuracy", "uar"] if run.task.classes else [f"ccc_{name}" for name in run.task.names]
-
-
 def _breakdowns(run: Run) -> Iterator[Breakdown]:
-    by, lead = run.metrics["by"], lead_scores(run)[0]
+    by, lead = run.metrics["by"], run.task.leads[0]
     first = [name for name in ("speaker", *run.config["by"]) if name in by]
     for name, groups in [
         ("fold", run.metrics["folds"]),
@@ -59,17 +55,14 @@ def _breakdowns(run: Run) -> Iterator[Breakdown]:
 
 def _mistakes(run: Run) -> list[Mistake]:
     """The worst first, and one frame at the most of each clip."""
-    held, names = run.predictions, run.task.names
-    if run.task.classes:
-        sizes = held.scores.max(1) * (held.scores.argmax(1) != held.truth.argmax(1))
-    else:
-        sizes = np.linalg.norm(held.scores - held.truth, axis=1)
+    held = run.predictions
+    sizes = run.task.mistakes(held.truth, held.scores)
     order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
     order = order[np.sort(np.unique(held.clip[order], return_index=True)[1])]
     found, speakers = [], held.columns.get("speaker", np.full(len(held.ids), ""))
     for row in order[:MOST_MISTAKES]:
         clip, answers = held.clip[row], (held.truth[row], held.scores[row])
-        truth, said = (names[one.argmax()] if run.task.classes else one for one in answers)
+        truth, said = map(run.task.describe, answers)
         where = str(held.ids[clip]), str(speakers[clip]), float(held.time[row])
         found.append(Mistake(*where, truth, said, float(sizes[row])))
     return found
@@ -80,12 +73,16 @@ def _square(across: str, up: str, low: float = 0, high: float = 1) -> Plot:
     return plot.line([low, high], [low, high], GREY, style="dashed")
 
 
-def _classes(run: Run) -> dict[str, Any]:
+def _labels(run: Run) -> dict[str, Any]:
     roc = _square("false positive rate", "True positive rate")
     for n, (name, found) in enumerate(run.metrics["per_class"].items()):
         if found["roc"]:
             false, caught = np.transpose(found["roc"])
             roc.line(false, caught, colour(n), name if n < GREY else "others")
+    return {"roc": roc}
+
+
+def _classes(run: Run) -> dict[str, Any]:
     said, right = (
         [it[key] for it in run.metrics["reliability"]] for key in ("confidence", "accuracy")
     )
@@ -96,7 +93,7 @@ def _classes(run: Run) -> dict[str, Any]:
         x, y = (Axis(0, 1, text, ticked=False) for text in ("predicted class", "True class"))
         matrix = Plot(x, y, image=heat_image(shares))
     return {
-        "roc": roc,
+        **_labels(run),
         "reliability": _square("confidence", "Share right").line(said, right).dots(said, right),
         "shares": shares.tolist(),
         "matrix": matrix,
@@ -120,8 +117,8 @@ def _traces(run: Run) -> Iterator[tuple[str, list[Plot]]]:
     """Plots of clips spread evenly from the worst score to the best."""
     held, task = run.predictions, run.task
     clips = np.split(np.arange(len(held.clip)), np.flatnonzero(np.diff(held.clip)) + 1)
-    scores = [summary(task, held.truth[rows], held.scores[rows]) for rows in clips]
-    order = np.argsort([sum(found[name] for name in lead_scores(run)) for found in scores])
+    scores = [task.summary(held.truth[rows], held.scores[rows]) for rows in clips]
+    order = np.argsort([sum(found[name] for name in run.task.leads) for found in scores])
     for index in order[spread(len(order), MOST_TRACES)]:
         rows = clips[index]
         titles = (f"{name}, CCC {scores[index][f'ccc_{name}']:.2f}" for name in task.names)
@@ -160,7 +157,7 @@ def _curves(run: Run) -> Iterator[Plot]:
     titles = {
         "train_loss": "Training loss",
         "valid_loss": "Validation loss",
-        "valid_accuracy": "Validation accuracy",
+        f"valid_{run.task.leads[0]}": f"{score_title(run.task.leads[0])} in validation",
     }
     for key, title in titles.items():
         curves = [(fit, [point[key] for point in fit["curve"] if key in point]) for fit in fits]
@@ -195,6 +192,9 @@ def _weights(run: Run) -> dict[str, Any]:
     return {"weights": shares, "layers": layers}
 
 
+SECTIONS = {"classes": _classes, "labels": _labels, "numbers": _numbers}
+
+
 def run_page(run: str | Path | Run, out: str | Path | None = None) -> Path:
     """Write a run's page; by default as `report.html` in its folder."""
     run = open_run(run)
@@ -206,10 +206,10 @@ def run_page(run: str | Path | Run, out: str | Path | None = None) -> Path:
         metrics=run.metrics,
         task=run.task,
         fits=run.fits[:-1],
-        leads=lead_scores(run),
+        leads=run.task.leads,
         breakdowns=list(_breakdowns(run)),
         mistakes=_mistakes(run),
         curves=list(_curves(run)),
         **_weights(run),
-        **(_classes(run) if run.task.classes else _numbers(run)),
+        **SECTIONS[run.task.page](run),
     )

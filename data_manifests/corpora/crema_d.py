@@ -1,10 +1,12 @@
 """CREMA-D (Cao et al. 2014). It has no official split."""
 
+import csv
 import re
+from pathlib import Path
 
 from ..clip import Clip
-from ..media_files import is_lfs_pointer, walk
-from ..tables.reading import read_table
+from ..media_files import is_lfs_pointer, parts, walk
+from ..tables.reading import read_table, read_text
 from .corpus import Corpus, left_out, richest, shortfall
 
 LAYOUT = "files such as VideoFlash/1001_DFA_ANG_XX.flv"
@@ -18,6 +20,7 @@ EMOTIONS = {
     "NEU": "neutral",
     "SAD": "sad",
 }
+VOICE, BOTH = "1", "3"  # what raters were given, as the first digit of a row of votes
 LEVELS = {"LO": "low", "MD": "medium", "HI": "high"}
 SENTENCES = {
     "DFA": "Don't forget a jacket.",
@@ -37,7 +40,7 @@ SENTENCES = {
 
 def read(root: str) -> Corpus:
     files = list(walk(root))
-    actors = _demographics(files)
+    actors, votes = _demographics(files), _votes(files)
     takes: dict[str, Clip] = {}
     strangers = []
     for stem, path in richest(files).items():
@@ -46,7 +49,9 @@ def read(root: str) -> Corpus:
             continue
         actor, sentence, emotion, level = fields.groups()
         # One take's level is written X in some folders and XX in others. Richer files come later.
-        takes[stem + "X" * (level == "X")] = Clip(
+        take = stem + "X" * (level == "X")
+        heard_alone = parts(path)[2] in (".wav", ".mp3")
+        takes[take] = Clip(
             stem,
             path,
             label=EMOTIONS[emotion],
@@ -56,6 +61,7 @@ def read(root: str) -> Corpus:
                 **actors.get(actor, {}),
                 "sentence": sentence,
                 "intensity": LEVELS.get(level, "unspecified"),
+                **votes.get((VOICE if heard_alone else BOTH, take), {}),
             },
         )
     clips = [takes[take] for take in sorted(takes)]
@@ -78,3 +84,15 @@ def _demographics(files: list[str]) -> dict[str, dict[str, str]]:
                 for row, actor in enumerate(table.column("actorid"))
             }
     return {}
+
+
+def _votes(files: list[str]) -> dict[tuple[str, str], dict[str, str]]:
+    """Columns such as `votes_angry`, by what raters were given and by take."""
+    votes = {}
+    for path in (path for path in files if path.lower().endswith("tabulatedvotes.csv")):
+        for row in csv.DictReader(read_text(Path(path)).splitlines()):
+            take = re.sub("_X$", "_XX", row["fileName"])
+            votes[row[""][0], take] = {
+                f"votes_{name}": row[key[0]] for key, name in EMOTIONS.items()
+            }
+    return votes

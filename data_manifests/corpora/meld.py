@@ -35,7 +35,8 @@ def read(root: str) -> Corpus:
         return next((word for word in reversed(words) if word in SPLITS), None)
 
     media = {(split_of(parts(path)[0]), stem): path for stem, path in reversed(recordings(files))}
-    clips, notes = [], []
+    clips, text_alone = [], not media
+    notes = ["There are no recordings, so the clips are text alone."] if text_alone else []
     for split in SPLITS:
         tables = [path for path in files if parts(path)[1:] == (f"{split}_sent_emo", ".csv")]
         if not tables:
@@ -50,7 +51,8 @@ def read(root: str) -> Corpus:
             row = dict(zip(table.keys, cells, strict=True))
             name = f"dia{row['dialogue_id']}_utt{row['utterance_id']}"
             namesakes = (media.pop((split, stem), None) for stem in (name, SECOND_COPY + name))
-            if path := _best_fit(list(filter(None, namesakes)), end - start):
+            path = _best_fit(list(filter(None, namesakes)), end - start)
+            if path or (text_alone and row["utterance"]):
                 extra = {
                     "dialogue": f"{split}_dia{row['dialogue_id']}",
                     "turn": row["utterance_id"],
@@ -60,7 +62,7 @@ def read(root: str) -> Corpus:
                 clips.append(
                     Clip(
                         f"{split}_{name}",
-                        path,
+                        path or "",
                         label=row["emotion"].lower() or None,
                         speaker=row["speaker"] or None,
                         split=split,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..drafts import finish
 from ..errors import InputError, suggest
-from ..manifests import manifest_drafts
+from ..manifests import ANCHORS, manifest_drafts
 from ..media_files import absolute
 from ..tables.reading import read_table
 from ..tables.table import column_key
@@ -20,8 +20,9 @@ def read(
 ) -> Corpus:
     """`columns` maps a manifest's names to the table's. Its paths are relative to `media`."""
     mapping = {column_key(new): column_key(old) for new, old in (columns or {}).items()}
-    table = read_table(root, [mapping.get("path", "path"), *mapping.values()])
-    for old in {mapping.get("path", "path"), *mapping.values()} - set(table.keys):
+    table = read_table(root, [*ANCHORS, *mapping.values()])
+    needed = [] if set(ANCHORS) & {*mapping, *table.keys} else ["path"]
+    for old in {*needed, *mapping.values()} - set(table.keys):
         raise InputError(
             f"{root} has no column '{old}'. {suggest(old, table.keys)} "
             "Map columns as --column path=NAME."

@@ -49,6 +49,16 @@ def numbers(table: Table, keys: Sequence[str], times: Collection[str] = ()) -> l
     return found
 
 
+def numeric_cells(cells: Iterable[str]) -> dict[str, float]:
+    """The value of each of a column's cells that is a number. NaN stands for `n/a` and the like."""
+    distinct, values = set(cells), {}
+    marks = _decimal_marks(cell for cell in distinct if NUMBER.fullmatch(cell.replace(",", ".")))
+    for cell in distinct:
+        with suppress(ValueError):
+            values[cell] = _number(cell, marks, is_time=False)
+    return values
+
+
 def _decimal_marks(cells: Iterable[str]) -> set[str]:
     """The decimal marks of those numbers that can be read in only one way."""
     return {

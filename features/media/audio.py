@@ -104,7 +104,7 @@ class Audio(Scanner):
 
     def _read(self, clip: Clip, mixer: Mixer) -> Iterator[Row]:
         path, start = clip.audio_path or clip.path, clip.start or 0
-        if is_pictures(path):
+        if not path or is_pictures(path):
             return
         for seek in (start - LEAD_SECONDS, start - 10, 0):
             with open_media(path) as media:

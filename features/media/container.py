@@ -52,7 +52,7 @@ class Media:
 
 def is_pictures(path: str) -> bool:
     """Whether this is a still image or a folder of frames, neither of which has a container."""
-    return Path(path).suffix.lower() in IMAGE_SUFFIXES or Path(path).is_dir()
+    return bool(path) and (Path(path).suffix.lower() in IMAGE_SUFFIXES or Path(path).is_dir())
 
 
 def check_size(width: int, height: int) -> None:
@@ -152,6 +152,8 @@ def pictures(path: str, fps: float | None) -> list[Path]:
 
 def probe(path: str, fps: float | None = None) -> Probe:
     """Read a file's header, or raise ClipError with the reason why it cannot be used."""
+    if not path:
+        return Probe(None, False, False)
     if is_pictures(path):
         files = pictures(path, fps)
         return Probe(

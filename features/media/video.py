@@ -84,6 +84,8 @@ class Video(Scanner):
     empty = "no video"
 
     def scan(self, clip: Clip, /, *inputs: Iterator[Row]) -> Iterator[Row]:
+        if not clip.path:
+            return
         cv2.setNumThreads(0)
         times = timeline(clip)
         part = times.within(clip)

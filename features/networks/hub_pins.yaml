@@ -48,3 +48,11 @@ timm/vgg16.tv_in1k:
   sha256:
     model.safetensors: "57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8"
     config.json: "2f504c53940e0fdec8898e2b846add0f540283d10c96ba8cd05024f672a1f9c5"
+FacebookAI/roberta-base:
+  revision: "e2da8e2f811d1448a5b465c236feacd80ffbac7b"
+  bytes: 498818054
+  sha256:
+    model.safetensors: "5bde1d28afb363d0103324efeb5afc8b2b397fe5e04beabb9b1ef355255ade81"
+    config.json: "ef0185e2aae6e06c5f105a285006952c340e20c7dbf43c86ec82601b13fc45e9"
+    tokenizer.json: "847bbeab6174d66a88898f729d52fa8d355fafe1bea101cf960dd404581df70e"
+    tokenizer_config.json: "994f46754c5bf4014f1aa92d34b1374319c3a6b3f702105cd5b742beaecd18ce"

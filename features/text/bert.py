@@ -1,4 +1,4 @@
-"""`bert`: the mean of a text encoder's last hidden state over a transcript's tokens."""
+"""`bert` and `text_stats`: a text encoder's hidden states, averaged over a transcript's tokens."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -35,19 +35,23 @@ class Bert(Pretrained, Mapper):
     def memory(self) -> int:
         return 600
 
+    def states(self, model: Any, tokens: Any) -> Any:
+        """(1, tokens, ...)"""
+        return model(input_ids=tokens).last_hidden_state
+
     def blueprint(self) -> Blueprint:
         import torch
         import transformers
 
-        weights = self.files()
+        weights, states = self.files(), self.states
 
-        class LastState(torch.nn.Module):
+        class States(torch.nn.Module):
             def __init__(self) -> None:
                 super().__init__()
                 self.model = transformers_model(transformers.AutoModel, weights, ("pooler",))
 
             def forward(self, tokens: torch.Tensor) -> tuple[torch.Tensor]:
-                return (self.model(input_ids=tokens).last_hidden_state,)
+                return (states(self.model, tokens),)
 
         tokenizer: Any = transformers.AutoTokenizer.from_pretrained(
             weights.folder, trust_remote_code=False
@@ -57,7 +61,7 @@ class Bert(Pretrained, Mapper):
             "tokenizer": tokenizer.backend_tokenizer.to_str(),
             "most": min(tokenizer.model_max_length, MOST_TOKENS),
         }
-        return Blueprint(LastState(), example, other, notes)
+        return Blueprint(States(), example, other, notes)
 
     def load(self, runtime: Runtime) -> Callable[[Sequence[Any]], Iterator[np.ndarray]]:
         from tokenizers import Tokenizer
@@ -79,3 +83,16 @@ class Bert(Pretrained, Mapper):
                 yield np.concatenate(parts).mean(axis=0)
 
         return embed
+
+
+class TextStats(Bert):
+    """A row for each layer, from the embeddings on."""
+
+    kind = "text_stats"
+
+    model: str = "FacebookAI/roberta-base"
+
+    def states(self, model: Any, tokens: Any) -> Any:
+        import torch
+
+        return torch.stack(model(input_ids=tokens, output_hidden_states=True).hidden_states, 2)

@@ -47,6 +47,8 @@ class Batch:
     frames: Series | None = None
     """Targets for each labelled frame, where labels are per frame."""
     ids: tuple[str, ...] = ()
+    weight: Tensor | None = None
+    """(clips,): how much each counts in training."""
 
     def __getitem__(self, name: str) -> Series:
         return self.features[name]
@@ -61,6 +63,7 @@ class Batch:
             span=change(self.span),
             target=change(self.target),
             frames=self.frames and Series(*map(change, self.frames)),
+            weight=None if self.weight is None else change(self.weight),
         )
 
     def to(self, device: torch.device | str) -> "Batch":

@@ -1,6 +1,6 @@
 """Stored clips as a torch `Dataset`, for training loops of your own."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,12 +8,11 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
-from ...data_manifests import with_distinct_speakers
-from ...pipeline import StoredDataset, open_store
+from ...pipeline import StoredDataset
 from .batches import Batch, Series
 from .examples import Timed, span_of, valid_rows
-from .inputs import find_inputs
-from .tasks import read_labels
+from .records import Where
+from .selection import Selection
 
 
 class ClipDataset(Dataset[Batch]):
@@ -30,11 +29,13 @@ class ClipDataset(Dataset[Batch]):
         dataset: str | None = None,
         manifest: str | Path | None = None,
         target: str | None = None,
+        task: str | None = None,
+        where: Where | None = None,
+        map: Mapping[str, str] | None = None,
     ) -> None:
-        stored = store if isinstance(store, StoredDataset) else open_store(store, dataset)
-        self.task, self._clips = read_labels(stored, [], target=target, manifest=manifest)
-        self.inputs = find_inputs(stored, [clip.stored for clip in self._clips], features)
-        self.records = with_distinct_speakers([clip.record for clip in self._clips])
+        chosen = Selection(store, dataset, manifest, target, task, where, map)
+        self.task, self._clips, self.inputs = chosen.task, chosen.clips, chosen.inputs(features)
+        self.records = [clip.record for clip in self._clips]
         """Each item's manifest row, with its speaker and split."""
 
     def __len__(self) -> int:
@@ -49,6 +50,7 @@ class ClipDataset(Dataset[Batch]):
             torch.from_numpy(clip.truth).mean(0, keepdim=True),
             None if clip.times is None else _series((clip.truth, clip.times), ()),
             (clip.record.id,),
+            torch.tensor([clip.weight]),
         )
 
 
@@ -73,4 +75,5 @@ def collate(items: Sequence[Batch]) -> Batch:
         torch.cat([item.target for item in items]),
         join(frames) if frames else None,
         tuple(id for item in items for id in item.ids),
+        torch.cat([item.weight for item in items if item.weight is not None]),
     )

@@ -5,11 +5,12 @@ else in memory, else in a temporary file that is streamed.
 """
 
 import itertools
+import mmap
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import psutil
@@ -20,8 +21,9 @@ from ...data_manifests import InputError
 from ...pipeline import Rows, StoredClip, cache_folder
 from .batches import Batch, Reading, Series
 from .inputs import Input
-from .tasks import Labelled
+from .labels import Labelled
 
+MOST_HELD_BYTES = 1.5e9  # the system still caches a file of more, in memory that it can take back
 Timed = tuple[np.ndarray, np.ndarray]
 """Values, and their starts and ends."""
 
@@ -34,6 +36,12 @@ class PackedRows:
     times: Tensor
     offsets: np.ndarray
     streamed: bool = False
+    mapping: mmap.mmap | None = None
+    """The file that holds `values`, if they are not in memory."""
+    centres: Tensor | None = None
+    """A mean row for each group, which is removed as rows are gathered."""
+    centre_of: np.ndarray | None = None
+    """Each example's group."""
 
     @classmethod
     def of(cls, series: Series) -> "PackedRows":
@@ -54,7 +62,29 @@ class PackedRows:
             part.index_select(0, index.view(-1)).unflatten(0, index.shape)
             for part in (self.values, self.times)
         )
-        return Series(values, index != padding, times)
+        if self.mapping is not None:  # or every page that was read would count as ours
+            self.mapping.madvise(mmap.MADV_DONTNEED)
+        series = Series(values, index != padding, times)
+        if self.centres is None or self.centre_of is None:
+            return series
+        return series.having(values - self.centres[self.centre_of[indices], None])
+
+    def part(self, index: Any) -> "PackedRows":
+        """The same part of every row, such as one layer."""
+        centres = None if self.centres is None else self.centres[:, index]
+        return replace(self, values=self.values[:, index], centres=centres)
+
+    def normalised(self, groups: np.ndarray) -> "PackedRows":
+        """Without the mean of each group's examples. `groups` are numbered from 0."""
+        shape = (groups.max() + 1, *self.values.shape[1:])
+        total = self.values.new_zeros(shape, dtype=torch.float32)
+        for indices in np.array_split(np.arange(len(groups)), len(groups) // 64 + 1):
+            series = self.gather(indices)
+            means = series._replace(values=series.values.float()).mean()
+            total.index_add_(0, torch.from_numpy(groups[indices]).to(total.device), means)
+        counts = np.bincount(groups, np.diff(self.offsets) > 0).clip(1)
+        centres = total / total.new_tensor(counts).reshape(-1, *[1] * (total.ndim - 1))
+        return replace(self, centres=centres, centre_of=groups)
 
 
 class _Memory:
@@ -62,7 +92,8 @@ class _Memory:
 
     def __init__(self, device: torch.device, limit: float | None) -> None:
         self.device = device
-        self.host = psutil.virtual_memory().available / 2 if limit is None else limit
+        usual = min(psutil.virtual_memory().available / 2, MOST_HELD_BYTES)
+        self.host = usual if limit is None else limit
         self.card = torch.cuda.mem_get_info(device)[0] / 2 if device.type == "cuda" else 0
 
 
@@ -99,12 +130,12 @@ class _RowPacker:
 
     def finish(self) -> PackedRows:
         self._write(np.zeros(self.shape, self.dtype))
-        if self.file is None:
-            flat = np.frombuffer(self.held, self.dtype)
-        else:
+        mapping = None
+        if self.file is not None:
             with self.file:
                 self.file.flush()
-                flat = np.memmap(self.file, self.dtype, "r+")
+                mapping = mmap.mmap(self.file.fileno(), 0)
+        flat = np.frombuffer(mapping or self.held, self.dtype)
         values = torch.from_numpy(flat.reshape(-1, *self.shape))
         times = torch.from_numpy(np.concatenate([*self.times, np.zeros((1, 2))]))
         on_card = flat.nbytes < self.memory.card
@@ -112,7 +143,7 @@ class _RowPacker:
             self.memory.card -= flat.nbytes
             values, times = values.to(self.memory.device), times.to(self.memory.device)
         streamed = not on_card and (self.file is not None or self.memory.device.type == "cuda")
-        return PackedRows(values, times, np.array(self.offsets), streamed)
+        return PackedRows(values, times, np.array(self.offsets), streamed, mapping)
 
 
 @dataclass(frozen=True)
@@ -123,6 +154,7 @@ class Examples:
     frames: PackedRows | None
     spans: Tensor
     targets: Tensor
+    weights: Tensor
     clips: np.ndarray
     """For each example, the index of its clip. `groups` has the index of its speaker group."""
     groups: np.ndarray
@@ -137,6 +169,14 @@ class Examples:
         return self.targets[self.indices]
 
     @property
+    def weight(self) -> Tensor:
+        return self.weights[self.indices]
+
+    @property
+    def clip(self) -> np.ndarray:
+        return self.clips[self.indices]
+
+    @property
     def group(self) -> np.ndarray:
         return self.groups[self.indices]
 
@@ -144,27 +184,36 @@ class Examples:
         return replace(self, indices=self.indices[which])
 
     def of_clips(self, clips: np.ndarray) -> "Examples":
-        return self.take(np.isin(self.clips[self.indices], clips))
+        return self.take(np.isin(self.clip, clips))
 
     def only(self, *names: str) -> "Examples":
         return replace(self, tables={name: self.tables[name] for name in names})
 
-    def at_most(self, count: int) -> "Examples":
-        if len(self) <= count:
-            return self
-        return self.take(torch.randperm(len(self))[:count].sort().values.numpy())
+    def part(self, name: str, index: Any) -> "Examples":
+        return replace(self, tables={name: self.tables[name].part(index)})
+
+    def grouped(self, groups: np.ndarray) -> "Examples":
+        """With a speaker group for each of the first clips. Any others share the group -1."""
+        return replace(self, groups=np.append(groups, -1)[self.clips.clip(max=len(groups))])
+
+    def normalised(self, groups: Sequence[str]) -> "Examples":
+        """Without the mean of each clip's group."""
+        numbers = np.unique(groups, return_inverse=True)[1][self.clips]
+        return replace(self, tables={n: t.normalised(numbers) for n, t in self.tables.items()})
 
     def derive(self, features: Mapping[str, Series]) -> "Examples":
         """The same examples with other features, such as a fitted first stage's outputs."""
         tables = {name: PackedRows.of(series) for name, series in features.items()}
-        spans, clips = self.spans[self.indices], self.clips[self.indices]
-        return Examples(tables, None, spans, self.target, clips, self.group, np.arange(len(self)))
+        own = self.spans[self.indices], self.target, self.weight, self.clip, self.group
+        return Examples(tables, None, *own, np.arange(len(self)))
 
     def batch(self, indices: np.ndarray) -> Batch:
         features = {name: table.gather(indices) for name, table in self.tables.items()}
         index = torch.from_numpy(indices).to(self.spans.device, non_blocking=True)
         frames = self.frames and self.frames.gather(indices)
-        return Batch(features, self.spans[index], self.targets[index], frames)
+        return Batch(
+            features, self.spans[index], self.targets[index], frames, (), self.weights[index]
+        )
 
     def batches(self, size: int, order: np.ndarray | None = None) -> Iterator[Batch]:
         """Batches of near-equal size. Streamed ones are fetched while the last is in use."""
@@ -236,7 +285,6 @@ def read_examples(
     device: torch.device,
     *,
     window: float | None = None,
-    groups: np.ndarray | None = None,
     memory: float | None = None,
 ) -> Examples:
     """One example for each clip, or for each `window` seconds of it. `memory` is in bytes."""
@@ -272,7 +320,8 @@ def read_examples(
         frames.finish() if per_frame else None,
         torch.tensor(np.array(spans), device=device),
         torch.tensor(np.array(targets), device=device),
+        torch.tensor([clips[owner].weight for owner in owners], device=device),
         np.array(owners),
-        np.array(owners) if groups is None else groups[owners],
+        np.array(owners),
         np.arange(len(owners)),
     )

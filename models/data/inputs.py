@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ...data_manifests import InputError, some, suggest
-from ...pipeline import Rows, StoredClip, StoredDataset
-from .tasks import FRAME_LABELS
+from ...pipeline import Feature, Rows, StoredClip, StoredDataset, same_meaning
+from .labels import FRAME_LABELS
 
 NOT_BY_DEFAULT = ("faces", "crops", "spectrogram_image", "transcript", FRAME_LABELS)
 COARSE_CELLS = 16
@@ -65,11 +65,23 @@ def check_extracted(name: str, clips: Sequence[StoredClip]) -> None:
         )
 
 
+def check_same(name: str, trained: Feature, found: Feature) -> None:
+    """Imported tables have a key each, so for them equal columns have to do."""
+    imported = trained.kind == found.kind == "imported"
+    fixed = trained.identity and same_meaning(trained.identity, found.identity)
+    if not (trained.columns == found.columns if imported else trained.key == found.key or fixed):
+        raise InputError(
+            f"Feature '{name}' differs from the one that the model is trained on: "
+            f"{'its columns are others' if imported else 'other settings or weights made it'}. "
+            "Make it the same way for both."
+        )
+
+
 def _describe(name: str, clips: Sequence[StoredClip]) -> Input | str:
     """The feature as an input, or why it cannot be one."""
     feature = clips[0].dataset.feature(name)
-    if FRAME_LABELS in (name, feature.kind):
-        return "holds the labels"
+    if FRAME_LABELS in (name, feature.kind, *feature.reads):
+        return "holds the labels, or is computed from them"
     example: Rows | None = next((clip[name] for clip in clips if length(clip, name)), None)
     if example is None:
         stored = next((clip for clip in clips if name in clip), None)

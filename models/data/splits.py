@@ -4,7 +4,7 @@ import hashlib
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from ...data_manifests import SPLIT_NAMES, InputError, natural_order, some, suggest
-from .tasks import Labelled, column, columns
+from .groups import dialogue_of, group_of
+from .labels import Labelled
+from .records import column, columns
 
 VALIDATION_FOLDS = 5  # a fifth of the training speakers
 
@@ -43,12 +45,14 @@ def _digest(text: str) -> bytes:
     return hashlib.sha256(text.encode(errors="surrogateescape")).digest()
 
 
+def _sharing(keys: Iterable[Hashable]) -> Iterator[tuple[int, int]]:
+    """Link the clips that have the same key, if they have any."""
+    first: dict[Hashable, int] = {}
+    return ((first.setdefault(key, index), index) for index, key in enumerate(keys) if key)
+
+
 def _same_speaker(clips: Sequence[Labelled]) -> Iterator[tuple[int, int]]:
-    """Link the clips of each speaker."""
-    first: dict[str, int] = {}
-    for index, clip in enumerate(item.record for item in clips):
-        if clip.speaker:
-            yield first.setdefault(clip.speaker.casefold(), index), index
+    return _sharing(group_of(clip.record, "speaker") for clip in clips)
 
 
 def _same_recording(clips: Sequence[Labelled]) -> Iterator[tuple[int, int]]:
@@ -57,7 +61,7 @@ def _same_recording(clips: Sequence[Labelled]) -> Iterator[tuple[int, int]]:
     for index, item in enumerate(clips):
         clip, digests = item.record, item.stored.digests
         span = (clip.start or 0, clip.end or math.inf) if clip.speaker else (0, math.inf)
-        for digest in {digests.video, digests.audio}:
+        for digest in {digests.video, digests.audio} - {""}:
             files[digest].append((*span, index))
     for segments in files.values():
         reach, holder = -math.inf, 0
@@ -73,6 +77,11 @@ def _components(count: int, links: Sequence[tuple[int, int]]) -> np.ndarray:
     ends = np.array(links, int).reshape(-1, 2).T
     graph = coo_array((np.ones(len(links), bool), tuple(ends)), (count, count))
     return connected_components(graph, directed=False)[1].astype(int)
+
+
+def inseparable(clips: Sequence[Labelled]) -> np.ndarray:
+    """A group number for each clip, shared by the clips of one speaker or recording."""
+    return _components(len(clips), [*_same_speaker(clips), *_same_recording(clips)])
 
 
 def assign_folds(groups: np.ndarray, count: int, salt: object = "") -> np.ndarray:
@@ -151,7 +160,7 @@ def _by_group(
         )
     available, unit = groups.max() + 1, "recordings" if kind == "random" else "speakers"
     if kind != "random" and available < len({first for first, _ in _same_speaker(clips)}):
-        notes.append("Speakers who share a recording are kept in the same fold.")
+        notes.append("Speakers who share a recording or a dialogue are kept in the same fold.")
     count = available if kind == "loso" else int(number or min(5, available))
     if not 2 <= count <= available:
         advice = f"Use --split {kind}:{min(available, 5)}." if available > 1 else "Add more."
@@ -176,14 +185,19 @@ def _crossing(fold: Fold, components: np.ndarray) -> list[int]:
 
 
 def make_split(
-    how: str, clips: Sequence[Labelled], notes: list[str], first_test: int | None = None
+    how: str,
+    clips: Sequence[Labelled],
+    notes: list[str],
+    first_test: int | None = None,
+    whole_dialogues: bool = False,
 ) -> Split:
     """The folds that `--split` names, or one fold that tests the clips from `first_test` on.
 
     They do not depend on the seed, so that any two runs can be compared clip by clip.
     """
-    by_speaker, by_recording = list(_same_speaker(clips)), list(_same_recording(clips))
-    groups = _components(len(clips), by_speaker + by_recording)
+    links = {"speaker": list(_same_speaker(clips)), "recording": list(_same_recording(clips))}
+    links["dialogue"] = list(_sharing(dialogue_of(c.record) for c in clips if whole_dialogues))
+    groups = _components(len(clips), [link for kind in links.values() for link in kind])
     official = how == "official" and first_test is None
     if first_test is not None:
         indices = np.arange(len(clips))
@@ -200,12 +214,12 @@ def make_split(
             f"'{how}' is not a split. Use speakers:K, loso, official, column:NAME or random:K."
         )
     shared = {}
-    for what, links in (("speaker", by_speaker), ("recording", by_recording)):
-        components = _components(len(clips), links)
+    for what in links:
+        components = _components(len(clips), links[what])
         shared[what] = [clips[n].record for fold in folds for n in _crossing(fold, components)]
-        if shared[what] and not official:
+        if shared[what] and (what == "dialogue" or not official):
             clip = shared[what][0]
-            who = f"speaker '{clip.speaker}'" if what == "speaker" else "the recording"
+            who = f"speaker '{clip.speaker}'" if what == "speaker" else f"the {what}"
             raise InputError(
                 f"This split puts {who} of clip '{clip.id}' in both training and test, which "
                 f"inflates scores. Keep each {what} on one side in the manifest (different people "
@@ -216,6 +230,8 @@ def make_split(
         count = len({clip.speaker for clip in shared["speaker"]})
         words += f". It shares {count} speakers between training and test, so scores on new "
         words += "people will be lower."
+        if whole_dialogues:  # speakers would join all dialogues in one group
+            groups = _components(len(clips), links["recording"] + links["dialogue"])
     elif known:
         words += ". No test speaker is seen in training."
     else:

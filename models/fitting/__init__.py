@@ -1,11 +1,9 @@
 """What all models share: the base class, the training loop, losses and layers."""
 
 from .alignment import align, even_steps, steps_of
-from .calibration import temperature
 from .devices import find_device
 from .layers import Attention, BiLstm, Projections, dense, late_average, masked_softmax, vectors
-from .loop import fit_network, outputs
-from .losses import class_weights, hard_targets, rebalancing
+from .loop import fit_network, outputs, scored
 from .model import MOST_DEVIATIONS, Model
 from .network import Output, Trainable
 from .options import (
@@ -18,3 +16,4 @@ from .options import (
 )
 from .svm import KERNEL_EXAMPLES, apply_svm, fit_svm
 from .threads import cores, in_parallel, without_spinning
+from .weighting import Weighting, rebalancing, weighted_mean

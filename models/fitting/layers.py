@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from ..data.batches import Batch, Series
 from ..data.inputs import Input
+from ..tasks import Task
 from .alignment import align
 
 
@@ -88,10 +89,8 @@ class Attention(nn.Module):
         return self.out((weights.to(v.dtype) @ v).transpose(1, 2).flatten(2)), weights.mean(1)
 
 
-def late_average(parts: list[tuple[Tensor, Tensor]], trust: Tensor, classes: bool) -> Tensor:
+def late_average(parts: list[tuple[Tensor, Tensor]], trust: Tensor, task: Task) -> Tensor:
     """The weighted mean of the probabilities, or numbers, of the branches that saw each clip."""
     scores, present = (torch.stack(each, 1) for each in zip(*parts, strict=True))
     shares = masked_softmax(trust.expand_as(present), present)[..., None]
-    if not classes:
-        return (scores * shares).sum(1)
-    return ((scores.float().softmax(2) * shares).sum(1) + 1e-8).log()
+    return task.link((task.activate(scores.float()) * shares).sum(1))

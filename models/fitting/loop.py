@@ -11,20 +11,21 @@ from torch import Tensor, nn
 from ...data_manifests import InputError
 from ..data.batches import Batch
 from ..data.examples import Examples
-from ..data.tasks import Task
+from ..tasks import Task
 from .alignment import align
-from .calibration import temperature
-from .losses import class_weights, loss, rebalancing
 from .network import Output, Trainable
 from .options import LoopOptions, StoppingOptions
+from .weighting import Weighting, rebalancing
 
 
-def paired(output: Output, batch: Batch) -> tuple[Tensor, Tensor]:
-    """Scores and their targets: for each labelled step if there are such, else for each clip."""
+def paired(output: Output, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+    """Scores, targets and weights: for each labelled step if there are such, else for each clip."""
+    assert batch.weight is not None
     if output.steps is None or batch.frames is None:
-        return output.scores, batch.target
+        return output.scores, batch.target, batch.weight
     target, labelled = align(batch.frames, output.steps)
-    return output.steps.values[labelled], target[labelled]
+    weight = batch.weight[:, None].expand_as(labelled)
+    return output.steps.values[labelled], target[labelled], weight[labelled]
 
 
 def outputs(network: nn.Module, examples: Examples, size: int) -> Iterator[tuple[Output, Batch]]:
@@ -36,9 +37,10 @@ def outputs(network: nn.Module, examples: Examples, size: int) -> Iterator[tuple
         yield output, batch
 
 
-def scored(network: nn.Module, examples: Examples, size: int) -> tuple[Tensor, Tensor]:
-    scores, target = zip(*(paired(*p) for p in outputs(network, examples, size)), strict=True)
-    return torch.cat(scores), torch.cat(target)
+def scored(network: nn.Module, examples: Examples, size: int) -> tuple[Tensor, ...]:
+    """What `paired` gives, for all of these examples."""
+    parts = zip(*(paired(*pair) for pair in outputs(network, examples, size)), strict=True)
+    return tuple(map(torch.cat, parts))
 
 
 def fit_network(
@@ -50,7 +52,7 @@ def fit_network(
     wide = not mixed or torch.cuda.is_bf16_supported(including_emulation=False)
     scaler = torch.GradScaler(device.type, enabled=not wide)  # only float16 needs scaling
     optimiser = network.optimiser(options)
-    weights = class_weights(task, options, train.target)
+    weigh = Weighting(task, options, train)
     odds = rebalancing(task, train.target) if options.rebalance else None
     curve: list[dict[str, float]] = []
     best, best_epoch, best_state = math.inf, options.epochs, None
@@ -63,10 +65,14 @@ def fit_network(
         for batch in train.batches(options.batch_size, order.numpy()):
             with torch.autocast(device.type, torch.bfloat16 if wide else torch.float16, mixed):
                 output: Output = network(batch)
-            value = loss(task, *paired(output, batch), weights)
+            scores, target, weight = paired(output, batch)
+            value = task.loss(scores, target, weigh(target, weight))
             total += value.detach() * len(batch)
             for scores, seen in output.parts:
-                value = value + loss(task, scores[seen], batch.target[seen], weights)
+                assert batch.weight is not None
+                share = seen / seen.float().mean().clamp(min=1e-6)  # of the clips that it saw
+                weights = weigh(batch.target, batch.weight * share)
+                value = value + task.loss(scores, batch.target, weights)
             optimiser.zero_grad()
             scaler.scale(value + network.penalty()).backward()
             scaler.unscale_(optimiser)
@@ -83,13 +89,14 @@ def fit_network(
         curve.append(point)
         if valid is None:
             continue
-        scores, target = scored(network, valid, options.batch_size)
-        point["valid_loss"] = loss(task, scores, target, weights).item()
-        if task.classes:
-            point["valid_accuracy"] = (scores.argmax(1) == target.argmax(1)).float().mean().item()
-            # Overconfidence is corrected by the temperature later, so it should not stop training.
-            scores = scores / temperature(scores, target, weights)
-        if (judged := loss(task, scores, target, weights).item()) < best - 1e-4:
+        scores, target, weight = scored(network, valid, options.batch_size)
+        weights, lead = weigh(target, weight), task.leads[0]
+        point["valid_loss"] = task.loss(scores, target, weights).item()
+        answers = task.activate(scores).cpu().numpy()
+        point[f"valid_{lead}"] = task.summary(target.cpu().numpy(), answers)[lead]
+        # Overconfidence is corrected by the temperature later, so it should not stop training.
+        scores = scores / task.temperature(scores, target, weights)
+        if (judged := task.loss(scores, target, weights).item()) < best - 1e-4:
             best, best_epoch, best_state = judged, epoch, deepcopy(network.state_dict())
         elif isinstance(options, StoppingOptions) and epoch - best_epoch >= options.patience:
             break

@@ -13,14 +13,12 @@ from torch import Tensor, nn
 from ..data.batches import Batch, Reading, Series
 from ..data.examples import Examples
 from ..data.inputs import Input, Role
-from ..data.tasks import Task
-from .calibration import temperature
+from ..tasks import Task
 from .loop import fit_network, scored
-from .losses import class_weights
 from .network import Output, Trainable
 from .options import LoopOptions, ModelOptions, WeightedOptions
+from .weighting import Weighting, weighted_mean
 
-SCALER_EXAMPLES = 4096
 MOST_DEVIATIONS = 6.0
 
 OptionsType = TypeVar("OptionsType", bound=ModelOptions)
@@ -59,8 +57,9 @@ class Scaler(nn.Module):
             torch.where(deviation > 1e-6 * self.centre.abs() + 1e-12, 1 / deviation, 0)
         )
 
-    def forward(self, series: Series) -> Series:
-        values = (series.values - self.centre).mul_(self.scale)
+    def forward(self, series: Series, part: Any = ...) -> Series:
+        """`part` says which part of each row the series holds."""
+        values = (series.values - self.centre[part]).mul_(self.scale[part])
         return series.having(values.clamp_(-MOST_DEVIATIONS, MOST_DEVIATIONS))
 
 
@@ -82,11 +81,16 @@ class Model(Trainable, Generic[OptionsType]):
         self.batch_size = options.batch_size if isinstance(options, LoopOptions) else 32
         self.readings = self.readings_of(inputs, options)
         self.shapes = {item.name: how.shape(item.shape) for item, how in self.readings.items()}
-        self.scalers = nn.ModuleList(map(Scaler, self.shapes.values()))
+        self.scaler_of = {name: Scaler(shape) for name, shape in self.shapes.items()}
+        self.scalers = nn.ModuleList(self.scaler_of.values())
         self.register_buffer("temperature", torch.ones(()))
         self.register_buffer("prior", torch.zeros(self.width))
         self.register_buffer("target_scale", torch.ones(self.width))
         self.stages: dict[str, float] = {}
+        self.sampled: dict[str, tuple[int, int]] = {}
+        """For each step that took a sample, its size and the number that it was drawn from."""
+        self.held_out: tuple[np.ndarray, Tensor] | None = None
+        """From a model that cross-validates: its training clips, and their held-out scores."""
         self.build()
 
     @classmethod
@@ -130,17 +134,25 @@ class Model(Trainable, Generic[OptionsType]):
         yield
         self.stages[name] = self.stages.get(name, 0) + perf_counter() - began
 
+    def sample(self, examples: Examples, count: int, step: str) -> Examples:
+        """At most this many examples, drawn at random. The run's notes will say so."""
+        if len(examples) <= count:
+            return examples
+        self.sampled[step] = max(self.sampled.get(step, (0, 0)), (count, len(examples)))
+        return examples.take(torch.randperm(len(examples))[:count].sort().values.numpy())
+
+    def weighting(self, train: Examples) -> Weighting:
+        assert isinstance(self.options, WeightedOptions)
+        return Weighting(self.task, self.options, train)
+
     def standardised(self, batch: Batch) -> Batch:
-        scalers = dict(zip(self.shapes, self.scalers, strict=True))
-        return replace(batch, features={n: scalers[n](s) for n, s in batch.features.items()})
+        return replace(batch, features={n: self.scaler_of[n](s) for n, s in batch.features.items()})
 
     def standard_target(self, target: Tensor) -> Tensor:
-        return target if self.task.classes else (target - self.prior) / self.target_scale
+        return self.task.standardise(target, self.prior, self.target_scale)
 
     def unscaled(self, scores: Tensor) -> Tensor:
-        if self.task.classes:
-            return scores / self.temperature
-        return scores * self.target_scale + self.prior
+        return self.task.finish(scores, self.prior, self.target_scale, self.temperature)
 
     def finished(self, output: Output) -> Output:
         """Scores in the labels' own units."""
@@ -154,18 +166,15 @@ class Model(Trainable, Generic[OptionsType]):
     def fit(self, train: Examples, valid: Examples | None) -> dict[str, Any]:
         """Fit scalers, model and temperature, using only these examples."""
         with self.stage("scaling"):
-            sample = train.at_most(SCALER_EXAMPLES)
-            for name, scaler in zip(self.shapes, self.scalers, strict=True):
-                assert isinstance(scaler, Scaler)
-                scaler.fit(batch[name] for batch in sample.only(name).batches(64))
-            self.prior.copy_(train.target.mean(0))
+            for name, scaler in self.scaler_of.items():
+                scaler.fit(batch[name] for batch in train.only(name).batches(64))
+            self.prior.copy_(weighted_mean(train.target, train.weight[:, None]))
             self.target_scale.copy_(train.target.std(0, correction=0).clamp(min=1e-6))
         record = self.learn(train, valid)
-        if valid is not None and self.task.classes:
-            assert isinstance(self.options, WeightedOptions)
-            weights = class_weights(self.task, self.options, train.target)
-            held = scored(self, valid, self.batch_size)
-            self.temperature.fill_(temperature(*held, weights))
+        if valid is not None:
+            scores, target, weight = scored(self, valid, self.batch_size)
+            weights = self.weighting(train)(target, weight)
+            self.temperature.fill_(self.task.temperature(scores, target, weights))
         self.eval()
         return record
 

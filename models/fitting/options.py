@@ -18,7 +18,7 @@ class ModelOptions(Options):
 class WeightedOptions(ModelOptions):
     """For models that can weigh their training clips."""
 
-    class_weights: Literal["none", "balanced"] = "none"
+    class_weights: Literal["none", "damped", "balanced"] = "none"
     rebalance: bool = False
 
 

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..tasks import Probabilities, Task
+
 KERNEL_EXAMPLES = 10_000  # a kernel matrix grows with the square
 
 
@@ -15,20 +17,28 @@ def radial_kernel(x: Tensor, support: Tensor) -> Tensor:
 
 
 def fit_svm(
-    x: np.ndarray, y: np.ndarray, weights: np.ndarray, classes: bool, c: float
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray, task: Task, c: float
 ) -> list[np.ndarray]:
-    """Support vectors, coefficients and intercepts: a machine for each class, or each number."""
+    """Support vectors, coefficients and intercepts: a machine for each class, or each number.
+
+    `weights` has the shape of `y`.
+    """
     from sklearn.svm import SVC, SVR
 
     kernel = radial_kernel(torch.from_numpy(x), torch.from_numpy(x)).double().numpy()
     coefficients, intercepts = np.zeros(y.shape), np.zeros(y.shape[1])
-    for n, target in enumerate(y.T):
-        if classes and target.min() == target.max():
+    classifies = isinstance(task, Probabilities)
+    for n in range(y.shape[1]):
+        rows = np.flatnonzero(weights[:, n])
+        target = task.chosen(y[rows])[:, n] if isinstance(task, Probabilities) else y[rows, n]
+        if classifies and target.min() == target.max():
             intercepts[n] = 6 * target[0] - 3
             continue
-        machine: Any = (SVC if classes else SVR)(kernel="precomputed", C=c)
-        machine.fit(kernel, target, weights)
-        coefficients[machine.support_, n] = machine.dual_coef_[0]
+        machine: Any = (SVC if classifies else SVR)(kernel="precomputed", C=c)
+        machine.fit(
+            kernel if len(rows) == len(x) else kernel[np.ix_(rows, rows)], target, weights[rows, n]
+        )
+        coefficients[rows[machine.support_], n] = machine.dual_coef_[0]
         intercepts[n] = machine.intercept_[0]
     used = coefficients.any(1)
     return [x[used], coefficients[used], intercepts]

@@ -5,7 +5,7 @@ training then costs ten times the processor time of a single thread.
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
@@ -44,7 +44,9 @@ def without_spinning() -> Iterator[None]:
         yield
 
 
-def in_parallel(work: Callable[[Item], Made], items: Iterable[Item]) -> list[Made]:
+def in_parallel(work: Callable[[Item], Made], items: Sequence[Item]) -> list[Made]:
     """Independent work, one item on each core. It must draw no random numbers."""
+    if len(items) == 1:
+        return [work(items[0])]
     with _torch_threads(1), ThreadPoolExecutor(cores()) as pool:
         return list(pool.map(work, items))

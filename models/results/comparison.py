@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...data_manifests import InputError
-from .metrics import HeldOut, interval, resampled, summary
+from .metrics import HeldOut, interval, resampled
 from .runs import Run, open_run
 
 
@@ -44,26 +44,20 @@ def _difference(first: Run, run: Run) -> tuple[dict[str, Any] | None, str | None
     base, other = _only(first.predictions, ids), _only(run.predictions, ids)
     if not np.array_equal(base.truth, other.truth):
         return None, "Its labels differ from the first run's, so it is not paired."
-    before, after = (summary(run.task, base.truth, held.scores) for held in (base, other))
+    before, after = (run.task.summary(base.truth, held.scores) for held in (base, other))
     draws = [resampled(run.task, base, held.scores) for held in (base, other)]
     found = {
         name: {
             "value": after[name] - before[name],
             "interval": draws[0] and draws[1] and interval(draws[1][name] - draws[0][name]),
         }
-        for name in _scores(run)
+        for name in run.task.compared
     }
     if len(ids) < max(len(first.predictions.ids), len(run.predictions.ids)):
         return found, f"The difference covers the {len(ids)} test clips that both runs have."
     if not np.array_equal(base.fold, other.fold):
         return found, "Its folds differ from the first run's."
     return found, None
-
-
-def _scores(run: Run) -> list[str]:
-    if run.task.classes:
-        return ["accuracy", "uar", "macro_f1", "weighted_f1"]
-    return [f"ccc_{name}" for name in run.task.names]
 
 
 def compare(runs: Iterable[str | Path | Run]) -> Comparison:
@@ -73,10 +67,11 @@ def compare(runs: Iterable[str | Path | Run]) -> Comparison:
         raise InputError("Name at least one run to compare.")
     first, rows = opened[0], []
     for index, run in enumerate(opened):
-        if _scores(run) != _scores(first):
+        if run.task.compared != first.task.compared:
             raise InputError(
                 f"{first.path} and {run.path} predict different things "
-                f"(`{first.task.target}` and `{run.task.target}`). Compare them separately."
+                f"({first.task.kind} of `{first.task.target}`, and {run.task.kind} of "
+                f"`{run.task.target}`). Compare them separately."
             )
         difference, note = _difference(first, run) if index else (None, None)
         settings = ("model", "features", "dataset", "split", "seed", "shares_speakers")
@@ -84,9 +79,13 @@ def compare(runs: Iterable[str | Path | Run]) -> Comparison:
             {
                 "run": str(run.path),
                 **{name: run.config[name] for name in settings},
-                **{n: run.metrics[n] for n in (*_scores(run), "clips", "intervals", "majority")},
+                **{
+                    n: run.metrics[n]
+                    for n in (*run.task.compared, "clips", "intervals", "majority")
+                },
+                "normalise": run.config.get("normalise"),
                 "difference": difference,
                 "note": note,
             }
         )
-    return Comparison(_scores(first), rows)
+    return Comparison(first.task.compared, rows)

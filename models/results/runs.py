@@ -13,10 +13,10 @@ import numpy as np
 
 from ...data_manifests import UNFINISHED, InputError, unique_name, write_csv
 from ...pipeline import read_json, write_json
-from ..data.tasks import Task
+from ..tasks import Task, read_task
 from .metrics import HeldOut, by_group
 
-FORMAT = 1
+FORMAT = 2
 MARKER = "run.json"
 ARRAYS = [field.name for field in fields(HeldOut) if field.name != "columns"]
 
@@ -65,10 +65,6 @@ class Run:
         scores = [f"{n} {self.metrics[n]:.3f} (majority {majority[n]:.3f})" for n in majority]
         head = f"Run {self.path}: {self.config['model']} on {', '.join(self.config['features'])}"
         return "\n  ".join([head, self.config["split_description"], *scores])
-
-
-def read_task(entry: dict[str, Any]) -> Task:
-    return Task(entry["target"], tuple(entry["names"]), entry["classes"])
 
 
 @contextmanager
@@ -159,13 +155,7 @@ def write_predictions(folder: Path, task: Task, held: HeldOut) -> None:
     table = {name: values[held.clip] for name, values in table.items()}
     if task.per_frame:
         table["time"] = held.time.round(4)
-    truth, scores = held.truth.astype(float).round(6), held.scores.astype(float).round(6)
-    if task.classes:
-        names = np.array(task.names)
-        table |= {"label": names[truth.argmax(1)], "predicted": names[held.scores.argmax(1)]}
-        table |= {f"p_{name}": scores[:, n] for n, name in enumerate(task.names)}
-    else:
-        for n, name in enumerate(task.names):
-            table |= {name: truth[:, n], f"predicted_{name}": scores[:, n]}
+    for name, values in task.table(held.truth, held.scores).items():
+        table[name] = values.astype(float).round(6) if values.dtype.kind == "f" else values
     rows = zip(*(values.tolist() for values in table.values()), strict=True)
     write_csv(folder / "predictions.csv", list(table), rows)

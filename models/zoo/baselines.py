@@ -25,10 +25,10 @@ from ..fitting import (
     cores,
     dense,
     fit_svm,
-    hard_targets,
     late_average,
     rebalancing,
 )
+from ..tasks import Multilabel, Numbers
 
 Weighted = TypeVar("Weighted", bound=WeightedOptions)
 
@@ -47,7 +47,7 @@ class Majority(Model[ModelOptions]):
         return {}
 
     def score(self, batch: Batch) -> Output:
-        scores = self.prior.clamp(min=1e-9).log() if self.task.classes else self.prior * 0
+        scores = self.task.link(self.standard_target(self.prior))
         return Output(scores.expand(len(batch), -1))
 
 
@@ -62,32 +62,47 @@ class Classical(Model[Weighted]):
             self.register_buffer(name, torch.zeros(0))
 
     def solve(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
-        """`y` is one-hot classes, or standardised numbers."""
+        """`y` is the truth, with numbers standardised. `weights` has its shape."""
         raise NotImplementedError
 
     def apply_to(self, x: Tensor, *learned: Tensor) -> Tensor:
         raise NotImplementedError
 
     def learn(self, train: Examples, valid: Examples | None) -> dict[str, Any]:
-        train = train.at_most(self.most_examples)
+        train = self.sample(train, self.most_examples, "Fitting")
         x = torch.cat([joined(self.standardised(batch)).cpu() for batch in train.batches(256)])
-        y, weights = hard_targets(self.task, self.options, self.standard_target(train.target))
+        y, weights = self.standard_target(train.target).cpu(), self.weighting(train).of(train).cpu()
         if self.options.rebalance:
-            weights = weights * rebalancing(self.task, torch.from_numpy(y)).numpy()
+            weights = weights * rebalancing(self.task, y)[:, None]
         with self.stage("solving"):
-            self.set_buffers(self.learned, self.solve(x.numpy(), y, weights / weights.mean()))
+            learned = self.solve(x.numpy(), y.numpy(), (weights / weights.mean()).numpy())
+            self.set_buffers(self.learned, learned)
         return {}
 
     def score(self, batch: Batch) -> Output:
         return Output(self.apply_to(joined(batch), *map(self.get_buffer, self.learned)))
 
     def from_votes(self, votes: Tensor) -> Tensor:
-        return (votes + 0.02 / self.width).log() if self.task.classes else votes
+        return self.task.link(votes, 0.02 / self.width)
 
 
 class LinearOptions(WeightedOptions):
     c: float | None = Field(default=None, gt=0)
     """The inverse of the penalty; by default 15 over the number of values."""
+
+
+def _logistic(x: np.ndarray, mass: np.ndarray, c: float) -> np.ndarray:
+    """Coefficients, then a row of intercepts. A clip counts towards each class by its `mass`."""
+    from sklearn.linear_model import LogisticRegression
+
+    rows, classes = np.nonzero(mass)
+    found, seen = np.zeros((x.shape[1] + 1, mass.shape[1])), np.unique(classes)
+    found[-1] = np.where(mass.any(0), 0, -20)
+    if len(seen) > 1:
+        fitted = LogisticRegression(C=c, max_iter=1000).fit(x[rows], classes, mass[rows, classes])
+        scored = seen[-len(fitted.coef_) :]  # of two classes, only the second has a score
+        found[:-1, scored], found[-1, scored] = fitted.coef_.T, fitted.intercept_
+    return found
 
 
 class LinearProbe(Classical[LinearOptions]):
@@ -110,24 +125,17 @@ class LinearProbe(Classical[LinearOptions]):
     def _regress(
         self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, c: float
     ) -> list[np.ndarray]:
-        from sklearn.linear_model import LogisticRegression, Ridge
+        from sklearn.linear_model import Ridge
 
-        if not self.task.classes:
-            fitted = Ridge(alpha=1 / c).fit(x, y, weights)
+        if isinstance(self.task, Numbers):
+            fitted = Ridge(alpha=1 / c).fit(x, y, weights[:, 0])
             return [fitted.coef_.reshape(self.width, -1).T, np.reshape(fitted.intercept_, -1)]
-        seen = np.flatnonzero(y.any(0))
-        coefficients, intercepts = np.zeros((x.shape[1], self.width)), np.full(self.width, -20.0)
-        intercepts[seen] = 0
-        if len(seen) > 1:
-            fitted = LogisticRegression(C=c, max_iter=1000).fit(x, y.argmax(1), weights)
-            scored_classes = seen[
-                -len(fitted.coef_) :
-            ]  # of two classes, only the second has a score
-            coefficients[:, scored_classes], intercepts[scored_classes] = (
-                fitted.coef_.T,
-                fitted.intercept_,
-            )
-        return [coefficients, intercepts]
+        if not isinstance(self.task, Multilabel):
+            both = _logistic(x, y * weights, c)
+            return [both[:-1], both[-1]]
+        pairs = np.stack([1 - y, y], 2) * weights[..., None]
+        both = np.hstack([np.diff(_logistic(x, pairs[:, n], c)) for n in range(self.width)])
+        return [both[:-1], both[-1]]
 
     def apply_to(self, x: Tensor, *learned: Tensor) -> Tensor:
         return x @ learned[0] + learned[1]
@@ -143,7 +151,7 @@ class Svm(Classical[SvmOptions]):
     learned = ("support", "coefficients", "intercepts")
 
     def solve(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
-        return fit_svm(x, y, weights, self.task.classes, self.options.c)
+        return fit_svm(x, y, weights, self.task, self.options.c)
 
     def apply_to(self, x: Tensor, *learned: Tensor) -> Tensor:
         return apply_svm(x, *learned)
@@ -160,7 +168,7 @@ class NearestNeighbours(Classical[NeighbourOptions]):
     learned = ("points", "answers", "importance")
 
     def solve(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
-        return [x, y, weights]
+        return [x, y, weights.mean(1).clip(1e-9)]
 
     def apply_to(self, x: Tensor, *learned: Tensor) -> Tensor:
         points, answers, importance = learned
@@ -187,29 +195,28 @@ class DecisionTree(Classical[TreeOptions]):
     learned = ("nodes", "answers")
 
     def grow(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, **shared: Any) -> list[Any]:
-        from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+        """Regression serves every task: on one-hot classes, squared error is Gini impurity."""
+        from sklearn.tree import DecisionTreeRegressor
 
-        kind = DecisionTreeClassifier if self.task.classes else DecisionTreeRegressor
-        return [kind(**shared).fit(x, y, weights)]
+        return [DecisionTreeRegressor(**shared).fit(x, y, weights)]
 
     def solve(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
         grown = self.grow(
             x,
-            y.argmax(1) if self.task.classes else y.squeeze(1) if self.width == 1 else y,
-            weights,
+            y.squeeze(1) if self.width == 1 else y,
+            weights.mean(1),
             max_depth=self.options.depth,
             min_samples_leaf=self.options.leaf,
             random_state=torch.initial_seed(),
         )
         trees = [fitted.tree_ for fitted in grown]
-        scored_classes = np.flatnonzero(y.any(0)) if self.task.classes else np.arange(self.width)
         size = max(tree.node_count for tree in trees)
         nodes, answers = np.zeros((len(trees), size, 4)), np.zeros((len(trees), size, self.width))
         for n, tree in enumerate(trees):
             own, leaf = np.arange(tree.node_count), tree.children_left < 0
             sides = (np.where(leaf, own, s) for s in (tree.children_left, tree.children_right))
             nodes[n, own] = np.stack([tree.feature.clip(0), tree.threshold, *sides], 1)
-            answers[n, own[:, None], scored_classes] = tree.value.reshape(tree.node_count, -1)
+            answers[n, own] = tree.value.reshape(tree.node_count, -1)
         return [nodes, answers]
 
     def apply_to(self, x: Tensor, *learned: Tensor) -> Tensor:
@@ -226,12 +233,11 @@ class RandomForest(DecisionTree):
     Settings = ForestOptions
 
     def grow(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, **shared: Any) -> list[Any]:
-        from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+        from sklearn.ensemble import RandomForestRegressor
 
         assert isinstance(self.options, ForestOptions)
-        kind: Any = RandomForestClassifier if self.task.classes else RandomForestRegressor
         shared |= {"max_features": "sqrt", "n_jobs": cores()}
-        return kind(self.options.trees, **shared).fit(x, y, weights).estimators_
+        return RandomForestRegressor(self.options.trees, **shared).fit(x, y, weights).estimators_
 
 
 class DenseOptions(NetworkOptions):
@@ -274,7 +280,7 @@ class LateFusion(Model[LateOptions]):
             (head(batch[name].values.flatten(1)), batch[name].present)
             for name, head in zip(self.shapes, self.heads, strict=True)
         ]
-        return Output(late_average(parts, self.trust, self.task.classes), parts=tuple(parts))
+        return Output(late_average(parts, self.trust, self.task), parts=tuple(parts))
 
     def weights(self) -> dict[str, Any]:
         return {"features": dict(zip(self.shapes, self.trust.softmax(0).tolist(), strict=True))}

@@ -25,7 +25,6 @@ from ..fitting import (
     apply_svm,
     dense,
     fit_svm,
-    hard_targets,
     masked_softmax,
     steps_of,
 )
@@ -133,11 +132,12 @@ class MultiFeature(Model[MultiFeatureOptions]):
             return record
         with self.stage("svm"), torch.no_grad():
             self.eval()
-            train = train.at_most(KERNEL_EXAMPLES)
+            train = self.sample(train, KERNEL_EXAMPLES, "The SVM")
             batches = train.batches(self.options.batch_size)
             x = torch.cat([self.fused(self.standardised(batch))[0] for batch in batches]).cpu()
-            y, weights = hard_targets(self.task, self.options, self.standard_target(train.target))
-            self.set_buffers(SVM, fit_svm(x.numpy(), y, weights, self.task.classes, self.options.c))
+            y, weights = self.standard_target(train.target), self.weighting(train).of(train)
+            arrays = x.numpy(), y.cpu().numpy(), weights.cpu().numpy()
+            self.set_buffers(SVM, fit_svm(*arrays, self.task, self.options.c))
         return record
 
     def weights(self) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from .references import Holder
 
 def content_of(clip: Clip, digests: Digests) -> tuple[object, ...]:
     """Equal for the same stretch of the same recording, whatever it is called."""
-    return digests.video or clip.path, digests.audio, clip.selection
+    return digests.video or clip.path or (clip.id, clip.text), digests.audio, clip.selection
 
 
 class Record(NamedTuple):

@@ -16,6 +16,7 @@ from ..store.folder import Store
 # A unit is lost whole if its worker dies, so it is kept to a few minutes of work at the most.
 UNIT_CLIPS = 256
 UNIT_BYTES = 48 << 20
+TEXT_BYTES = 20_000  # a recording of this size is as much work as a clip of text alone
 SEGMENT_BYTES_PER_SECOND = 200_000
 
 
@@ -136,7 +137,7 @@ def make_plan(
             plan.twins[clip.id] = twin
             continue
         states = {path: signatures[path] for path in clip.files}
-        weight = float(signatures[clip.path].partition(":")[0]) + 1
+        weight = float(signatures[clip.path].partition(":")[0]) + 1 if clip.path else TEXT_BYTES
         if clip.end is not None:
             weight = min(weight, abs(clip.end - (clip.start or 0)) * SEGMENT_BYTES_PER_SECOND)
         plan.jobs.append(Job(clip, digests, states, compute, replay, keep, weight))

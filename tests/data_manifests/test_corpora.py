@@ -1,3 +1,4 @@
+import csv
 import json
 from collections import Counter
 from pathlib import Path
@@ -201,7 +202,12 @@ def test_real_corpora(data):
     assert sorted(Counter(clip.split for clip in ravdess).values()) == [240, 300, 300, 300, 300]
     assert Counter(clip.label for clip in ravdess)["neutral"] == 96
     assert sum(clip.path.endswith(".mp4") for clip in ravdess) == 7
-    assert len(read_corpus("crema-d", data / "crema_d").clips) == 12
+    crema = {clip.id: clip.extra for clip in read_corpus("crema-d", data / "crema_d").clips}
+    assert len(crema) == 12
+    with (data / "crema_d/processedResults/tabulatedVotes.csv").open() as file:
+        votes = {(row[""][0], row["fileName"]): row for row in csv.DictReader(file)}
+    for given, take in (("3", "1001_DFA_SAD_XX"), ("1", "1002_DFA_SAD_XX")):  # both; voice alone
+        assert crema[take]["votes_neutral"] == votes[given, take]["N"]
     assert len(read_corpus("meld", data / "meld").clips) == 22
 
 

@@ -2,13 +2,13 @@ from dataclasses import replace
 
 import pytest
 
-from emofeat.models.data.tasks import Task
 from emofeat.models.inference import Predictions, predicted
+from emofeat.models.tasks import Classes, Numbers
 from emofeat.reports import prediction_page
 from tests.reports.conftest import HOSTILE, cells
 
-CLASSES = Task("label", HOSTILE[:2], True)
-NUMBERS = Task("valence,arousal", ("valence", "arousal"), False)
+CLASSES = Classes("label", HOSTILE[:2])
+NUMBERS = Numbers("valence,arousal", ("valence", "arousal"))
 
 
 def interview(task):
@@ -64,7 +64,7 @@ def test_many_clips_stay_small(task, look, tmp_path):
     path = page_of(task, clips, tmp_path)
     assert path.stat().st_size < 200_000
     rows = cells(look(path), "main")
-    assert not task.classes or rows[:2] == [[HOSTILE[0], "2,500"], ["=1+1", "7,500"]]
+    assert task is NUMBERS or rows[:2] == [[HOSTILE[0], "2,500"], ["=1+1", "7,500"]]
 
 
 def test_when_every_clip_fails(look, tmp_path):

@@ -68,6 +68,7 @@ def write_transformers(folder):
     transformers.BertTokenizer({word: n for n, word in enumerate(words)}).save_pretrained(
         folder / "bert"
     )
+    shutil.copytree(folder / "bert", folder / "roberta-base", dirs_exist_ok=True)
     transformers.ViTModel(transformers.ViTConfig(hidden_size=32, **small)).save_pretrained(
         folder / "vit"
     )

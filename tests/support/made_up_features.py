@@ -76,3 +76,16 @@ def run(folder, contents, specs, compute):
         clips.append(Clip(id, str(path)))
     request = Request(clips, folder / "store", dataset="test", device="cpu")
     return run_extraction(request, lambda plan, _: compute(plan), {s.kind: s for s in specs})
+
+
+class Words(Scanner):
+    """A row for each line, as wide as its words are many."""
+
+    kind = "words"
+    reads = ("video",)
+
+    scales: dict[str, float]
+
+    def scan(self, clip):
+        for place, line in enumerate(Path(clip.path).read_text().splitlines()):
+            yield Row([1.0] * len(line.split()), place, place + 1)

@@ -119,7 +119,7 @@ class AlnnEmr(Model[AlnnEmrOptions]):
         """
 
         def table(examples: Examples) -> tuple[Tensor, Tensor]:
-            examples = examples.at_most(SELECTION_EXAMPLES)
+            examples = self.sample(examples, SELECTION_EXAMPLES, "Selection")
             rows = [self.resle(self.standardised(batch)).mean(1) for batch in examples.batches(64)]
             return torch.cat(rows), (examples.target - self.prior) / self.target_scale.mean()
 
@@ -148,8 +148,8 @@ class AlnnEmr(Model[AlnnEmrOptions]):
         }
 
     def _tune(self, train: Examples, valid: Examples, random: np.random.Generator) -> np.ndarray:
-        train = train.at_most(min(TRIAL_EXAMPLES, max(2, len(train) // 3)))
-        valid, start = valid.at_most(len(train)), deepcopy(self.state_dict())
+        train = self.sample(train, min(TRIAL_EXAMPLES, max(2, len(train) // 3)), "Tuning")
+        valid, start = self.sample(valid, len(train), "Tuning"), deepcopy(self.state_dict())
 
         def trial(point: np.ndarray) -> float:
             options = self.options.model_copy(update={**self._tuned(point), "epochs": 1})

@@ -6,6 +6,7 @@ how far to trust each feature on new people, and its probabilities come out cali
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,6 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ...data.batches import Batch, Reading, Series
-from ...data.dataset import join
 from ...data.examples import Examples
 from ...data.inputs import Input
 from ...data.splits import assign_folds
@@ -24,16 +24,17 @@ from ...fitting import (
     Output,
     Trainable,
     align,
-    class_weights,
     even_steps,
     fit_network,
     in_parallel,
     masked_softmax,
+    scored,
+    weighted_mean,
 )
+from ...tasks import Numbers
 from .probes import Probes
 
-PROBE_EXAMPLES = 20_000
-CHUNK = 256
+CHUNK = 128
 SALIENCE_SCALE = 0.2  # a stretch is far noisier than its clip, so attention has to move gently
 WEAK_SHARE = 0.2  # of the strongest feature's influence on the scores
 RESERVE = 10.0  # lowers a logit of trust so far that any other feature outweighs it
@@ -63,7 +64,9 @@ class Fusion(Trainable):
         self.trust = nn.Parameter(torch.zeros(len(self.inputs)))
         # For numbers, each output weighs the features separately: a face may show valence and a
         # voice arousal. For classes that only overfits.
-        self.emphasis = nn.Parameter(torch.zeros_like(self.salience), not model.task.classes)
+        self.emphasis = nn.Parameter(
+            torch.zeros_like(self.salience), isinstance(model.task, Numbers)
+        )
         self.gain = nn.Parameter(torch.zeros(()))
         self.doubt = nn.Parameter(torch.zeros(()))  # how much gain a missing feature costs
         self.register_buffer("offset", torch.zeros(model.width))
@@ -138,23 +141,35 @@ class Default(Model[DefaultOptions]):
     def _evidence(self, name: str, train: Examples, fold: np.ndarray) -> Series:
         """Fit one feature's probes, and score each example by those that left out its speaker."""
         probes, folds, own = self.probes_of[name], int(fold.max()) + 1, train.only(name)
-        chunks = (self.standardised(batch)[name] for batch in own.batches(CHUNK))
-        rows = [(series.mean()[series.present], series.present) for series in chunks]
-        x, present = map(torch.cat, zip(*rows, strict=True))
-        del rows
-        y, inner = self.standard_target(train.target), torch.from_numpy(fold).to(x.device)
-        weights = class_weights(self.task, self.options, y) if self.task.classes else None
-        fitted = probes.fit(x, y[present], inner[present], folds, weights) if len(x) else None
-        return join(
-            [
-                probes(self.standardised(batch)[name], None if fitted is None else fitted[n])
-                for n in range(folds)
-                for batch in own.take(fold == n).batches(CHUNK)
-            ]
-        )
+        lengths = np.diff(own.tables[name].offsets)[own.indices]
+        present = torch.from_numpy(lengths > 0)
+
+        def means(layer: int) -> Iterator[Tensor]:
+            """One layer at a time, so that memory need not hold them all."""
+            part = layer if len(self.shapes[name]) == 2 else ...
+            for batch in own.take(present.numpy()).part(name, part).batches(CHUNK):
+                yield self.scaler_of[name](batch[name], part).mean()
+
+        y, weights = self.standard_target(train.target), self.weighting(train).of(train)
+        inner, fitted = torch.from_numpy(fold).to(y.device), None
+        if present.any():
+            fitted = probes.fit(
+                means, self.task, y[present], weights[present], inner[present], folds
+            )
+        # Made beforehand: small results kept between large temporaries would fragment the heap.
+        shape = len(own), int(lengths.max(initial=1))
+        times = own.spans.new_zeros(*shape, 2)
+        evidence = Series(y.new_zeros(*shape, self.width), y.new_zeros(shape).bool(), times)
+        row = 0
+        for n in range(folds):
+            for batch in own.take(fold == n).batches(CHUNK):
+                said = probes(self.standardised(batch)[name], None if fitted is None else fitted[n])
+                for whole, part in zip(evidence, said, strict=True):
+                    whole[row : row + len(batch), : part.shape[1]] = part
+                row += len(batch)
+        return evidence
 
     def learn(self, train: Examples, valid: Examples | None) -> dict[str, Any]:
-        train = train.at_most(PROBE_EXAMPLES)
         groups = train.group if len(set(train.group)) > 1 else np.arange(len(train))
         fold = assign_folds(
             groups, min(self.options.inner_folds, len(set(groups))), torch.initial_seed()
@@ -166,13 +181,13 @@ class Default(Model[DefaultOptions]):
             names = sorted(self.shapes, key=lambda name: -math.prod(self.shapes[name]))
             found = in_parallel(lambda name: self._evidence(name, train, fold), names)
             evidence = train.derive(dict(zip(names, found, strict=True)))
-        if self.task.classes:
-            shares = self.prior * class_weights(self.task, self.options, train.target)
-            self.fusion.offset.copy_(shares.clamp(min=1e-6).log())
+        usual = weighted_mean(self.standard_target(train.target), self.weighting(train).of(train))
+        self.fusion.offset.copy_(self.task.link(usual, 1e-6))
         self.fusion.examples = len(train)
         with self.stage("descent"):
             record = fit_network(self.fusion, self.task, self.options, evidence, None)
         self.fusion.reserve_weak_features(evidence.batch(evidence.indices))
+        self.held_out = evidence.clip, scored(self.fusion, evidence, self.batch_size)[0]
         return record
 
     def weights(self) -> dict[str, Any]:

@@ -1,10 +1,14 @@
 """The default model's first stage: linear probes of one feature, chosen on held-out speakers."""
 
+from collections.abc import Callable, Iterator
+from functools import cache
+
 import torch
 from torch import Tensor, nn
 
 from ...data.batches import Series
-from ...fitting import MOST_DEVIATIONS, temperature
+from ...fitting import MOST_DEVIATIONS, weighted_mean
+from ...tasks import Probabilities, Task
 from .solvers import logistic, ridge
 
 NARROW = 256  # rows of up to this many values also get a radial kernel
@@ -14,6 +18,7 @@ PENALTIES = (0.25, 1.0, 4.0, 16.0, 64.0)
 LOGISTIC_PENALTY = 0.06  # as a share of the ridge penalty
 LAYER_TOLERANCE = 0.05  # a layer that explains this share less than the best has 1/e of its weight
 MOST_LAYERS = 4
+ROWS_AT_ONCE = 4096
 
 
 class Probes(nn.Module):
@@ -34,17 +39,14 @@ class Probes(nn.Module):
         self.register_buffer("scale", torch.zeros(layers, width))
         self.register_buffer("layer_weights", torch.ones(layers) / layers)
 
-    def _unit(self, values: Tensor) -> Tensor:
-        """Scaled so that the training clips' means have about unit length in each layer."""
-        return values.reshape(*values.shape[:2], *self.scale.shape) * self.scale
-
-    def design(self, means: Tensor) -> Tensor:
+    def design(self, means: Tensor, layers: slice = slice(None)) -> Tensor:
         """From clips' means, rows of (clips, layers, columns) that end in a constant.
 
-        Random Fourier features stand for the kernel, so that no training clip need be kept.
+        The training clips have about unit length in each layer. Random Fourier features stand for
+        the kernel, so that no training clip need be kept.
         """
-        limit = MOST_DEVIATIONS / self.scale.shape[1] ** 0.5
-        rows = self._unit(means[:, None])[:, 0].clamp_(-limit, limit)
+        limit, scale = MOST_DEVIATIONS / self.scale.shape[1] ** 0.5, self.scale[layers]
+        rows = (means.reshape(-1, *scale.shape) * scale).clamp_(-limit, limit)
         angles = rows @ self.frequencies
         waves = [angles.cos() / FREQUENCIES**0.5, angles.sin() / FREQUENCIES**0.5]
         return torch.cat([rows.mul_(self.linear_part), *waves, torch.ones_like(rows[..., :1])], 2)
@@ -56,48 +58,77 @@ class Probes(nn.Module):
         weights = self.coefficients if coefficients is None else coefficients
         mean = series.mean()
         whole = self.design(mean).flatten(1) @ weights.flatten(0, 1)
-        own = self._unit(series.values - mean[:, None]).flatten(2)
+        own = (series.values - mean[:, None]).flatten(2) * self.scale.flatten()
         linear = weights[:, : self.scale.shape[1]].flatten(0, 1)
         return series.having(whole[:, None] + own @ linear * self.linear_part)
 
+    def _load(self, layer: int, means: Iterator[Tensor], x: Tensor) -> None:
+        """Set one layer's scale from the clips' means, and fill `x` with its design."""
+        width, row = self.scale.shape[1], 0
+        for chunk in means:
+            x[row : row + len(chunk), :width] = chunk
+            row += len(chunk)
+        parts = x.split(ROWS_AT_ONCE)
+        squares = torch.stack([part[:, :width].square().sum(0) for part in parts]).sum(0)
+        length = (squares * width / len(x)).sqrt()
+        self.scale[layer] = torch.where(length > 1e-3, 1 / length, 0)
+        for part in parts:
+            part.copy_(self.design(part[:, :width], slice(layer, layer + 1))[:, 0])
+
     def fit(
-        self, means: Tensor, y: Tensor, fold: Tensor, folds: int, weights: Tensor | None
+        self,
+        means: Callable[[int], Iterator[Tensor]],
+        task: Task,
+        y: Tensor,
+        weights: Tensor,
+        fold: Tensor,
+        folds: int,
     ) -> Tensor:
-        """Fit on clips' means, and give the coefficients that leave out each fold.
+        """Fit on each layer's means of clips. Gives the coefficients that leave out each fold."""
+        x, mass = y.new_empty(len(y), self.coefficients.shape[1]), weights.mean(1, keepdim=True)
+        centred, root = y - weighted_mean(y, mass), mass.sqrt()
 
-        `weights` are those of the classes, or None for numbers.
-        """
-        length = means.square().mean(0).view_as(self.scale).mul_(self.scale.shape[1]).sqrt_()
-        self.scale.copy_(torch.where(length > 1e-3, 1 / length, 0))
-        x = self.design(means)
-        mass = torch.ones_like(y[:, :1]) if weights is None else (y @ weights)[:, None]
-        shares = (y * mass).sum(0) / mass.sum()
-        centred = y - shares
+        def held_out(found: Tensor) -> Tensor:
+            every = (x @ found.transpose(0, 1).flatten(1)).view(len(x), folds + 1, -1)
+            return every[torch.arange(len(x), device=x.device), fold]
 
-        def solved(layer: int, penalty: float) -> tuple[float, Tensor, Tensor]:
-            """The share of variance explained in held-out speakers, coefficients, and scores."""
-            root = mass.sqrt()
-            found = ridge(x[:, layer] * root, centred * root, fold, folds, penalty)
-            held = (x[:, layer] @ found)[fold, torch.arange(len(x), device=x.device)]
-            agreement = torch.cosine_similarity((held * root).ravel(), (centred * root).ravel(), 0)
-            return agreement.clamp(min=0).item() ** 2, found, held
+        def explained(found: Tensor) -> float:
+            """The share of variance in held-out speakers."""
+            said, wanted = (held_out(found) * root).ravel(), (centred * root).ravel()
+            return torch.cosine_similarity(said, wanted, 0).clamp(min=0).item() ** 2
 
-        tried = [solved(layer, 1.0) for layer in range(x.shape[1])]
-        gains = x.new_tensor([gain for gain, _, _ in tried])
-        best, layers = gains.topk(min(MOST_LAYERS, len(gains)))
-        parts = (best / best[0].clamp(min=1e-9) / LAYER_TOLERANCE).softmax(0)
-        first = layers.tolist()[0]
-        penalty = max(PENALTIES, key=lambda p: (tried[first] if p == 1 else solved(first, p))[0])
-        fitted = x.new_zeros(folds + 1, *self.coefficients.shape)
-        for layer, part in zip(layers.tolist(), parts, strict=True):
-            _, found, held = tried[layer] if penalty == 1 else solved(layer, penalty)
-            if weights is not None:  # the two losses make different mistakes, so take their mean
-                offset, strength = shares.clamp(min=1e-6).log(), LOGISTIC_PENALTY * penalty
-                found = found / temperature(held, y, weights, offset)
-                found = (
-                    found + logistic(x[:, layer], y * weights, fold, folds, strength, offset)
-                ) / 2
-            fitted[:, layer] = part * found
-        self.layer_weights.zero_()[layers] = parts
+        def blended(task: Probabilities, found: Tensor, penalty: float) -> Tensor:
+            """Ridge and logistic regression make different mistakes, so their mean is better than
+            either, unless some classes are rare: ridge is poor at those.
+            """
+            offset = task.link(weighted_mean(y, weights), 1e-6)
+
+            def loss(tried: Tensor) -> float:
+                held = held_out(tried)
+                held = held / task.temperature(held, y, weights, offset)
+                return task.loss(held + offset, y, weights).item()
+
+            found = found / task.temperature(held_out(found), y, weights, offset)
+            other = logistic(x, y, weights, task, fold, folds, LOGISTIC_PENALTY * penalty, offset)
+            return min((found + other) / 2, other, key=loss)
+
+        best: list[tuple[float, int, Callable[[float], Tensor]]] = []
+        for layer in range(len(self.scale)):
+            self._load(layer, means(layer), x)
+            solve = cache(ridge(x, centred, root, fold, folds))
+            best.append((explained(solve(1.0)), layer, solve))
+            best = sorted(best, key=lambda tried: -tried[0])[:MOST_LAYERS]
+        gains = x.new_tensor([gain for gain, _, _ in best])
+        parts = (gains / gains[0].clamp(min=1e-9) / LAYER_TOLERANCE).softmax(0)
+        fitted, penalty = x.new_zeros(folds + 1, *self.coefficients.shape), None
+        self.layer_weights.zero_()
+        for (_, layer, solve), part in zip(best, parts, strict=True):
+            if len(self.scale) > 1:
+                self._load(layer, means(layer), x)
+            penalty = penalty or max(PENALTIES, key=lambda value: explained(solve(value)))
+            found = solve(penalty)
+            if isinstance(task, Probabilities):
+                found = blended(task, found, penalty)
+            fitted[:, layer], self.layer_weights[layer] = part * found, part
         self.coefficients.copy_(fitted[-1])
         return fitted

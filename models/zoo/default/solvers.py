@@ -1,49 +1,80 @@
 """Linear models, each solved together with its cross-validation."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
+from ...tasks import Probabilities
 
-def ridge(x: Tensor, y: Tensor, fold: Tensor, folds: int, penalty: float) -> Tensor:
-    """Weights fitted without each fold in turn, then with all: (folds + 1, columns, outputs).
 
-    With fewer rows than columns, one inverse of the rows' Gram matrix serves every fold.
+def ridge(
+    x: Tensor, y: Tensor, root: Tensor, fold: Tensor, folds: int
+) -> Callable[[float], Tensor]:
+    """A function from the penalty to the weights fitted without each fold in turn, then with all:
+    (folds + 1, columns, outputs). `root` is the square root of each row's weight.
     """
     parts = [torch.nonzero(fold == n)[:, 0] for n in range(folds)]
     if len(x) <= x.shape[1]:
-        gram = x @ x.T
+        return _by_rows(x * root, y * root, parts)
+    grams, crosses = x.new_empty(folds, x.shape[1], x.shape[1]), []
+    for gram, rows in zip(grams, parts, strict=True):
+        part = x[rows].mul_(root[rows])
+        torch.mm(part.T, part, out=gram)
+        crosses.append(part.T @ (y * root)[rows])
+
+    def solve(penalty: float) -> Tensor:
+        gram, cross = grams.sum(0), torch.stack(crosses).sum(0)
         gram.diagonal().add_(penalty)
-        inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram))
+        own = zip([*grams, 0], [*crosses, 0], strict=True)
+        factored = ((torch.linalg.cholesky(gram - a), cross - b) for a, b in own)
+        return torch.stack([torch.cholesky_solve(b, factor) for factor, b in factored])
+
+    return solve
+
+
+def _by_rows(x: Tensor, y: Tensor, parts: list[Tensor]) -> Callable[[float], Tensor]:
+    """With fewer rows than columns, one inverse of the rows' Gram matrix serves every fold."""
+    gram = x @ x.T
+
+    def solve(penalty: float) -> Tensor:
+        penalised = gram.diagonal_scatter(gram.diagonal() + penalty)
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(penalised))
         dual = inverse @ y
         duals = [
             dual - inverse[:, rows] @ torch.linalg.solve(inverse[rows][:, rows], dual[rows])
             for rows in parts
         ]
-        return (x.T @ torch.cat([*duals, dual], 1)).unflatten(1, (folds + 1, -1)).transpose(0, 1)
-    moments = [(part.T @ part, part.T @ y[rows]) for rows in parts for part in [x[rows]]]
-    gram, cross = (torch.stack(each).sum(0) for each in zip(*moments, strict=True))
-    gram.diagonal().add_(penalty)
-    systems = [*((gram - own, cross - own_cross) for own, own_cross in moments), (gram, cross)]
-    return torch.stack([torch.cholesky_solve(b, torch.linalg.cholesky(a)) for a, b in systems])
+        return (x.T @ torch.cat([*duals, dual], 1)).unflatten(1, (-1, y.shape[1])).transpose(0, 1)
+
+    return solve
 
 
 def logistic(
-    x: Tensor, y: Tensor, fold: Tensor, folds: int, penalty: float, offset: Tensor, steps: int = 30
+    x: Tensor,
+    y: Tensor,
+    weights: Tensor,
+    task: Probabilities,
+    fold: Tensor,
+    folds: int,
+    penalty: float,
+    offset: Tensor,
+    steps: int = 30,
 ) -> Tensor:
     """The same for logistic regression, all folds in one L-BFGS search.
 
-    `y` is one-hot, times each row's weight. `offset` is added to every row's logits.
+    `weights` has the shape of `y`. `offset` is added to every row's logits.
     """
-    weights = x.new_zeros(x.shape[1], (folds + 1) * y.shape[1])
+    found = x.new_zeros(x.shape[1], (folds + 1) * y.shape[1])
     # Rows by outputs by folds: a softmax along a short last axis is slow.
-    seen = fold[:, None, None] != torch.arange(folds + 1, device=x.device)
-    wanted = y[..., None] * seen
-    mass = wanted.sum(1, keepdim=True)
+    mass = weights[..., None] * (fold[:, None, None] != torch.arange(folds + 1, device=x.device))
+    wanted = y[..., None]
 
     def cost() -> Tensor:
-        logs = ((x @ weights).view_as(wanted) + offset[:, None]).log_softmax(1)
-        weights.grad = x.T @ (logs.exp() * mass - wanted).flatten(1) + penalty * weights
-        return penalty / 2 * weights.square().sum() - (wanted * logs).sum()
+        logits = (x @ found).view_as(mass) + offset[:, None]
+        errors = (task.activate(logits, 1) - wanted) * mass
+        found.grad = x.T @ errors.flatten(1) + penalty * found
+        return penalty / 2 * found.square().sum() + (task.surprise(logits, wanted, 1) * mass).sum()
 
-    torch.optim.LBFGS([weights], 1, steps, history_size=6, line_search_fn="strong_wolfe").step(cost)
-    return weights.view(x.shape[1], -1, folds + 1).permute(2, 0, 1)
+    torch.optim.LBFGS([found], 1, steps, history_size=6, line_search_fn="strong_wolfe").step(cost)
+    return found.view(x.shape[1], -1, folds + 1).permute(2, 0, 1)

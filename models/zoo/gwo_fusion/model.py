@@ -171,14 +171,15 @@ class GwoFusion(Model[GwoFusionOptions]):
         assert isinstance(selection, SelectedValues)
         own = train.only(*(item.name for item in self.inputs_of(role)))
         size = sum(math.prod(item.shape) for item in self.inputs_of(role))
-        sample = own.at_most(max(2, SELECTION_VALUES // size))
+        sample = self.sample(own, max(2, SELECTION_VALUES // size), "Selection")
         with self.stage("gathering"):
             parts = [self.flat(self.standardised(batch), role) for batch in sample.batches(64)]
             x = torch.cat([part.values[part.mask] for part in parts])
             target = sample.target[torch.cat([part.present for part in parts])]
         if len(x) and options.selection:
             with self.stage("selection"):
-                weights = target.mean(0) if self.task.classes else torch.ones_like(target[0])
+                # Classes count by their share of the clips, and numbers equally.
+                weights = self.standard_target(target).square().mean(0).clamp(min=1e-12)
                 relevant = relevance(x, target, weights / weights.sum())
                 best, pool = relevant.topk(min(options.candidates, size))
                 selection.keep(x, pool[select(x[:, pool], best, options.fewest, options.most)])

@@ -194,9 +194,7 @@ class Trimodal(Model[TrimodalOptions]):
         parts = [(head(s.mean()), s.present) for head, s in zip(self.heads, branches, strict=True)]
         face = dict(zip(self.branches, parts, strict=True)).get("video")
         if self.fusion is None:
-            return Output(
-                late_average(parts, self.trust, self.task.classes), parts=tuple(parts), face=face
-            )
+            return Output(late_average(parts, self.trust, self.task), parts=tuple(parts), face=face)
         scores, shares = self.fusion(branches, steps)
         attention = {role: steps.having(s) for role, s in zip(self.branches, shares, strict=True)}
         return Output(scores.mean(), scores, attention, tuple(parts), face)

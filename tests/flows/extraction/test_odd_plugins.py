@@ -1,24 +1,12 @@
-from pathlib import Path
+from emofeat.features.catalogue import BUILT_IN, Entry
+from emofeat.pipeline import open_store
 
-from emofeat.pipeline import Row, Scanner, open_store
-
-RECIPE = f"features:\n  words: {{kind: '{__name__}:Words', scales: {{a: 2}}}}"
-
-
-class Words(Scanner):
-    """A row for each line, as wide as its words are many."""
-
-    kind = "words"
-    reads = ("video",)
-
-    scales: dict[str, float]
-
-    def scan(self, clip):
-        for place, line in enumerate(Path(clip.path).read_text().splitlines()):
-            yield Row([1.0] * len(line.split()), place, place + 1)
+RECIPE = "features:\n  words: {scales: {a: 2}}"
 
 
-def test_rows_of_a_changing_shape_fail_their_clip_alone(command, tmp_path):
+def test_rows_of_a_changing_shape_fail_their_clip_alone(command, tmp_path, monkeypatch, request):
+    monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath))
+    monkeypatch.setitem(BUILT_IN, "words", Entry("tests.support.made_up_features:Words"))
     (tmp_path / "r.yaml").write_text(RECIPE)
     for name, text in {"a": "x x\nx x", "b": "x x\nx", "c": "y y"}.items():
         (tmp_path / f"{name}.mp4").write_text(text)

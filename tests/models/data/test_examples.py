@@ -7,7 +7,7 @@ from emofeat.models import ClipDataset, Series, collate
 from emofeat.models.data.batches import Reading
 from emofeat.models.data.examples import read_examples
 from emofeat.models.data.inputs import find_inputs
-from emofeat.models.data.tasks import read_labels
+from emofeat.models.data.selection import Selection
 from emofeat.models.fitting.alignment import align
 from emofeat.pipeline import Rows, open_store
 from tests.support.made_up_tasks import clips_of, two_bits
@@ -15,7 +15,7 @@ from tests.support.stores import make_store
 
 
 def examples_of(dataset, reading, **rest):
-    clips = read_labels(dataset, [])[1]
+    clips = Selection(dataset).clips
     inputs = find_inputs(dataset, [clip.stored for clip in clips], None)
     return read_examples(clips, dict.fromkeys(inputs, reading), torch.device("cpu"), **rest)
 

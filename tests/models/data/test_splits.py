@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from emofeat.data_manifests import InputError
+from emofeat.models.data.selection import Selection
 from emofeat.models.data.splits import make_split
-from emofeat.models.data.tasks import read_labels
 from tests.support.made_up_tasks import clips_of
 from tests.support.stores import make_store
 
@@ -12,7 +12,7 @@ from tests.support.stores import make_store
 @pytest.fixture
 def split(tmp_path):
     def make(how, clips):
-        labelled = read_labels(make_store(tmp_path, clips, {}), [])[1]
+        labelled = Selection(make_store(tmp_path, clips, {})).clips
         made = make_split(how, labelled, [])
         sides = [
             [{labelled[n].record.speaker for n in part} for part in (fold.train, fold.test)]

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 from sklearn import metrics as reference
 
-from emofeat.models.data.tasks import Task
-from emofeat.models.fitting.calibration import temperature
-from emofeat.models.fitting.losses import concordance
-from emofeat.models.results.metrics import HeldOut, evaluate, reliability
+from emofeat.models.results.metrics import HeldOut, evaluate
+from emofeat.models.tasks import Classes, Multilabel, Numbers, Soft
+from emofeat.models.tasks.classes import reliability
 
 
 def held_out(truth, scores, unit):
@@ -21,7 +21,7 @@ def test_class_scores_match_scikit_learn():
     y, unit = random.choice(4, 400, p=[0.5, 0.3, 0.15, 0.05]), np.arange(400) % 10
     scores = torch.tensor(np.eye(4)[y] + random.normal(size=(400, 4))).softmax(1).numpy()
     said = scores.argmax(1)
-    found = evaluate(Task("label", tuple("abcd"), True), held_out(np.eye(4)[y], scores, unit))
+    found = evaluate(Classes("label", tuple("abcd")), held_out(np.eye(4)[y], scores, unit))
     assert found["accuracy"] == pytest.approx(reference.accuracy_score(y, said))
     assert found["uar"] == pytest.approx(reference.balanced_accuracy_score(y, said))
     for average in ("macro", "weighted"):
@@ -39,28 +39,27 @@ def test_class_scores_match_scikit_learn():
 def test_intervals_draw_speakers_not_clips():
     """Five speakers all right and five all wrong are ten observations, however many clips."""
     unit, truth = np.arange(2000) % 10, np.tile([1.0, 0], (2000, 1))
-    found = evaluate(Task("label", ("a", "b"), True), held_out(truth, np.eye(2)[unit % 2], unit))
+    found = evaluate(Classes("label", ("a", "b")), held_out(truth, np.eye(2)[unit % 2], unit))
     assert found["intervals"]["accuracy"] == pytest.approx([0.2, 0.8])
     assert found["per_class"]["b"]["auc"] is found["per_class"]["b"]["sensitivity"] is None
 
 
 def test_one_speaker_has_no_interval():
     held = held_out(np.eye(2), np.eye(2), np.zeros(2, int))
-    assert evaluate(Task("label", ("a", "b"), True), held)["intervals"] is None
+    assert evaluate(Classes("label", ("a", "b")), held)["intervals"] is None
 
 
 def test_ccc_is_lins():
     random = np.random.default_rng(0)
     x = random.normal(size=(300, 2))
     y = 0.5 * x + 0.3 + 0.4 * random.normal(size=x.shape)
-    found = evaluate(
-        Task("frames", ("valence", "arousal"), False), held_out(x, y, np.arange(300) % 5)
-    )
+    found = evaluate(Numbers("frames", ("valence", "arousal")), held_out(x, y, np.arange(300) % 5))
     a, b = x[:, 1], y[:, 1]
     lin = 2 * np.corrcoef(a, b)[0, 1] * a.std() * b.std()
     lin /= a.var() + b.var() + (a.mean() - b.mean()) ** 2
     assert found["ccc"]["arousal"] == pytest.approx(lin)
-    assert concordance(torch.tensor(y), torch.tensor(x))[1] == pytest.approx(lin)
+    pair = torch.tensor(y[:, 1:]), torch.tensor(x[:, 1:])
+    assert Numbers("a", ("a",)).loss(*pair, torch.ones(300, 1)) == pytest.approx(1 - lin)
     assert found["rmse_arousal"] == pytest.approx(reference.root_mean_squared_error(a, b))
 
 
@@ -71,4 +70,42 @@ def test_calibration_error_and_temperature():
     torch.manual_seed(0)
     logits = 2 * torch.randn(4000, 4)
     target = torch.eye(4)[logits.softmax(1).multinomial(1)[:, 0]]
-    assert temperature(3 * logits, target, torch.ones(4)) == pytest.approx(3, rel=0.1)
+    assert Classes("label", tuple("abcd")).temperature(
+        3 * logits, target, torch.ones(4000, 4)
+    ) == pytest.approx(3, rel=0.1)
+
+
+def test_number_scores_match_scipy_and_scikit_learn():
+    random = np.random.default_rng(0)
+    x = random.integers(-9, 10, (300, 1)) / 3
+    y = 0.5 * x + 0.3 + random.normal(size=x.shape)
+    found = evaluate(Numbers("s", ("s",), signed=("s",)), held_out(x, y, np.arange(300) % 5))
+    x, y = x[:, 0], y[:, 0]
+    assert found["pearson"]["s"] == pytest.approx(stats.pearsonr(x, y).statistic)
+    assert found["mae"]["s"] == pytest.approx(reference.mean_absolute_error(x, y))
+    signs = reference.accuracy_score(x[x != 0] > 0, y[x != 0] > 0)
+    assert found["binary_accuracy"]["s"] == pytest.approx(signs)
+
+
+def test_multilabel_scores_match_scikit_learn():
+    random = np.random.default_rng(0)
+    truth = (random.random((300, 3)) < [0.5, 0.2, 0.1]).astype(float)
+    answers = (0.3 * truth + 0.7 * random.random(truth.shape)).round(1)
+    found = evaluate(Multilabel("l", tuple("abc")), held_out(truth, answers, np.arange(300) % 5))
+    for mean in ("macro", "micro", "weighted"):
+        expected = reference.f1_score(truth, answers > 0.5, average=mean)
+        assert found[f"{mean}_f1"] == pytest.approx(expected)
+    assert found["macro_auc"] == pytest.approx(reference.roc_auc_score(truth, answers))
+    own = found["per_class"]["b"]
+    assert own["f1"] == pytest.approx(reference.f1_score(truth[:, 1], answers[:, 1] > 0.5))
+    assert own["auc"] == pytest.approx(reference.roc_auc_score(truth[:, 1], answers[:, 1]))
+
+
+def test_soft_scores_match_scipy_and_scikit_learn():
+    truth, answers = np.random.default_rng(0).dirichlet([1, 2, 3], (2, 300))
+    found = evaluate(Soft("v", tuple("abc")), held_out(truth, answers, np.arange(300) % 5))
+    entropy = stats.entropy(truth, axis=1) + stats.entropy(truth, answers, axis=1)
+    assert found["cross_entropy"] == pytest.approx(entropy.mean())
+    majority = truth.argmax(1), answers.argmax(1)
+    assert found["uar"] == pytest.approx(reference.balanced_accuracy_score(*majority))
+    assert found["confusion"] == reference.confusion_matrix(*majority).tolist()

@@ -10,7 +10,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 from emofeat.models.data.inputs import Input
-from emofeat.models.data.tasks import Task
+from emofeat.models.tasks import Classes
 from emofeat.models.zoo.catalogue import choose
 from emofeat.models.zoo.default.solvers import logistic, ridge
 
@@ -22,8 +22,8 @@ def scores(name):
     torch.manual_seed(7)
     choice = choose(name)
     inputs = [Input("x", (6,), True, False, "made_up", None)]
-    model = choice.kind(inputs, Task("label", ("a", "b", "c"), True), choice.options)
-    learned = model.solve(X, np.eye(3)[Y], np.ones(len(X)))
+    model = choice.kind(inputs, Classes("label", ("a", "b", "c")), choice.options)
+    learned = model.solve(X, np.eye(3)[Y], np.ones((len(X), 3)))
     return model.apply_to(torch.tensor(NEW), *(torch.tensor(a).float() for a in learned))
 
 
@@ -50,17 +50,21 @@ def test_svm_decisions_match():
 def test_closed_form_cross_validation_matches_refitting(columns):
     random = np.random.default_rng(0)
     x, y, fold = random.normal(size=(60, columns)), random.normal(size=(60, 3)), np.arange(60) % 4
-    found = ridge(*map(torch.tensor, (x, y, fold)), 4, 5.0)
+    weight = random.random(60)
+    found = ridge(*map(torch.tensor, (x, y, weight[:, None] ** 0.5, fold)), 4)(5.0)
     for n in range(5):
-        expected = Ridge(5.0, fit_intercept=False).fit(x[fold != n], y[fold != n]).coef_.T
+        expected = (
+            Ridge(5.0, fit_intercept=False)
+            .fit(x[fold != n], y[fold != n], weight[fold != n])
+            .coef_.T
+        )
         np.testing.assert_allclose(found[n], expected, atol=1e-8)
 
 
 def test_logistic_folds_match_refitting():
     fold = np.arange(len(X)) % 3
-    found = logistic(
-        *map(torch.tensor, (X, np.eye(3, dtype="f4")[Y], fold)), 3, 2.0, torch.zeros(3)
-    )
+    x, y, task = torch.tensor(X), torch.eye(3)[Y], Classes("label", tuple("abc"))
+    found = logistic(x, y, torch.ones_like(y), task, torch.tensor(fold), 3, 2.0, torch.zeros(3))
     for n in range(4):
         expected = LogisticRegression(C=0.5, fit_intercept=False).fit(X[fold != n], Y[fold != n])
         np.testing.assert_allclose(found[n], expected.coef_.T, atol=0.01)
@@ -70,7 +74,7 @@ def test_a_linear_probe_of_more_values_than_clips_is_the_same_model():
     x, new = np.random.default_rng(0).normal(size=(2, 30, 100)).astype(np.float32)
     y, choice = np.arange(30) % 3, choose("linear")
     inputs = [Input("x", (100,), True, False, "made_up", None)]
-    model = choice.kind(inputs, Task("label", ("a", "b", "c"), True), choice.options)
-    coefficients, intercepts = model.solve(x, np.eye(3)[y], np.ones(30))
+    model = choice.kind(inputs, Classes("label", ("a", "b", "c")), choice.options)
+    coefficients, intercepts = model.solve(x, np.eye(3)[y], np.ones((30, 3)))
     expected = LogisticRegression(C=0.15).fit(x, y).decision_function(new)
     np.testing.assert_allclose(new @ coefficients + intercepts, expected, atol=0.02)

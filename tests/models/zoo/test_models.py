@@ -9,7 +9,7 @@ import torch
 from emofeat.data_manifests import InputError
 from emofeat.models import Bundle, Series, train
 from emofeat.models.data.examples import read_examples
-from emofeat.models.data.tasks import read_labels
+from emofeat.models.data.selection import Selection
 from emofeat.models.zoo.catalogue import MODELS
 from emofeat.pipeline import Rows, open_store
 from tests.support.made_up_tasks import CLASSES, MODALITIES, clips_of, timed, two_bits
@@ -39,7 +39,7 @@ def quick(store, out, model, options=None, **rest):
 
 def assert_ignores_padding(bundle, dataset):
     """Alone, or beside longer clips with rubbish in its padding, a clip scores the same."""
-    clips = read_labels(dataset, [])[1][:10]
+    clips = Selection(dataset).clips[:10]
     examples = read_examples(clips, bundle.model.readings, torch.device("cpu"))
     batch = examples.batch(examples.indices)
 

@@ -9,8 +9,9 @@ import torch
 from emofeat.data_manifests import InputError
 from emofeat.models import Bundle, train
 from emofeat.models.data.examples import read_examples
-from emofeat.models.data.tasks import Task, read_labels
-from emofeat.models.fitting.losses import rebalancing
+from emofeat.models.data.selection import Selection
+from emofeat.models.fitting import rebalancing
+from emofeat.models.tasks import Numbers
 from emofeat.models.zoo.alnn_emr.bald_hawk import minimise
 from emofeat.models.zoo.gwo_fusion.correlation_selection import relevance, select
 from emofeat.models.zoo.gwo_fusion.model import LearningAutomaton
@@ -91,7 +92,7 @@ def switched(model, recipes, out, **options):
 )
 def test_each_block_changes_the_scores_of_the_same_weights(model, switches, recipes, tmp_path):
     full = Bundle.load(switched(model, recipes, tmp_path / "run")).model
-    clips = read_labels(recipes, [])[1][:4]
+    clips = Selection(recipes).clips[:4]
 
     def scores(network):
         examples = read_examples(clips, network.readings, torch.device("cpu"))
@@ -224,7 +225,7 @@ def test_the_automaton_comes_to_prefer_the_rewarded_action():
 
 def test_rebalancing_gives_each_occupied_bin_an_equal_chance():
     target = torch.tensor([0.2] * 90 + [-1.0] * 9 + [1.0])[:, None]
-    odds = rebalancing(Task("valence", ("valence",), False), target)
+    odds = rebalancing(Numbers("valence", ("valence",)), target)
     assert [odds[:90].sum(), odds[90:99].sum(), odds[99]] == pytest.approx([1, 1, 1], abs=1e-5)
 
 

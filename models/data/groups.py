@@ -1,0 +1,53 @@
+"""Clips that are read together: the groups that are normalised, and the turns of dialogues."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+
+from ...data_manifests import Clip, InputError, numeric_cells, some
+from .records import column
+
+FEWEST_IN_A_GROUP = 8
+
+
+def group_of(clip: Clip, name: str) -> str:
+    return (column(clip, name) or "").casefold()
+
+
+def in_small_groups(clips: Sequence[Clip], name: str) -> list[bool]:
+    """Whether each clip has too few others with its value in this column to take a mean from."""
+    groups = [group_of(clip, name) for clip in clips]
+    sizes = Counter(groups)
+    return [not group or sizes[group] < FEWEST_IN_A_GROUP for group in groups]
+
+
+def check_groups(clips: Sequence[Clip], name: str) -> None:
+    small = [c for c, is_small in zip(clips, in_small_groups(clips, name), strict=True) if is_small]
+    if sizes := Counter(column(clip, name) or f"no `{name}`" for clip in small):
+        raise InputError(
+            f"This model removes the mean of each `{name}`, which takes {FEWEST_IN_A_GROUP} clips "
+            f"or more of each. There are: {some(f'{n} with {g}' for g, n in sizes.items())}. "
+            f"Give a manifest with a `{name}` column and more clips, or train without --normalise."
+        )
+
+
+def dialogue_of(clip: Clip) -> Hashable:
+    name = column(clip, "dialogue")
+    return name and (column(clip, "corpus"), name)
+
+
+def dialogues(clips: Sequence[Clip]) -> list[list[int]]:
+    """The indices of each dialogue's clips, in the order of their turns."""
+    numbers = numeric_cells(column(clip, "turn") or "" for clip in clips)
+    found: dict[Hashable, dict[float, int]] = defaultdict(dict)
+    for index, clip in enumerate(clips):
+        if not (dialogue := dialogue_of(clip)):
+            continue
+        if math.isnan(turn := numbers.get(column(clip, "turn") or "", math.nan)):
+            raise InputError(f"Clip '{clip.id}' has a `dialogue`, so its `turn` must be a number.")
+        if (other := found[dialogue].setdefault(turn, index)) != index:
+            raise InputError(
+                f"Clips '{clips[other].id}' and '{clip.id}' are both turn {turn:g} of dialogue "
+                f"'{column(clip, 'dialogue')}'. Give each dialogue a name of its own."
+            )
+    return [[turns[turn] for turn in sorted(turns)] for turns in found.values()]

@@ -1,0 +1,151 @@
+"""The clips that a run is about: a dataset's rows, a manifest's changes, and `--where`."""
+
+import math
+import operator
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ...data_manifests import (
+    Clip,
+    InputError,
+    absolute,
+    column_key,
+    numeric_cells,
+    read_sources,
+    some,
+    suggest,
+)
+from ...data_manifests.manifests import ANCHORS, with_changes
+from ...data_manifests.tables.reading import TABLE_SUFFIXES, read_table
+from ...pipeline import StoredClip, StoredDataset
+from ...pipeline.digests import digest
+
+GROUPING_FIELDS = ("label", "speaker", "split")
+FIELDS = (*GROUPING_FIELDS, "id", "face", "valence", "arousal")
+CONDITION = re.compile(r"(.+?)(!=|>=|<=|==?|>|<)(.*)", re.DOTALL)
+ORDERS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
+Where = str | Sequence[str] | Mapping[str, str | Sequence[str]]
+"""Conditions such as `sex=female`, `label!=calm,neutral` and `age>=30`, or values by column."""
+
+
+def column(clip: Clip, name: str) -> str | None:
+    """A clip's text in a manifest column."""
+    value = getattr(clip, name) if name in FIELDS else clip.extra.get(name)
+    return None if value in (None, "") else str(value)
+
+
+def columns(clips: Sequence[Clip]) -> list[str]:
+    """The columns by which clips can be grouped."""
+    own = [name for name in GROUPING_FIELDS if any(column(clip, name) for clip in clips)]
+    return own + sorted({name for clip in clips for name in clip.extra} - set(own))
+
+
+def find_column(clips: Sequence[Clip], name: str) -> str:
+    """A column's key, from its name as a user typed it."""
+    for key in (name, column_key(name)):
+        if any(column(clip, key) for clip in clips):
+            return key
+    raise InputError(f"The clips have no `{name}`. {suggest(name, columns(clips))}")
+
+
+def conditions(where: Where | None) -> list[str]:
+    if isinstance(where, Mapping):
+        lists = {name: v if isinstance(v, list | tuple) else [v] for name, v in where.items()}
+        return [f"{name}={','.join(map(str, values))}" for name, values in lists.items()]
+    return [where] if isinstance(where, str) else list(where or ())
+
+
+def matching(clips: Sequence[Clip], where: Sequence[str]) -> list[Clip]:
+    """The clips that meet every condition."""
+    kept = list(clips)
+    for condition in where:
+        if not (parts := CONDITION.fullmatch(condition)):
+            raise InputError(f"--where takes COLUMN=VALUE, such as sex=female, not '{condition}'.")
+        name, sign, wanted = (part.strip() for part in parts.groups())
+        name = find_column(clips, name)
+        passing = _passing({column(clip, name) or "" for clip in clips}, name, sign, wanted)
+        kept = [clip for clip in kept if (column(clip, name) or "") in passing]
+    if not kept:
+        raise InputError(f"No clip meets --where {' and '.join(where)}.")
+    return kept
+
+
+def _passing(cells: set[str], name: str, sign: str, wanted: str) -> set[str]:
+    """Which of a column's values meet a condition. Case is ignored, and `03` equals `3`."""
+    numbers = {cell: n for cell, n in numeric_cells(cells).items() if not math.isnan(n)}
+    if sign in ORDERS:
+        limit = numeric_cells([wanted]).get(wanted, math.nan)
+        if math.isnan(limit) or not numbers:
+            raise InputError(f"--where {name}{sign}{wanted} needs numbers on both sides.")
+        return {cell for cell, number in numbers.items() if ORDERS[sign](number, limit)}
+    named = set()
+    for value in [wanted] if wanted in cells else map(str.strip, wanted.split(",")):
+        number = numeric_cells([value]).get(value, math.nan)
+        equal = {c for c in cells if c.casefold() == value.casefold() or numbers.get(c) == number}
+        if value and not equal and sign != "!=":
+            raise InputError(f"No clip's `{name}` is '{value}'. {suggest(value, cells - {''})}")
+        named |= equal
+    return cells - named if sign == "!=" else named
+
+
+def records(dataset: StoredDataset, manifest: str | Path | None, notes: list[str]) -> list[Clip]:
+    """The dataset's rows, or a manifest's in their place. Sorted, so that order changes nothing."""
+    if manifest is None:
+        return [dataset[id].record for id in sorted(dataset)]
+    listed = sorted(_listed(dataset, Path(manifest)), key=lambda clip: clip.id)
+    absent = [clip.id for clip in listed if clip.id not in dataset]
+    if unknown := [id for id in absent if id not in dataset.failed]:
+        raise InputError(
+            f"{manifest} lists {len(unknown)} clips that dataset '{dataset.name}' lacks "
+            f"({some(unknown)}). Extract that manifest first, or give it the dataset's ids."
+        )
+    found = [clip for clip in listed if clip.id in dataset]
+    for clip in found:
+        stored = dataset[clip.id].record
+        if not _is_same_file(clip.path, dataset[clip.id]):
+            raise InputError(
+                f"Clip '{clip.id}' is {clip.path} in {manifest}, but its stored features are "
+                f"from {stored.path}. Extract that manifest first."
+            )
+        if not clip.path and clip.text != stored.text:
+            raise InputError(
+                f"Clip '{clip.id}' has another text in {manifest} than in the store. "
+                "Extract that manifest first."
+            )
+        if (clip.start or 0, clip.end) != (stored.start or 0, stored.end):
+            raise InputError(
+                f"Clip '{clip.id}' has another start or end in {manifest} than in the store. "
+                "Extract that manifest first."
+            )
+    if absent:
+        notes.append(f"{len(absent)} clips failed in extraction and are left out ({some(absent)}).")
+    return found
+
+
+def _listed(dataset: StoredDataset, manifest: Path) -> list[Clip]:
+    """A table with ids and no paths changes only the columns that it has. In a whole manifest, a
+    row without an id means the stored clip of its file, whatever that is called.
+    """
+    stored = {id: clip.record for id, clip in dataset.items()}
+    if manifest.suffix.lower() in TABLE_SUFFIXES:
+        table = read_table(absolute(manifest), [*ANCHORS, "id"])
+        if "id" in table.keys and "path" not in table.keys:
+            return with_changes(table, stored)
+    source = read_sources([manifest])
+    ids = {(clip.path, clip.selection): clip.id for clip in stored.values() if clip.path}
+    return [
+        clip if own else replace(clip, id=ids.get((clip.path, clip.selection), clip.id))
+        for clip, own in zip(source.clips, source.own_ids, strict=True)
+    ]
+
+
+def _is_same_file(path: str, stored: StoredClip) -> bool:
+    """By its bytes where it has moved, and by its name on a machine that lacks the media."""
+    if path == stored.record.path:
+        return True
+    try:
+        return digest(Path(path)) == stored.digests.video
+    except OSError:
+        return Path(path).name == Path(stored.record.path).name

@@ -1,0 +1,28 @@
+"""How scores are named and written."""
+
+TITLES = {"uar": "UAR", "macro_auc": "Mean AUC", "cross_entropy": "Cross-entropy"}
+TITLES |= {f"{mean}_f1": f"{mean.capitalize()} F1" for mean in ("macro", "micro", "weighted")}
+OF_NUMBERS = {
+    "ccc": "CCC",
+    "pearson": "Pearson's r",
+    "mae": "MAE",
+    "rmse": "RMSE",
+    "binary_accuracy": "Accuracy of the sign",
+}
+ERRORS = ("mae_", "rmse_", "cross_entropy")
+
+
+def title(score: str) -> str:
+    for measure, words in OF_NUMBERS.items():
+        if score.startswith(f"{measure}_"):
+            return f"{words}, {score.removeprefix(f'{measure}_')}"
+    return TITLES.get(score, score.replace("_", " ").capitalize())
+
+
+def is_error(score: str) -> bool:
+    """Whether it is lower when better, and has no upper limit."""
+    return score.startswith(ERRORS)
+
+
+def is_percentage(score: str) -> bool:
+    return not score.startswith((*ERRORS, "ccc_", "pearson_", "auc", "macro_auc"))

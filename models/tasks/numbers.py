@@ -1,0 +1,131 @@
+"""Numbers for each clip or frame, such as valence or the strength of a sentiment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from ...data_manifests import InputError
+from .task import LabelCells, Task, column_sums, ratio
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+REBALANCING_BINS = 20
+
+
+@dataclass(frozen=True)
+class Numbers(Task):
+    kind: str = field(init=False, default="numbers")
+    signed: tuple[str, ...] = ()
+    """The names that take values on both sides of 0, whose sign is scored too."""
+
+    answer_title = "Predicted"
+    answer_range = None
+    baseline_title = "mean alone"
+    mistake_title = "Distance"
+    page = "numbers"
+
+    @classmethod
+    def of(cls, cells: LabelCells, merged: Mapping[str, str]) -> Self:
+        if merged:
+            raise InputError(f"--map renames classes, and `{cells.target}` is read as numbers.")
+        each = zip(cells.columns, cells.numbers.T, strict=True)
+        signed = (name for name, values in each if (values < 0).any() and (values > 0).any())
+        return cls(cells.target, cells.columns, signed=tuple(signed))
+
+    def read(self, cells: LabelCells) -> tuple[np.ndarray, list[str]]:
+        return cells.numbers, []
+
+    def activate(self, scores: "Tensor", axis: int = -1) -> "Tensor":
+        return scores
+
+    def link(self, answers: "Tensor", floor: float = 1e-8) -> "Tensor":
+        return answers
+
+    def standardise(self, truth: "Tensor", mean: "Tensor", deviation: "Tensor") -> "Tensor":
+        return (truth - mean) / deviation
+
+    def finish(
+        self, scores: "Tensor", mean: "Tensor", deviation: "Tensor", temperature: "Tensor"
+    ) -> "Tensor":
+        return scores * deviation + mean
+
+    def loss(self, scores: "Tensor", truth: "Tensor", weights: "Tensor") -> "Tensor":
+        """1 - CCC."""
+        if not len(scores):
+            return scores.sum()
+        scores, shares = scores.float(), weights / weights.sum(0).clamp(min=1e-12)
+        x, y = (scores * shares).sum(0), (truth * shares).sum(0)
+        covariance = ((scores - x) * (truth - y) * shares).sum(0)
+        variances = (((scores - x).square() + (truth - y).square()) * shares).sum(0)
+        return 1 - (2 * covariance / (variances + (x - y).square() + 1e-8)).mean()
+
+    def class_weights(self, truth: "Tensor", prior: "Tensor", power: float) -> "Tensor":
+        return truth.new_ones(truth.shape)
+
+    def strata(self, truth: "Tensor") -> "Tensor":
+        low, high = truth.aminmax(dim=0)
+        shares = (truth - low) / (high - low).clamp(min=1e-12)
+        return (shares * REBALANCING_BINS).long().clamp(max=REBALANCING_BINS - 1)
+
+    def temperature(
+        self, scores: "Tensor", truth: "Tensor", weights: "Tensor", offset: "Tensor | int" = 0
+    ) -> float:
+        return 1.0
+
+    @property
+    def compared(self) -> list[str]:
+        return [f"ccc_{name}" for name in self.names]
+
+    @property
+    def leads(self) -> list[str]:
+        return self.compared
+
+    def sums(self, truth: np.ndarray, answers: np.ndarray, group: np.ndarray) -> np.ndarray:
+        x, y = truth.astype(float), answers.astype(float)
+        moments = [np.ones_like(x), x, y, x * x, y * y, x * y, np.abs(x - y)]
+        return column_sums([*moments, x != 0, (x != 0) & ((x > 0) == (y > 0))], group)
+
+    def headline(self, total: np.ndarray) -> dict[str, np.ndarray]:
+        """The sign is scored where the truth is not 0, as is usual for CMU-MOSI."""
+        count, *sums = np.moveaxis(total, -1, 0)
+        x, y, xx, yy, xy, error, has_sign, same_sign = (ratio(part, count) for part in sums)
+        deviations = np.sqrt((xx - x * x).clip(0) * (yy - y * y).clip(0))
+        scores = {
+            "ccc": ratio(2 * (xy - x * y), xx + yy - 2 * x * y),
+            "pearson": ratio(xy - x * y, deviations),
+            "mae": error,
+            "rmse": np.sqrt(np.maximum(xx + yy - 2 * xy, 0)),
+            "binary_accuracy": ratio(same_sign, has_sign),
+        }
+        return {
+            f"{score}_{name}": values[..., index]
+            for score, values in scores.items()
+            for index, name in enumerate(self.names)
+            if score != "binary_accuracy" or name in self.signed
+        }
+
+    def details(self, truth: np.ndarray, answers: np.ndarray) -> dict[str, Any]:
+        found = self.summary(truth, answers)
+        scored = dict.fromkeys(("ccc", "pearson", "mae", "rmse"), self.names)
+        return {
+            score: {name: found[f"{score}_{name}"] for name in names}
+            for score, names in (scored | {"binary_accuracy": self.signed}).items()
+        }
+
+    def label(self, answer: np.ndarray) -> None:
+        return None
+
+    def describe(self, answer: np.ndarray) -> str:
+        return ", ".join(f"{n} {value:.2f}" for n, value in zip(self.names, answer, strict=True))
+
+    def mistakes(self, truth: np.ndarray, answers: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(answers - truth, axis=1)
+
+    def table(self, truth: np.ndarray, answers: np.ndarray) -> dict[str, np.ndarray]:
+        table = {}
+        for n, name in enumerate(self.names):
+            table |= {name: truth[:, n], f"predicted_{name}": answers[:, n]}
+        return table

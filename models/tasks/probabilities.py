@@ -1,0 +1,127 @@
+"""What the tasks with classes share: their names, cross-entropy and temperature scaling."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from ...data_manifests import InputError, some
+from .task import LabelCells, Task
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+MOST_CLASSES = 200
+ROC_POINTS = 101
+TEMPERATURES = np.logspace(-1.3, 1.3, 105).tolist()
+
+
+@dataclass(frozen=True)
+class Probabilities(Task):
+    answer_title = "Probability"
+    answer_range = (0, 1)
+    baseline_title = "majority"
+    mistake_title = "Confidence"
+
+    @classmethod
+    def written(cls, cells: LabelCells) -> list[str]:
+        """The classes as the labels name them. By default each is a column."""
+        prefix = cells.columns[0][: cells.columns[0].find("_") + 1]  # as in `votes_angry`
+        is_shared = all(column.startswith(prefix) for column in cells.columns)
+        return [column.removeprefix(prefix) if is_shared else column for column in cells.columns]
+
+    def counts(self, cells: LabelCells, into: np.ndarray) -> np.ndarray:
+        """Each row's truth. `into` is 1 where a written class counts towards one of `names`."""
+        raise NotImplementedError
+
+    def chosen(self, answers: np.ndarray) -> np.ndarray:
+        """Whether each row names each class."""
+        raise NotImplementedError
+
+    def surprise(self, scores: "Tensor", truth: "Tensor", axis: int = -1) -> "Tensor":
+        """Each output's part of the cross-entropy."""
+        raise NotImplementedError
+
+    @classmethod
+    def of(cls, cells: LabelCells, merged: Mapping[str, str]) -> Self:
+        names = sorted({merged.get(name, name) for name in cls.written(cells)} - {""})
+        _check_spelling(names)
+        if not 2 <= len(names) <= MOST_CLASSES:
+            raise InputError(
+                f"`{cells.target}` holds {len(names)} different values ({some(names)}), and a "
+                f"classifier needs 2 to {MOST_CLASSES}. For numbers, give --task numbers."
+            )
+        return cls(cells.target, tuple(names), dict(merged))
+
+    def read(self, cells: LabelCells) -> tuple[np.ndarray, list[str]]:
+        renamed = [self.merged.get(name, name) for name in self.written(cells)]
+        into = np.array(renamed)[:, None] == np.array(self.names)
+        unknown = sorted(set(renamed) - {"", *self.names})
+        return self.counts(cells, into.astype(np.float32)), unknown
+
+    def standardise(self, truth: "Tensor", mean: "Tensor", deviation: "Tensor") -> "Tensor":
+        return truth
+
+    def finish(
+        self, scores: "Tensor", mean: "Tensor", deviation: "Tensor", temperature: "Tensor"
+    ) -> "Tensor":
+        return scores / temperature
+
+    def loss(self, scores: "Tensor", truth: "Tensor", weights: "Tensor") -> "Tensor":
+        return (self.surprise(scores.float(), truth) * weights).sum() / max(1, len(scores))
+
+    def temperature(
+        self, scores: "Tensor", truth: "Tensor", weights: "Tensor", offset: "Tensor | int" = 0
+    ) -> float:
+        """The truth is softened as if one more clip had been wrong, so that a few clips, all
+        right, do not prove certainty.
+        """
+        import torch
+
+        soft = (truth * len(truth) + self.activate(truth[:1] * 0)) / (len(truth) + 1)
+        losses = [self.loss(scores / value + offset, soft, weights) for value in TEMPERATURES]
+        return TEMPERATURES[int(torch.stack(losses).argmin())]
+
+    def table(self, truth: np.ndarray, answers: np.ndarray) -> dict[str, np.ndarray]:
+        table = {
+            "label": np.array([*map(self.label, truth)]),
+            "predicted": np.array([*map(self.label, answers)]),
+        }
+        return table | {f"p_{name}": answers[:, n] for n, name in enumerate(self.names)}
+
+    def per_class(self, truth: np.ndarray, answers: np.ndarray) -> dict[str, Any]:
+        """Each class against the rest."""
+        from sklearn.metrics import auc, roc_curve
+
+        def share(part: int, whole: int) -> float | None:
+            return float(part / whole) if whole else None
+
+        found, total, true, said = {}, len(truth), self.chosen(truth), self.chosen(answers)
+        totals = zip((true & said).sum(0), true.sum(0), said.sum(0), strict=True)
+        for n, (hits, support, predicted) in enumerate(totals):
+            scores = found[self.names[n]] = {
+                "support": int(support),
+                "precision": share(hits, predicted),
+                "sensitivity": share(hits, support),
+                "specificity": share(total - support - predicted + hits, total - support),
+                "f1": share(2 * hits, support + predicted),
+                "auc": None,
+                "roc": None,
+            }
+            if 0 < support < total:
+                false, caught, _ = roc_curve(true[:, n], answers[:, n])
+                kept = np.unique(np.linspace(0, len(false) - 1, ROC_POINTS).round().astype(int))
+                scores["auc"] = float(auc(false, caught))
+                scores["roc"] = np.stack([false[kept], caught[kept]], 1).round(4).tolist()
+        return found
+
+
+def _check_spelling(names: Sequence[str]) -> None:
+    spellings: dict[str, str] = {}
+    for name in names:
+        if (other := spellings.setdefault(name.strip().casefold(), name)) != name:
+            raise InputError(
+                f"The classes '{other}' and '{name}' differ only in case or spaces. Spell them "
+                f"alike in the manifest, or give --map '{name}={other}'."
+            )

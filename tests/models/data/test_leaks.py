@@ -1,0 +1,74 @@
+"""A label cannot enter as a feature."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from emofeat.data_manifests import Clip, InputError
+from emofeat.models import Experiment
+from emofeat.pipeline.importing import import_features
+from tests.support.extraction import run
+from tests.support.made_up_tasks import CLASSES, clips_of
+from tests.support.recordings import talking, voice, write
+from tests.support.stores import make_store
+
+RANDOM = np.random.default_rng(0)
+CLASS, SCORE = np.arange(96) % 4, RANDOM.normal(size=96).round(3)
+
+
+def experiment(folder, values, **settings):
+    clips = [
+        replace(clip, extra={"stress": str(n % 2), "score": str(SCORE[n])})
+        for n, clip in enumerate(clips_of())
+    ]
+    make_store(folder / "store", clips, {})
+    rows = (
+        f"{clip.id},{RANDOM.normal()},{value}" for clip, value in zip(clips, values, strict=True)
+    )
+    (folder / "table.csv").write_text("\n".join(["id,AU1,q", *rows]))
+    import_features(folder / "table.csv", "units", folder / "store")
+    return Experiment(folder / "store", **settings)
+
+
+@pytest.mark.parametrize(
+    ("values", "settings"),
+    [
+        (CLASS % 2, {"target": "stress"}),
+        (np.array([7, 2, 9, 4])[CLASS], {}),
+        (np.array([7, 2, 9, 4])[CLASS], {"map": {CLASSES[0]: CLASSES[1], CLASSES[2]: CLASSES[3]}}),
+        (np.where(np.arange(96) == 5, 0, CLASS), {}),
+        (CLASS == 2, {}),
+        (np.exp(-SCORE), {"target": "score"}),
+    ],
+    ids=["itself", "codes", "before --map", "one corrected", "one class", "rescaled"],
+)
+def test_a_recoding_of_the_target_is_refused(values, settings, tmp_path):
+    with pytest.raises(InputError, match="Column 'q' of units is a recoding"):
+        experiment(tmp_path, values * 1, **settings)
+
+
+@pytest.mark.parametrize(
+    ("values", "settings"),
+    [
+        (CLASS + 0.05 * SCORE, {}),
+        (np.arange(96) == 3, {}),
+        (np.zeros(96), {}),
+        (SCORE + 0.2 * RANDOM.normal(size=96), {"target": "score"}),
+    ],
+    ids=["separates the classes", "rare", "constant", "correlated"],
+)
+def test_a_measurement_is_not(values, settings, tmp_path):
+    assert experiment(tmp_path, values * 1, **settings).config["features"] == ["units"]
+
+
+def test_what_is_computed_from_labels_is_no_input(tmp_path):
+    clips = []
+    for n in range(2):
+        (labels := tmp_path / f"{n}.csv").write_text("valence,arousal\n" + f"0.{n},0.5\n" * 3)
+        path = write(tmp_path / f"{n}.mp4", talking(3), voice(0.3, 100 + n))
+        clips.append(Clip(f"c{n}", str(path), speaker=f"s{n}", frame_labels=str(labels)))
+    run(clips, tmp_path / "store", {"mfcc": None, "usual": {"kind": "mean", "of": "frame_labels"}})
+    assert Experiment(tmp_path / "store").config["features"] == ["mfcc"]
+    with pytest.raises(InputError, match="'usual' holds the labels, or is computed from them"):
+        Experiment(tmp_path / "store", features=["usual"])
