@@ -267,27 +267,41 @@ def export(
     store: StoreFolder,
     out: Annotated[
         Path,
-        typer.Option("--out", "-o", metavar="PATH", help="NAME.h5, NAME.parquet, or a folder."),
+        typer.Option("--out", "-o", metavar="PATH", help="NAME.csv, .h5 or .parquet, or a folder."),
     ],
     format: Annotated[
         str | None,
-        typer.Option("--format", metavar="hdf5|npy|parquet", help="[default: by the suffix]"),
+        typer.Option("--format", metavar="csv|hdf5|npy|parquet", help="[default: by the suffix]"),
     ] = None,
     features: Annotated[str | None, typer.Option(metavar="A,B", help="[default: all]")] = None,
     dataset: DatasetName = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")] = False,
+    flat: Annotated[
+        bool, typer.Option("--flat", help="In Parquet too, a row of means for each clip.")
+    ] = False,
+    every: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="A row for each clip and time step.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Write a dataset as one HDF5 or Parquet file, or as a .npy file for each clip."""
+    """Write a dataset as one CSV, HDF5 or Parquet file, or as a .npy file for each clip."""
     from ..pipeline import care
 
     report = care.export(
-        store, out, format=format, features=names(features), dataset=dataset, overwrite=overwrite
+        store,
+        out,
+        format=format,
+        features=names(features),
+        dataset=dataset,
+        overwrite=overwrite,
+        flat=flat,
+        every=every,
     )
     rows = ((name, n, report.not_extracted.get(name, 0)) for name, n in report.rows.items())
     finish(
         asdict(report),
         as_json,
         table("feature", "rows", "clips not extracted", rows=rows),
+        *(f"{name} is left out; name it in --features to have it." for name in report.left_out),
         f"Wrote {report.clips:,} clips to {report.path} ({decimal(report.bytes)}).",
     )

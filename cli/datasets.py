@@ -3,17 +3,24 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ..data_manifests import CORPORA, InputError, counted, read_corpus, some, write_manifest
-from .output import DatasetName, Json, StoreFolder, finish, names
+from ..data_manifests.manifests import check_manifest_file
+from .output import DatasetName, Device, Json, StoreFolder, finish, names
+from .progress import progress_display
 
 app = typer.Typer()
 SHOWN = 20
 """How many findings or failures are printed. `--json` has them all."""
+ManifestFile = Annotated[
+    Path, typer.Option("--out", "-o", metavar="FILE", help="The manifest to write.")
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a manifest that differs.")]
 
 
 def _tallies(**counts: Mapping[str, int]) -> list[str]:
@@ -35,9 +42,7 @@ def manifest(
     root: Annotated[
         Path, typer.Argument(metavar="ROOT", help="The folder as unpacked, or the table.")
     ],
-    out: Annotated[
-        Path, typer.Option("--out", "-o", metavar="FILE", help="The manifest to write.")
-    ] = Path("clips.csv"),
+    out: ManifestFile = Path("clips.csv"),
     speaker_pattern: Annotated[
         str | None,
         typer.Option(metavar="REGEX", help="folder: the speaker in a file's name, as '^([^_]+)_'."),
@@ -67,9 +72,7 @@ def manifest(
         Path | None,
         typer.Option(metavar="DIR", help="table: the folder that its paths start from."),
     ] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace a manifest that differs.")
-    ] = False,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """List a corpus's clips, with labels, speakers and splits."""
@@ -130,6 +133,70 @@ def check(
         f"{counted(len(report.faults), 'fault')} found." if report.faults else "No faults."
     )
     finish(asdict(report), as_json, *lines, faults=bool(report.faults))
+
+
+@app.command(epilog="Example: emofeat segment interview.mp4 -o clips.csv --speakers faces")
+def segment(
+    recordings: Annotated[
+        list[str], typer.Argument(metavar="RECORDING...", help="Media files, folders or manifests.")
+    ],
+    out: ManifestFile = Path("clips.csv"),
+    speakers: Annotated[
+        str | None,
+        typer.Option(
+            metavar="channels|faces", help="Name speakers by channel, or by talking face."
+        ),
+    ] = None,
+    min_pause: Annotated[
+        float, typer.Option(metavar="SECONDS", help="The shortest pause that ends an utterance.")
+    ] = 0.5,
+    max_length: Annotated[
+        float, typer.Option(metavar="SECONDS", help="The longest utterance.")
+    ] = 20,
+    store: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep what was measured, for another try.")
+    ] = None,
+    workers: Annotated[int | None, typer.Option(metavar="N", min=1, help="Processes.")] = None,
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Cut long recordings at their pauses into a manifest of utterances."""
+    from .. import flows
+
+    check_manifest_file(out)
+    with progress_display() as show:
+        found = flows.segment(
+            recordings,
+            speakers=speakers,
+            min_pause=min_pause,
+            max_length=max_length,
+            store=store,
+            workers=workers,
+            device=device,
+            progress=partial(show, "recordings"),
+        )
+    if found.clips:
+        write_manifest(found.clips, out, overwrite)
+    tally = dict(sorted(Counter(clip.speaker for clip in found.clips if clip.speaker).items()))
+    value = {
+        "manifest": str(out) if found.clips else None,
+        "clips": len(found.clips),
+        "speakers": tally,
+        "failed": [asdict(failure) for failure in found.failed],
+        "notes": found.notes,
+    }
+    finish(
+        value,
+        as_json,
+        f"Wrote {counted(len(found.clips), 'utterance')} to {out}."
+        if found.clips
+        else "Wrote nothing.",
+        *_tallies(speaker=tally),
+        *found.notes,
+        *_first([f"{failure.id} failed: {failure.reason}" for failure in found.failed]),
+        faults=bool(found.failed or not found.clips),
+    )
 
 
 @app.command(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..data_manifests import some
-from .output import Device, Json, StoreFolder, console, finish, names, table, with_options
+from .output import Device, Face, Json, StoreFolder, console, finish, names, table, with_options
 from .progress import progress_display
 
 if TYPE_CHECKING:
@@ -51,6 +51,7 @@ def extraction_options(
         bool,
         typer.Option("--prune", help="Remove clips that have left these folders or manifests."),
     ] = False,
+    face: Face = None,
 ) -> dict[str, Any]:
     return locals() | {"features": names(features)}
 

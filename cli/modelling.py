@@ -12,6 +12,7 @@ from ..data_manifests import InputError, counted, some
 from .output import (
     DatasetName,
     Device,
+    Face,
     Json,
     StoreFolder,
     finish,
@@ -318,6 +319,13 @@ def predict(
         typer.Argument(metavar="MEDIA...", help="Files, folders or manifests; with --store, ids."),
     ] = None,
     page: Annotated[Path | None, _option("--report", "page.html", "Also write a page.")] = None,
+    out: Annotated[
+        Path | None, typer.Option("-o", "--out", metavar="table.csv", help="Also write a table.")
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace an earlier table.")
+    ] = False,
+    face: Face = None,
     window: Annotated[
         float | None,
         _option("--window", "SECONDS", "Default: for long clips, as long as the training clips."),
@@ -339,13 +347,15 @@ def predict(
     """
     from .. import reports
     from ..flows import predicting
+    from ..flows.prediction_table import check_table, write_table
     from ..reports.pages import check_page
 
-    page = page and check_page(page)
+    page, out = page and check_page(page), out and check_table(out, overwrite)
     found = predicting.predict(
         run,
         media or (),
         window=window,
+        face=face,
         without=names(without) or (),
         store=store,
         dataset=dataset,
@@ -362,6 +372,9 @@ def predict(
             notes.append(f"{clip.id}: emotion and words together are {clip.sentiment}.")
     notes += [f"{failure['id']} failed: {failure['reason']}" for failure in found.failed]
     notes += [f"See {reports.prediction_page(found, page)}"] if page else []
+    if out:
+        by_window = window is not None or found.task.per_frame
+        notes.append(f"Wrote {write_table(found, out, by_window, overwrite)}")
     shown = [table("clip", "seconds", found.task.answer_title.lower(), rows=rows)] if rows else []
     if found.metrics:
         scores = [(n, _number(n, v)) for n, v in found.metrics.items() if isinstance(v, float)]

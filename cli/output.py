@@ -13,6 +13,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+Face = Annotated[
+    str | None,
+    typer.Option(metavar="speaker|left|right", help="Whom to follow in clips that do not say."),
+]
 Json = Annotated[
     bool, typer.Option("--json", help="Print one JSON value, and everything else on stderr.")
 ]

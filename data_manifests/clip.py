@@ -4,6 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from .errors import InputError
+
+FACES = ("speaker", "left", "right")
+
 
 @dataclass(frozen=True, slots=True)
 class Clip:
@@ -24,7 +28,7 @@ class Clip:
     split: str | None = None
     text: str | None = None
     face: str | None = None
-    """`left` or `right`: whom to follow where two people are in the picture."""
+    """`speaker`, `left` or `right`: whom to follow where several people are in the picture."""
     fps: float | None = None
     """The frame rate of a folder of images."""
     frame_labels: str | None = None
@@ -67,3 +71,10 @@ def with_distinct_speakers(clips: Sequence[Clip]) -> list[Clip]:
         else clip
         for clip in clips
     ]
+
+
+def following(clips: Sequence[Clip], face: str) -> list[Clip]:
+    """With this as the `face` of those that have none."""
+    if face not in FACES:
+        raise InputError(f"The face to follow is speaker, left or right, and not '{face}'.")
+    return [clip if clip.face else replace(clip, face=face) for clip in clips]

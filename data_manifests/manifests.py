@@ -14,7 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from .clip import Clip
+from .clip import FACES, Clip
 from .drafts import Draft, finish
 from .errors import InputError
 from .garbage_collector import paused_gc
@@ -115,8 +115,8 @@ def _check(record: dict[str, Any]) -> None:
     for key in ("split", "face"):
         if key in record:
             record[key] = record[key].lower()
-    if record.get("face") not in (None, "left", "right"):
-        raise ValueError(f"face is '{record['face']}'. Write left or right, or leave it empty")
+    if record.get("face") not in (None, *FACES):
+        raise ValueError(f"face is '{record['face']}'. Write speaker, left or right, or nothing")
     for key in record.keys() & {"channel", "audio_track"}:
         if record[key] < 0 or not record[key].is_integer():
             raise ValueError(f"{key} is {record[key]:g}. Write a whole number, counting from 0")
@@ -171,11 +171,8 @@ class _Paths:
         return bare if bare[:1].isalnum() or bare[:1] in "._" else written
 
 
-def write_manifest(clips: Iterable[Clip], path: str | Path, overwrite: bool = True) -> None:
-    """Write a CSV or TSV manifest, with paths relative to it. It replaces only another manifest.
-
-    Without `overwrite`, that must be what would be written, so that nobody's edits are lost.
-    """
+def check_manifest_file(path: str | Path) -> Path:
+    """Refuse a place where no manifest may be written."""
     path = Path(absolute(path))
     if path.suffix.lower() not in (".csv", ".tsv"):
         raise InputError(f"{path}: a manifest is written as .csv or .tsv. Name it so.")
@@ -186,6 +183,15 @@ def write_manifest(clips: Iterable[Clip], path: str | Path, overwrite: bool = Tr
             raise InputError(
                 f"{path} exists and is not a manifest. Choose another name, or delete it."
             ) from None
+    return path
+
+
+def write_manifest(clips: Iterable[Clip], path: str | Path, overwrite: bool = True) -> None:
+    """Write a CSV or TSV manifest, with paths relative to it. It replaces only another manifest.
+
+    Without `overwrite`, that must be what would be written, so that nobody's edits are lost.
+    """
+    path = check_manifest_file(path)
     clips = list(clips)
     columns = {key: [getattr(clip, key) for clip in clips] for key in COLUMNS}
     paths = _Paths(path.parent)

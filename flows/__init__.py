@@ -4,6 +4,8 @@ from .checking import check
 from .extraction.dry_run import Forecast, forecast
 from .extraction.report import ExtractReport
 from .extraction.run import extract, extract_here
+from .segmenting import segment
 from .serving import serve
 
 __all__ = ["ExtractReport", "Forecast", "check", "extract", "extract_here", "forecast", "serve"]
+__all__ += ["segment"]

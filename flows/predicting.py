@@ -175,6 +175,7 @@ def predict(
     media: Sequence[str | Path] = (),
     *,
     window: float | None = None,
+    face: str | None = None,
     without: Sequence[str] = (),
     store: str | Path | None = None,
     dataset: str | None = None,
@@ -204,7 +205,7 @@ def predict(
         clips, failed = bundle.apply(bundle.with_companions(asked), without)[: len(asked)], []
         metrics = _metrics(bundle, [(clip, clip.record) for clip in asked], clips, notes)
     elif media:
-        running = {"workers": workers, "device": device}
+        running = {"workers": workers, "device": device, "face": face}
         with TemporaryDirectory(prefix="emofeat-") as folder:
             clips, failed, extracted = _from_media(bundle, media, without, window, running, folder)
             metrics = _metrics(bundle, extracted, clips, notes)

@@ -7,7 +7,7 @@ from .graph.identity import digest_of, identity_of, same_meaning
 from .graph.keys import Digests, Part, clip_key
 from .graph.nodes import Graph
 from .graph.rows import Row, Rows
-from .graph.specs import ClipError, Empty, Mapper, Options, Runtime, Scanner, Spec
+from .graph.specs import ClipError, Empty, Mapper, Options, Remark, Runtime, Scanner, Spec
 from .store.datasets import NotStoredError, StoredClip, StoredDataset, open_store
 from .store.folder import Store
 from .store.leases import lease

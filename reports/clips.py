@@ -18,6 +18,7 @@ from ..features.media.container import probe
 from ..pipeline import ClipError, Empty, Rows, StoredClip
 from ..pipeline.digests import DigestMemo
 from ..pipeline.graph.rows import concatenate
+from .behaviour import BEHAVIOUR
 from .plots import Axis, Plot, colour, runs_of
 from .replay import FrameChoice, Replay, replay
 from .survey import (
@@ -175,12 +176,20 @@ class ClipContent:
         for sheet in self.sheets:
             if len(sheet.track):
                 yield from self._face_plots(sheet)
+        yield from self._behaviour()
         if (rows := self.spectrum[1]) is not None and rows.valid.any():
             yield self._spectrogram(self.spectrum[0], rows), ""
         if (rows := self.prosody[1]) is not None:
             yield from self._pitch_and_energy(self.prosody[0], rows)
         if self.labels is not None:
             yield self._labels(self.labels)
+
+    def _behaviour(self) -> Iterator[tuple[Plot, str]]:
+        for kind, draw in BEHAVIOUR.items():
+            name, rows = self._first(kind)
+            if rows and (columns := self.features[name].columns):
+                values = np.where(rows.valid[:, None], rows.values, np.nan)
+                yield draw(self.time, name, rows, values, columns)
 
     def _face_plots(self, sheet: Sheet) -> Iterator[tuple[Plot, str]]:
         track, played = sheet.track, sheet.replay

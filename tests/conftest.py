@@ -98,6 +98,12 @@ def seeded(seeded_folder, monkeypatch):
     return seeded_folder
 
 
+@pytest.fixture
+def published(data, monkeypatch):
+    """The real weights of the networks that are not on the Hugging Face Hub."""
+    monkeypatch.setenv("EMOFEAT_WEIGHTS_DIR", str(data / "faces"))
+
+
 @pytest.fixture(scope="session")
 def clip(tmp_path_factory):
     """One second of a face that sways, and a voice."""

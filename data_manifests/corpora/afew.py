@@ -23,7 +23,7 @@ def read(root: str) -> Corpus:
         above = str(folder.relative_to(Path(root).parent)).lower()
         splits = [SPLIT_NAMES[w] for w in re.split("[^a-z]+", above) if w in SPLIT_NAMES]
         if label in EMOTIONS and splits:
-            fields = {"path": path, "label": label, "split": splits[-1]}
+            fields = {"path": path, "label": label, "split": splits[-1], "face": "speaker"}
             takes.setdefault((splits[-1], label, stem), (fields, path))
         else:
             strangers.append(stem)

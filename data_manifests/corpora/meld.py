@@ -66,6 +66,7 @@ def read(root: str) -> Corpus:
                         label=row["emotion"].lower() or None,
                         speaker=row["speaker"] or None,
                         split=split,
+                        face="speaker" if path else None,
                         text=row["utterance"].translate(PUNCTUATION).strip() or None,
                         extra={key: cell for key, cell in extra.items() if cell},
                     )

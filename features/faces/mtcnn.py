@@ -1,8 +1,6 @@
 """MTCNN (Zhang et al. 2016): facenet-pytorch's three networks, driven without torch."""
 
-import importlib.util
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import cv2
@@ -11,7 +9,7 @@ import numpy as np
 from ...pipeline import Runtime
 from ..media.frame import Frame
 from ..networks.runtime import Blueprint, load_network
-from ..networks.weights import Weights
+from ..networks.weights import Weights, in_package
 from .boxes import overlaps, sides, squared
 
 # facenet-pytorch's first is 0.6, which passes twice the windows and finds no more main faces.
@@ -26,9 +24,7 @@ INPUT_SHAPES = {
 
 
 def weights(name: str) -> Weights:
-    package = importlib.util.find_spec("facenet_pytorch")  # importing it would import torch
-    assert package is not None and package.origin is not None
-    return Weights((Path(package.origin).parent / "data" / f"{name}.pt",))
+    return in_package("facenet_pytorch", f"{name}.pt")
 
 
 def _blueprint(name: str) -> Blueprint:

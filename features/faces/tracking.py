@@ -1,14 +1,13 @@
-"""Following one person through a shot."""
+"""Following the main person, or everyone, through a shot."""
 
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-import cv2
 import numpy as np
 
 from ...pipeline import Row
-from .boxes import centres, distances, overlaps, sides, squared, steadied
+from .boxes import centres, distances, overlaps, sides, steadied
 from .detectors import Detector
 
 # The main face is chosen from this much of a shot, which is all that is held in memory.
@@ -22,7 +21,9 @@ GROWTH, GROWTH_PER_SECOND = 0.3, 0.15
 # The fewest detections in a shot before its main face is chosen.
 FEWEST_LOOKS = 3
 MOST_OTHERS = 16
-PATCH, SAME_PICTURE = 64, 0.985  # a face is unchanged if it correlates so well at this size
+
+Track = list[np.ndarray | None]
+"""A face for each frame of a block, or None where it is not seen."""
 
 
 @dataclass
@@ -54,38 +55,30 @@ class TrackState:
     seen: float
 
 
-class ShotTracker:
-    def __init__(self, detector: Detector, interval: float, side: str | None) -> None:
-        self.detector, self.interval, self.side = detector, interval, side
-        self.state: TrackState | None = None
+class Tracker:
+    """What following one person and following everyone share. Frames are held a block at a time."""
+
+    patience = math.inf
+    """For how many seconds a lost face is sought between the usual detections."""
+
+    def __init__(self, detector: Detector, interval: float) -> None:
+        self.detector, self.interval = detector, interval
         self.block: list[Row] = []
         self.detections: dict[int, np.ndarray] = {}
 
-    def track(self, frames: Iterable[Row]) -> Iterator[tuple[Row, np.ndarray | None]]:
-        """Each frame of one shot with the person's face, or None where it is not seen."""
+    def _blocks(self, frames: Iterable[Row]) -> Iterator[list[Row]]:
         held = 0
         for row in frames:
             self.block.append(row)
             held += row.value.nbytes
-            # Once somebody is followed, frames are only held to fill in before a new sighting.
-            enough = LOOK_AHEAD_SECONDS if self.state is None else 0 if self.state.visible else 1
-            if held >= LOOK_AHEAD_BYTES or row.end - self.block[0].start >= enough:
-                yield from self._resolve_block()
-                held = 0
+            if held >= LOOK_AHEAD_BYTES or row.end - self.block[0].start >= self._look_ahead():
+                yield self.block
+                self.block, self.detections, held = [], {}, 0
         if self.block:
-            yield from self._resolve_block()
+            yield self.block
 
-    def _resolve_block(self) -> Iterator[tuple[Row, np.ndarray | None]]:
-        faces: list[np.ndarray | None] = [None] * len(self.block)
-        if self.state is not None:
-            self._follow(self.state, range(len(faces)), faces)
-        elif chosen := self._choose():
-            first, self.state = chosen
-            faces[first] = self.state.face
-            self._follow(replace(self.state), range(first - 1, -1, -1), faces)
-            self._follow(self.state, range(first + 1, len(faces)), faces)
-        block, self.block, self.detections = self.block, [], {}
-        return zip(block, faces, strict=True)
+    def _look_ahead(self) -> float:
+        return LOOK_AHEAD_SECONDS
 
     def _detect(self, index: int) -> np.ndarray:
         if index not in self.detections:
@@ -127,63 +120,36 @@ class ShotTracker:
                 person.prominence += sides(face).mean() * (1 - off_centre) * self._trust(face)
         return people
 
-    def _changes(self, person: Person) -> bool:
-        """False for a face that looks the same whenever it is seen, such as a portrait."""
-        (first, face), *later = person.sightings.items()
-        side, margin = PATCH, PATCH // 8
-        template = self.block[first].value.region(squared(face), side, side, grey=True)
-        for index, seen in later:
-            # Free to shift, since both a camera and a detector's box shake.
-            box = squared(face, 1 + 2 * margin / side) + np.tile(centres(seen) - centres(face), 2)
-            around = self.block[index].value.region(
-                box, side + 2 * margin, side + 2 * margin, grey=True
-            )
-            if cv2.matchTemplate(around, template, cv2.TM_CCOEFF_NORMED).max() < SAME_PICTURE:
-                return True
-        return False
-
-    def _on_side(self, face: np.ndarray) -> bool:
-        across = centres(face)[0] / self.block[0].value.width
-        return self.side is None or (across < 0.55 if self.side == "left" else across > 0.45)
-
-    def _choose(self) -> tuple[int, TrackState] | None:
+    def _people(self) -> list[Person]:
         people = self._find_people(self.interval)
         if not people and self.detector.retries:
-            people = self._find_people(min(RETRY_SECONDS, self.interval))
-        living = [
-            p for p in people if len(people) > 1 and len(p.sightings) > 1 and self._changes(p)
-        ]
-        seen_once = [person for person in people if len(person.sightings) == 1]
-        candidates = living + seen_once if living and not self.side else people
-        best = max((person.score for person in candidates), default=0)
-        eligible = [person for person in candidates if person.score >= best / 8]
-        if self.side and len(eligible) > 1:
-            pair = sorted(eligible, key=lambda person: -person.score)[:2]
-            eligible = [
-                (min if self.side == "left" else max)(pair, key=lambda p: centres(p.face)[0])
-            ]
-        else:
-            eligible = [person for person in eligible if self._on_side(person.face)]
-        if not eligible:
-            return None
-        main = max(eligible, key=lambda person: person.score)
-        first = next(iter(main.sightings))
-        # Count a face as another person only if it shares a frame with the main face.
-        others = [
-            next(iter(person.sightings.values()))[:4]
-            for person in people
-            if person is not main and person.sightings.keys() & main.sightings.keys()
-        ]
-        start = self.block[first].start
-        return first, TrackState(
-            main.sightings[first], np.reshape(others, (-1, 4)), True, start, start
-        )
+            return self._find_people(min(RETRY_SECONDS, self.interval))
+        return people
 
-    def _follow(self, state: TrackState, indices: range, faces: list[np.ndarray | None]) -> None:
+    def _start(self, person: Person, people: list[Person], first: int) -> tuple[TrackState, Track]:
+        """Follow a person both ways through the block, from one of their sightings."""
+        # Count a face as another person only if it shares a frame with this one.
+        others = [
+            next(iter(other.sightings.values()))[:4]
+            for other in people
+            if other is not person and other.sightings.keys() & person.sightings.keys()
+        ]
+        start, faces = self.block[first].start, self._blank()
+        state = TrackState(person.sightings[first], np.reshape(others, (-1, 4)), True, start, start)
+        faces[first] = state.face
+        self._follow(replace(state), range(first - 1, -1, -1), faces)
+        self._follow(state, range(first + 1, len(faces)), faces)
+        return state, faces
+
+    def _blank(self) -> Track:
+        return [None] * len(self.block)
+
+    def _follow(self, state: TrackState, indices: range, faces: Track) -> None:
         for index in indices:
             row = self.block[index]
             face = self._refine(index, state.face) if state.visible else None
-            wait = RETRY_SECONDS if face is None and self.detector.retries else self.interval
+            seeking = face is None and abs(row.start - state.seen) < self.patience
+            wait = RETRY_SECONDS if seeking and self.detector.retries else self.interval
             just_lost = state.visible and face is None
             if just_lost or index in self.detections or abs(row.start - state.looked) >= wait:
                 state.looked = row.start
@@ -199,7 +165,7 @@ class ShotTracker:
         near = refined is not None and overlaps(refined, face) > 0.3
         return steadied(face, refined) if refined is not None and near else None
 
-    def _fill_back(self, index: int, step: int, faces: list[np.ndarray | None]) -> None:
+    def _fill_back(self, index: int, step: int, faces: Track) -> None:
         """After a face is found again, track it backwards through the frames that lack it."""
         while 0 <= index + step < len(faces) and faces[index + step] is None:
             if (face := faces[index]) is None:
@@ -239,5 +205,4 @@ class ShotTracker:
             face[4] >= self.detector.min_confidence
             and distance < NEAR + WIDTHS_PER_SECOND * away
             and growth < GROWTH + GROWTH_PER_SECOND * away
-            and (distance < NEAR or self._on_side(face))
         )

@@ -1,92 +1,108 @@
 """`faces`: where the person followed is in every frame."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from typing import Literal
 
 import numpy as np
-from pydantic import Field
 
-from ...data_manifests import Clip, InputError
-from ...pipeline import Row, Runtime, Scanner
-from ..media.container import has_video
-from ..media.video import Video
-from ..networks.libraries import torchvision_weights
-from . import mtcnn
-from .detectors import RCNN, Detector, FasterRcnn, Haar, haar_weights
+from ...data_manifests import Clip
+from ...pipeline import Remark, Row, Rows, Runtime, Spec
+from ..speaker.choice import speakers
+from ..speaker.speaking import Speaking
+from ..speech.activity import Speech
+from .detectors import Detector
+from .main_face import MainFaceTracker
+from .people import ACROSS, Detecting, People, Shot, shots
 from .shots import with_shots
-from .tracking import ShotTracker
 
-# Left and right are the viewer's.
-LANDMARKS = ("left_eye", "right_eye", "nose", "mouth_left", "mouth_right")
+SEVERAL = Remark(
+    "several people are seen and the most prominent is followed. `--face speaker` follows "
+    "whoever is talking"
+)
+NOBODY = -1
 
 
-class Faces(Scanner):
+class Faces(Detecting):
     """A row for each frame, in pixels of the upright picture; not valid where there is no face."""
 
     kind = "faces"
     reads = ("face",)
-    keep = True
-    empty = "no face"
-    unhashed = ("weights",)
 
-    detector: Literal["mtcnn", "haar", "faster_rcnn", "frame", "cropped"] = "mtcnn"
-    interval: float = Field(default=1.0, ge=0)
-    """Seconds between full detections."""
-    min_size: float = Field(default=0.1, gt=0, le=1)
-    """The smallest face, as a share of the picture's shorter side."""
-    weights: str | None = None
-    """For `faster_rcnn`."""
-
-    def inputs(self) -> tuple[Video]:
-        return (Video(),)
+    detector: Literal["mtcnn", "haar", "faster_rcnn", "frame", "cropped"] = "mtcnn"  # pyright: ignore
 
     def columns(self) -> tuple[str, ...]:
-        points = [f"{name}_{axis}" for name in LANDMARKS for axis in "xy"]
-        landmarks = points if self.detector == "mtcnn" else []
-        return ("left", "top", "right", "bottom", "confidence", *landmarks, "shot")
+        return (*self.face_columns(), "shot")
 
-    def weight_digests(self) -> list[str]:
-        if self.detector == "faster_rcnn":
-            return torchvision_weights(RCNN, self.weights).digests()
-        if self.weights:
-            raise InputError(f"faces.weights: the detector {self.detector} takes no weights file.")
-        if self.detector == "mtcnn":
-            return [found for name in mtcnn.INPUT_SHAPES for found in mtcnn.weights(name).digests()]
-        return haar_weights().digests() if self.detector == "haar" else []
+    def prerequisites(self) -> tuple[Spec, ...]:
+        """Faster R-CNN finds bodies, so it cannot tell who speaks."""
+        if self.detector in ("frame", "cropped"):
+            return ()
+        people = People(**dict(self))
+        return (
+            (people,)
+            if self.detector == "faster_rcnn"
+            else (people, Speaking(people=people), Speech())
+        )
 
-    def prepare(self, clips: Sequence[Clip]) -> bool:
-        return any(map(has_video, clips))
+    def prerequisites_used(self, clip: Clip) -> int:
+        if clip.face == "speaker":
+            return 0 if self.detector == "faster_rcnn" else 3
+        return 1 if clip.face else 0
 
-    def memory(self) -> int:
-        return 1500 if self.detector == "faster_rcnn" else 300
-
-    def load_detector(self, runtime: Runtime) -> Detector | None:
-        if self.detector == "faster_rcnn":
-            return FasterRcnn(self.min_size, torchvision_weights(RCNN, self.weights), runtime)
-        if self.detector == "haar":
-            return Haar(self.min_size, haar_weights())
-        return mtcnn.Mtcnn(self.min_size, runtime) if self.detector == "mtcnn" else None
-
-    def load(self, runtime: Runtime) -> Callable[[Clip, Iterator[Row]], Iterator[Row]]:
+    def load(self, runtime: Runtime) -> Callable[..., Iterable[Row | Rows | Remark]]:
         detector = self.load_detector(runtime)
-        nobody = np.zeros(len(self.columns()) - 1)
 
-        def scan(clip: Clip, frames: Iterator[Row]) -> Iterator[Row]:
-            for shot, group in groupby(with_shots(frames), key=lambda pair: pair[0]):
-                rows = (row for _, row in group)
-                if detector is None:
-                    faces = ((row, self._picture(row, clip.face)) for row in rows)
-                else:
-                    faces = ShotTracker(detector, self.interval, clip.face).track(rows)
-                for row, face in faces:
-                    values = np.append(nobody if face is None else face, shot)
-                    yield Row(values, row.start, row.end, face is not None)
+        def scan(
+            clip: Clip, frames: Iterator[Row], *prerequisites: Iterator[Row]
+        ) -> Iterable[Row | Rows | Remark]:
+            if not prerequisites:
+                return self._tracked(frames, detector, clip.face)
+            everyone, *voices = prerequisites
+            found = list(shots(everyone))
+            if clip.face == "speaker":
+                return _rows(found, speakers(found, *(Rows.stack(list(rows)) for rows in voices)))
+            return _rows(found, [_on_side(shot, str(clip.face)) for shot in found])
 
         return scan
 
+    def _tracked(
+        self, frames: Iterator[Row], detector: Detector | None, side: str | None
+    ) -> Iterator[Row | Remark]:
+        nobody = np.zeros(len(self.face_columns()))
+        for shot, group in groupby(with_shots(frames), key=lambda pair: pair[0]):
+            rows = (row for _, row in group)
+            tracker = MainFaceTracker(detector, self.interval) if detector else None
+            faces = tracker.track(rows) if tracker else ((r, self._picture(r, side)) for r in rows)
+            for row, face in faces:
+                values = np.append(nobody if face is None else face, shot)
+                yield Row(values, row.start, row.end, face is not None)
+            if tracker and tracker.has_rival:
+                yield SEVERAL
+
     def _picture(self, row: Row, side: str | None) -> np.ndarray:
         """The whole picture, or the half of it where the person is."""
-        side = side if self.detector == "frame" else None
-        left, right = {None: (0, 1), "left": (0, 0.5), "right": (0.5, 1)}[side]
+        halves = {"left": (0, 0.5), "right": (0.5, 1)} if self.detector == "frame" else {}
+        left, right = halves.get(str(side), (0, 1))
         return np.array([left * row.value.width, 0, right * row.value.width, row.value.height, 1])
+
+
+def _on_side(shot: Shot, side: str) -> np.ndarray:
+    followed = np.full(len(shot.rows), NOBODY)
+    for person in reversed(shot.on_side(side)):
+        followed[shot.seen[:, person]] = person
+    return followed
+
+
+def _rows(found: list[Shot], followed: list[np.ndarray]) -> Iterator[Rows]:
+    """The faces of the person followed in each frame. A change of person counts as a cut."""
+    number = 0
+    for shot, people in zip(found, followed, strict=True):
+        frames = np.arange(len(people))
+        places = np.column_stack([shot.places, np.full(len(people), -1)])[frames, people]
+        valid, cuts = places >= 0, np.zeros(len(people))
+        cuts[frames[valid][1:]] = np.diff(people[valid]) != 0
+        faces = shot.rows.values[frames, places, :ACROSS] * valid[:, None]
+        values = np.column_stack([faces, number + cuts.cumsum()])
+        yield Rows(values, shot.rows.start, shot.rows.end, valid)
+        number += 1 + cuts.sum()

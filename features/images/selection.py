@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from ...pipeline import Options, Row
+from ..media.frame import Frame
 from .alignment import View
 
 ENTROPY_SIDE = 224
@@ -24,6 +25,11 @@ def entropy(view: View) -> float:
     )
     shares = counts[counts > 0] / ENTROPY_SIDE**2
     return float(-(shares * np.log2(shares)).sum())
+
+
+def tick(frame: Frame, time: float, per_second: float) -> int:
+    """Counted from the clip's first frame. Containers round times to the millisecond."""
+    return math.floor((time - frame.span[0] + 1e-3) * per_second)
 
 
 class Single(Options):
@@ -72,10 +78,8 @@ class Rate(Single):
     per_second: float = Field(default=5.0, gt=0)
 
     def choose(self, views: Iterable[View]) -> Iterable[View]:
-        def tick(view: View) -> int:  # containers round times to the millisecond
-            return math.floor((view.start - view.frame.span[0] + 1e-3) * self.per_second)
-
-        return (next(group) for _, group in groupby(views, key=tick))
+        ticks = groupby(views, key=lambda view: tick(view.frame, view.start, self.per_second))
+        return (next(group) for _, group in ticks)
 
 
 class All(Single):

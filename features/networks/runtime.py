@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import numpy as np
@@ -60,7 +61,7 @@ def load_network(
         logging.getLogger("emofeat").warning("A network runs in torch: %s", fault)
         return _in_torch(build(), runtime, precision)
     exported = read_json(record)
-    run = _compile(str(record.with_suffix(".xml")), runtime.threads, precision)
+    run = compile_graph(str(record.with_suffix(".xml")), runtime.threads, precision)
     return Network(
         _in_batches(run, exported["batch"]) if exported["batch"] else run, exported["notes"]
     )
@@ -93,7 +94,17 @@ def _core() -> Any:
     return openvino.Core()
 
 
-def _compile(model: Any, threads: int, precision: Precision) -> Forward:
+def read_graph(data: bytes, suffix: str) -> Any:
+    """OpenVINO's model of a `.onnx` or `.tflite` file, which brings no other file with it."""
+    with TemporaryDirectory() as folder:
+        (path := Path(folder, f"network{suffix}")).write_bytes(data)
+        return _core().read_model(path)
+
+
+def compile_graph(
+    model: Any, threads: int, precision: Precision = "float32"
+) -> Callable[..., list[np.ndarray]]:
+    """From an array for each input to one for each output, on the CPU."""
     settings = {
         "INFERENCE_NUM_THREADS": threads,
         # Left alone, OpenVINO picks a lower precision on processors that have one.
@@ -104,8 +115,8 @@ def _compile(model: Any, threads: int, precision: Precision) -> Forward:
         "CPU_RUNTIME_CACHE_CAPACITY": 400,
     }
     request = _core().compile_model(model, "CPU", settings).create_infer_request()
-    return lambda array: list(
-        request.infer(np.ascontiguousarray(array), share_inputs=True).values()
+    return lambda *arrays: list(
+        request.infer(list(map(np.ascontiguousarray, arrays)), share_inputs=True).values()
     )
 
 
@@ -165,7 +176,7 @@ def _export(blueprint: Blueprint, record: Path) -> str | None:
             tensor = torch.from_numpy(example)
             traced = torch.jit.trace(blueprint.module, tensor, check_trace=False)
             model = openvino.convert_model(traced, example_input=tensor, input=[shape])
-        for found, wanted in zip(_compile(model, 1, "float32")(check), expected, strict=True):
+        for found, wanted in zip(compile_graph(model, 1, "float32")(check), expected, strict=True):
             if not np.linalg.norm(found - wanted) <= 1e-3 * np.linalg.norm(wanted):
                 raise ValueError("its export gives other values")
     except Exception as error:  # a network of the user's choosing may use anything

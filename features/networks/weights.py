@@ -1,5 +1,7 @@
 """Checkpoint files on this machine: finding, digesting and loading them."""
 
+import hashlib
+import importlib.util
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -127,8 +129,7 @@ def unavailable(model: str, source: str, saved: str, cause: object) -> InputErro
     first_line = str(cause).strip().partition("\n")[0]
     return InputError(
         f"The weights of {model} are not here, and could not be fetched ({first_line}). Get them "
-        f"from {source}, then save them as {saved} in the folder that EMOFEAT_WEIGHTS_DIR names, "
-        "or give `weights: PATH` in a recipe."
+        f"from {source}, then save them as {saved} in the folder that EMOFEAT_WEIGHTS_DIR names."
     )
 
 
@@ -140,7 +141,8 @@ def from_url(
         if not local.is_file():
             raise InputError(f"The weights of {model} are one file, and {local} is a folder.")
         return Weights((local,))
-    path = cache_folder() / "weights" / f"{model.replace(':', '-')}.pt"
+    suffix = "" if ":" not in model and Path(model).suffix else ".pt"
+    path = cache_folder() / "weights" / f"{model.replace(':', '-')}{suffix}"
     if not path.exists():
         from urllib.request import urlopen
 
@@ -155,7 +157,36 @@ def from_url(
             if not genuine(source, data):
                 raise OSError("the download does not have the published checksum")
         except Exception as error:
-            raise unavailable(model, source, f"{file_name(model)}.pt", error) from error
+            raise unavailable(model, source, f"{file_name(model)}{suffix}", error) from error
         with atomic_write(path) as temporary:
             temporary.write_bytes(data)
     return Weights((path,))
+
+
+@dataclass(frozen=True)
+class Published:
+    """One file on its publisher's server. Its checksum is known, so a key needs no download."""
+
+    name: str
+    """What it is called in `EMOFEAT_WEIGHTS_DIR`."""
+    url: str
+    sha256: str
+
+    def digests(self) -> list[str]:
+        return [self.sha256]
+
+    def fetch(self) -> Weights:
+        def genuine(_url: str, data: bytes) -> bool:
+            return hashlib.sha256(data).hexdigest() == self.sha256
+
+        weights = from_url(self.name, None, lambda: self.url, genuine)
+        if weights.digests() != self.digests():
+            raise InputError(f"{weights.checkpoint[0]} is not the file at {self.url}. Replace it.")
+        return weights
+
+
+def in_package(package: str, name: str) -> Weights:
+    """A file in a package's `data` folder. Importing the package would import torch."""
+    found = importlib.util.find_spec(package)
+    assert found is not None and found.origin is not None
+    return Weights((Path(found.origin).parent / "data" / name,))

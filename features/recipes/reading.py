@@ -1,5 +1,6 @@
 """Turning a recipe, or a list of names, into specs."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -107,6 +108,8 @@ class _Builder:
         spec_class, preset = find(str(options.pop("kind", kind)), where)
         if isinstance(default, spec_class):
             preset = {name: getattr(default, name) for name in default.model_fields_set}
+        if file := re.fullmatch("onnx:(.+)", str(options.get("model"))):
+            options |= {"model": "onnx:", "weights": file[1]}  # its bytes count, and not its place
         for name, value in options.items():
             if name == "weights" and name in spec_class.unhashed and isinstance(value, str | Path):
                 value = str(self.folder / Path(value).expanduser())

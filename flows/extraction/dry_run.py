@@ -10,7 +10,7 @@ from typing import Any
 from ...data_manifests import Clip
 from ...pipeline import ClipError, Store, clip_key
 from ...pipeline.running.devices import runtimes
-from ...pipeline.running.planner import Job, Plan
+from ...pipeline.running.planner import Job, Plan, passes_for
 from ...pipeline.store.clip_tables import Member
 from ...pipeline.store.versions import Contents
 from .report import Failure
@@ -59,7 +59,7 @@ def forecast(request: Request) -> Forecast:
     plan, earlier = update.plan(), update.before
     members = {member.clip.id: member for member in earlier.members}
     found = runtimes(request.device, request.workers, plan.specs_to_load())
-    seconds, sizes = _trial(plan, replace(request, workers=1))
+    seconds, sizes = _trial(plan, replace(request, workers=1, progress=None))
     jobs = {job.clip.id: job for job in plan.jobs}
     clips = {clip.id: clip for clip, _ in plan.clips}
     jobs |= {twin: replace(jobs[first], clip=clips[twin]) for twin, first in plan.twins.items()}
@@ -150,12 +150,10 @@ def _trial(plan: Plan, request: Request) -> tuple[float, Counter[str]]:
     for job in (ordered[(2 * n + 1) * len(ordered) // (2 * count)] for n in range(count)):
         clip, times = _shortened(job.clip)
         # The temporary store has nothing to replay, so that is computed too, and not counted.
-        compute = tuple(
-            key
-            for key in plan.graph
-            if any(key == k or key in plan.graph.ancestors(k) for k in job.keep)
+        wanted = set(job.keep).intersection(plan.keys.values())
+        jobs.append(
+            replace(job, clip=clip, passes=passes_for(plan.graph, wanted, plan.graph, clip))
         )
-        jobs.append(replace(job, clip=clip, compute=compute, replay=()))
         scale += times / count
     if not jobs:
         return 0, sizes

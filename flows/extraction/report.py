@@ -84,5 +84,5 @@ def summarise(
         missing=outcome.missing,
         replaced=outcome.replaced,
         stranded=outcome.stranded,
-        notes=update.source.notes,
+        notes=list(update.source.notes),
     )

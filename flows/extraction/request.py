@@ -39,6 +39,8 @@ class Request:
     """Files that changed in the last so many seconds are left for the next run."""
     prune: bool = False
     """Remove clips that have vanished from these folders, or that these manifests do not list."""
+    face: str | None = None
+    """`speaker`, `left` or `right`: whom to follow in clips that do not say."""
     progress: Progress | None = None
 
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from importlib import import_module
 
-from ...data_manifests import InputError, paused_gc, unique_name
+from ...data_manifests import InputError, counted, paused_gc, unique_name
 from ...pipeline import Spec, lease, write_json
 from ...pipeline.care.compacting import after_extraction
 from ...pipeline.running.devices import runtimes
@@ -61,6 +61,8 @@ def run_extraction(
                 update, plan, done.failed | twins, update.publish(done.failed | twins)
             )
             report.stages = {stage: round(spent, 3) for stage, spent in sorted(done.stages.items())}
+            for text, count in done.remarks.items():
+                report.notes.append(f"In {counted(count, 'clip')} of those computed, {text}.")
             report.seconds = round(time.time() - began, 3)
             report.startup_seconds = round(min(done.began - began, report.seconds), 3)
             if plan.jobs:
@@ -84,11 +86,13 @@ def _local_pool(plan: Plan, request: Request) -> tuple[Pool, list[Unit]]:
 
 def run_plainly(plan: Plan, request: Request) -> UnitReport:
     pool, units = _local_pool(plan, request)
+    pool.progress = _counting(plan, request)
     with closing(pool):
         return _total([pool.submit(number, unit) for number, unit in enumerate(units)])
 
 
-def run_flow(plan: Plan, request: Request) -> UnitReport:
+def _counting(plan: Plan, request: Request) -> Callable[[int, int], None]:
+    """Turns each unit's count of finished clips into the run's progress."""
     progress, done = request.progress or (lambda done, total: None), {}
 
     def advance(number: int, clips: int) -> None:
@@ -96,6 +100,11 @@ def run_flow(plan: Plan, request: Request) -> UnitReport:
         progress(sum(list(done.values())), len(plan.jobs))
 
     progress(0, len(plan.jobs))
+    return advance
+
+
+def run_flow(plan: Plan, request: Request) -> UnitReport:
+    advance = _counting(plan, request)
     with ExitStack() as stack:
         local = None
         if request.scheduler is None:

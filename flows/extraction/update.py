@@ -14,6 +14,7 @@ from ...data_manifests import (
     read_sources,
     some,
 )
+from ...data_manifests.clip import following
 from ...features.recipes.reading import load_recipe
 from ...pipeline import Graph, Spec, Store
 from ...pipeline.digests import DigestMemo, digest_clips
@@ -36,6 +37,8 @@ class Update:
             specs = load_recipe(request.recipe, request.features)
         self.request, self.store = request, Store(request.store)
         self.source = _source(request.sources)
+        if request.face:
+            self.source = replace(self.source, clips=following(self.source.clips, request.face))
         self.name = check_name(
             self.source.name if request.dataset is None else request.dataset, "dataset"
         )

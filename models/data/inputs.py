@@ -8,7 +8,8 @@ from ...data_manifests import InputError, some, suggest
 from ...pipeline import Feature, Rows, StoredClip, StoredDataset, same_meaning
 from .labels import FRAME_LABELS
 
-NOT_BY_DEFAULT = ("faces", "crops", "spectrogram_image", "transcript", FRAME_LABELS)
+NOT_BY_DEFAULT = ("faces", "people", "speaking", "landmarks")  # places in the picture
+NOT_BY_DEFAULT += ("crops", "spectrogram_image", "transcript", FRAME_LABELS)
 COARSE_CELLS = 16
 
 
@@ -93,6 +94,7 @@ def _describe(name: str, clips: Sequence[StoredClip]) -> Input | str:
     image = example.values.dtype == "uint8" and len(shape) == 3
     is_grid = len(shape) == 3 and not image
     cells = is_grid and (math.prod(shape[:2]) <= COARSE_CELLS or bool(feature.recipe.get("grid")))
+    cells |= feature.kind == "landmarks"
     return Input(name, shape, single, image, feature.kind, feature.modality, cells=cells)
 
 

@@ -124,8 +124,8 @@ class Numbers(Task):
     def mistakes(self, truth: np.ndarray, answers: np.ndarray) -> np.ndarray:
         return np.linalg.norm(answers - truth, axis=1)
 
+    def answer_columns(self, answers: np.ndarray) -> dict[str, Any]:
+        return {f"predicted_{name}": answers[:, n] for n, name in enumerate(self.names)}
+
     def table(self, truth: np.ndarray, answers: np.ndarray) -> dict[str, np.ndarray]:
-        table = {}
-        for n, name in enumerate(self.names):
-            table |= {name: truth[:, n], f"predicted_{name}": answers[:, n]}
-        return table
+        return dict(zip(self.names, truth.T, strict=True)) | self.answer_columns(answers)

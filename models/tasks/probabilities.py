@@ -83,12 +83,15 @@ class Probabilities(Task):
         losses = [self.loss(scores / value + offset, soft, weights) for value in TEMPERATURES]
         return TEMPERATURES[int(torch.stack(losses).argmin())]
 
-    def table(self, truth: np.ndarray, answers: np.ndarray) -> dict[str, np.ndarray]:
-        table = {
-            "label": np.array([*map(self.label, truth)]),
-            "predicted": np.array([*map(self.label, answers)]),
+    def answer_columns(self, answers: np.ndarray) -> dict[str, Any]:
+        labels = [None if np.isnan(row[0]) else self.label(row) for row in answers]
+        return {"predicted": labels} | {
+            f"p_{n}": p for n, p in zip(self.names, answers.T, strict=True)
         }
-        return table | {f"p_{name}": answers[:, n] for n, name in enumerate(self.names)}
+
+    def table(self, truth: np.ndarray, answers: np.ndarray) -> dict[str, np.ndarray]:
+        table = {"label": [*map(self.label, truth)]} | self.answer_columns(answers)
+        return {name: np.array(cells) for name, cells in table.items()}
 
     def per_class(self, truth: np.ndarray, answers: np.ndarray) -> dict[str, Any]:
         """Each class against the rest."""

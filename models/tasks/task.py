@@ -173,6 +173,10 @@ class Task:
         """How wrong each row is; 0 where it is right."""
         raise NotImplementedError
 
+    def answer_columns(self, answers: np.ndarray) -> dict[str, Any]:
+        """For a table: arrays of numbers, or lists of text."""
+        raise NotImplementedError
+
     def table(self, truth: np.ndarray, answers: np.ndarray) -> dict[str, np.ndarray]:
         """Columns for predictions.csv."""
         raise NotImplementedError

@@ -1,22 +1,29 @@
 """`store export`: a dataset's values, for tools that do not read a store."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...data_manifests import (
     InputError,
+    some,
     staging_folder,
     suggest,
 )
 from ...data_manifests.atomic import move_into_place
+from ...data_manifests.tables.flat import FLAT_SUFFIXES, write_flat
 from ..store.datasets import open_store
 from ..store.leases import lease
+from .flattening import by_clip, by_step, is_readable
 from .formats import Column, is_export, write_hdf5, write_npy, write_parquet
 from .rewriting import size
 
 WRITERS = {"hdf5": write_hdf5, "npy": write_npy, "parquet": write_parquet}
 SUFFIXES = {".h5": "hdf5", ".hdf5": "hdf5", ".parquet": "parquet", "": "npy"}
+SUFFIXES |= {".csv": "csv", ".tsv": "tsv"}
+TEXT_FORMATS = ("csv", "tsv")
+SHORTEST_STEP = 0.01
 
 
 @dataclass
@@ -30,6 +37,8 @@ class ExportReport:
     """By feature."""
     not_extracted: dict[str, int]
     """Clips, by feature."""
+    left_out: list[str]
+    """Embeddings and images, which a flat table takes only when they are named."""
 
 
 def export(
@@ -40,25 +49,34 @@ def export(
     features: Sequence[str] | None = None,
     dataset: str | None = None,
     overwrite: bool = False,
+    flat: bool = False,
+    every: float | None = None,
 ) -> ExportReport:
-    """Write a dataset as `hdf5`, `parquet` or a folder of `npy`, atomically.
+    """Write a dataset as `csv`, `tsv`, `hdf5`, `parquet` or a folder of `npy`, atomically.
 
     The format follows the suffix of `out` unless it is given. Clips are read one at a time.
+    CSV, and Parquet with `flat`, has a row of means and deviations for each clip. With `every`
+    they have a row for each step of so many seconds.
     """
     path = Path(out).expanduser().resolve()
     if format is None and path.suffix.lower() not in SUFFIXES:
         raise InputError(
-            f"The name {path.name} does not say which format to write. End it with .h5 or "
-            ".parquet, or give --format hdf5, npy or parquet."
+            f"The name {path.name} does not say which format to write. End it with .csv, .h5 or "
+            ".parquet, or give --format csv, hdf5, npy or parquet."
         )
     format = format or SUFFIXES[path.suffix.lower()]
     format = SUFFIXES.get(f".{format}", format)
-    if format not in WRITERS:
-        raise InputError(f"There is no format '{format}'. {suggest(format, WRITERS)}")
+    if format not in SUFFIXES.values():
+        raise InputError(f"There is no format '{format}'. {suggest(format, {*SUFFIXES.values()})}")
+    flat = flat or every is not None or format in TEXT_FORMATS
+    if flat and f".{format}" not in FLAT_SUFFIXES:
+        raise InputError("--flat and --every are for tables. End the name with .csv or .parquet.")
+    if every is not None and not SHORTEST_STEP <= every < math.inf:
+        raise InputError(f"--every is {SHORTEST_STEP} seconds or more, and not {every}.")
     stored = open_store(store, dataset)
     if path.is_relative_to(stored.store.root.resolve()):
         raise InputError(f"{path} is inside the store. Export to another place.")
-    _check_destination(path, format == "npy", overwrite)
+    check_destination(path, format == "npy", overwrite)
     given = features.split(",") if isinstance(features, str) else features
     chosen = {name: stored.feature(name) for name in (stored.features if given is None else given)}
     if not chosen:
@@ -66,9 +84,18 @@ def export(
     with lease(stored.store, stored.feature_keys()), staging_folder(path.parent) as staging:
         clips = list(stored.values())
         columns = [Column(name, feature, clips) for name, feature in chosen.items()]
-        new = staging / "new"
-        WRITERS[format](new, clips, columns)
-        _check_destination(path, format == "npy", overwrite)
+        new = staging / f"new.{format}"
+        left_out = [c.name for c in columns if flat and given is None and not is_readable(c)]
+        if not (columns := [column for column in columns if column.name not in left_out]):
+            raise InputError(
+                f"No feature has named columns. Name some in --features: {some(left_out)}."
+            )
+        if flat:
+            columns.sort(key=lambda column: math.prod(column.shape))
+            write_flat(new, by_step(clips, columns, every) if every else by_clip(clips, columns))
+        else:
+            WRITERS[format](new, clips, columns)
+        check_destination(path, format == "npy", overwrite)
         if format == "npy":
             if path.exists():
                 path.rename(staging / "old")
@@ -83,10 +110,11 @@ def export(
         bytes=size(file for file in (path, *path.rglob("*")) if file.is_file()),
         rows={column.name: sum(column.lengths) for column in columns},
         not_extracted={c.name: absent for c in columns if (absent := c.stored.count(False))},
+        left_out=left_out,
     )
 
 
-def _check_destination(path: Path, is_folder: bool, overwrite: bool) -> None:
+def check_destination(path: Path, is_folder: bool, overwrite: bool) -> None:
     if not path.exists():
         return
     if path.is_dir() != is_folder:

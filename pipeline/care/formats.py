@@ -27,6 +27,9 @@ BATCH_CLIPS = 8192
 NOT_EXTRACTED = "not extracted"
 NUMBERS = ("start", "end", "valence", "arousal", "fps")
 TIMES = np.dtype([("start", "f8"), ("end", "f8"), ("valid", "?")])
+FLAT_HEADER = re.compile(
+    r"id[,\t]path[,\t](.*[,\t]time[,\t]|.*_mean[,\t].*_std\b)|id[,\t].*\bpredicted"
+)
 WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", re.IGNORECASE)
 
 
@@ -93,7 +96,7 @@ def _text(text: str) -> str:
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
 
-def _clip_table(clips: Sequence[StoredClip]) -> dict[str, list[Any]]:
+def clip_table(clips: Sequence[StoredClip]) -> dict[str, list[Any]]:
     records = [clip.record for clip in clips]
     table = {name: [getattr(r, name) for r in records] for name in CLIP_FIELDS if name != "extra"}
     table = {n: cells for n, cells in table.items() if n == "id" or cells.count(None) < len(cells)}
@@ -106,7 +109,7 @@ def _clip_table(clips: Sequence[StoredClip]) -> dict[str, list[Any]]:
     }
 
 
-def _joined(table: dict[str, Any], added: dict[str, Any]) -> dict[str, Any]:
+def joined(table: dict[str, Any], added: dict[str, Any]) -> dict[str, Any]:
     for name in table.keys() & added.keys():
         raise InputError(
             f"The manifest's column '{name}' has a name that the export needs. Rename it."
@@ -118,7 +121,7 @@ def write_hdf5(path: Path, clips: Sequence[StoredClip], columns: Sequence[Column
     text = h5py.string_dtype()
     # Through a Python file, a full disk is an ordinary OSError.
     with path.open("w+b") as raw, h5py.File(raw, "w") as file:
-        for name, cells in _clip_table(clips).items():
+        for name, cells in clip_table(clips).items():
             title = re.sub(r"[%/]|^\.$", lambda found: f"%{ord(found[0]):X}", name) or "%"
             file[f"clips/{title}"] = (
                 np.array(cells, float)
@@ -174,7 +177,7 @@ def write_npy(folder: Path, clips: Sequence[StoredClip], columns: Sequence[Colum
             times["start"], times["end"], times["valid"] = rows.start, rows.end, rows.valid
             np.save(folder / "values" / title / files[entry], rows.values, allow_pickle=False)
             np.save(folder / "times" / title / files[entry], times, allow_pickle=False)
-    table = _joined(_clip_table(clips), added)
+    table = joined(clip_table(clips), added)
     write_csv(folder / "clips.csv", table, zip(*table.values(), strict=True))
     write_json(folder / "features.json", described, indent=2)
 
@@ -193,7 +196,7 @@ def write_parquet(path: Path, clips: Sequence[StoredClip], columns: Sequence[Col
 
     table = {
         name: pa.array(cells, pa.float64() if name in NUMBERS else pa.string())
-        for name, cells in _clip_table(clips).items()
+        for name, cells in clip_table(clips).items()
     }
 
     def part(entries: range) -> Any:
@@ -202,7 +205,7 @@ def write_parquet(path: Path, clips: Sequence[StoredClip], columns: Sequence[Col
             rows, title = column.rows(entries), _text(column.name)
             added |= {f"{title}.{a}": lists(getattr(rows, a), column.lengths[cut]) for a in ARRAYS}
             added[f"{title}.reason"] = pa.array(column.reasons[cut], pa.string())
-        return pa.table(_joined({name: cells[cut] for name, cells in table.items()}, added))
+        return pa.table(joined({name: cells[cut] for name, cells in table.items()}, added))
 
     about = {"emofeat": json.dumps({column.name: column.described() for column in columns})}
     schema = part(range(0)).schema.with_metadata(about)
@@ -217,6 +220,9 @@ def is_export(path: Path) -> bool:
     try:
         if path.is_dir():
             return _only_exported_files(path)
+        if path.suffix.lower() in (".csv", ".tsv"):
+            with path.open(encoding="utf-8") as file:
+                return bool(FLAT_HEADER.match(file.readline()))
         if h5py.is_hdf5(path):
             with h5py.File(path, "r", locking=False) as file:
                 features: Any = file["features"]

@@ -28,10 +28,19 @@ def _sound_choice(clip: Clip) -> str:
     return "" if unset else f" {clip.channel} {clip.audio_track}"
 
 
+def _audio(clip: Clip, digests: Digests) -> str:
+    return f"{digests.audio} {_span(clip)}{_sound_choice(clip)}"
+
+
+def _face(clip: Clip, digests: Digests) -> str | None:
+    """Which face is the speaker's depends on the sound."""
+    return f"speaker {_audio(clip, digests)}" if clip.face == "speaker" else clip.face
+
+
 _PARTS: dict[Part, Callable[[Clip, Digests], str | None]] = {
     "video": lambda clip, digests: f"{digests.video} {_span(clip)} {float(clip.fps or 0)}",
-    "audio": lambda clip, digests: f"{digests.audio} {_span(clip)}{_sound_choice(clip)}",
-    "face": lambda clip, digests: clip.face,
+    "audio": _audio,
+    "face": _face,
     "text": lambda clip, digests: clip.text,
     "frame_labels": lambda clip, digests: digests.frame_labels,
     "id": lambda clip, digests: clip.id,

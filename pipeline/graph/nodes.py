@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ...data_manifests import InputError
+from ...data_manifests import Clip, InputError
 from .feature import Feature
 from .identity import Identity, identity_of, key_of
 from .keys import Part
@@ -18,6 +18,11 @@ class Node:
     inputs: tuple[str, ...]
     reads: tuple[Part, ...]
     """The parts of a clip that this node or anything upstream looks at."""
+    prerequisites: tuple[str, ...] = ()
+
+    def needs(self, clip: Clip) -> tuple[str, ...]:
+        """The prerequisites that this clip has."""
+        return self.prerequisites[: self.spec.prerequisites_used(clip)]
 
 
 class Graph(dict[str, Node]):
@@ -39,6 +44,7 @@ class Graph(dict[str, Node]):
 
     def add(self, spec: Spec) -> str:
         inputs = tuple(self.add(upstream) for upstream in spec.inputs())
+        prerequisites = tuple(map(self.add, spec.prerequisites()))
         identity = self._identity(spec)
         key = key_of(identity)
         if key in self:
@@ -47,7 +53,7 @@ class Graph(dict[str, Node]):
         reads: set[Part] = {*spec.reads, *(part for near in inputs for part in self[near].reads)}
         if not reads:
             raise InputError(f"{spec.kind} has no inputs, and declares no `reads`. Give it either.")
-        self[key] = Node(key, identity, spec, inputs, tuple(sorted(reads)))
+        self[key] = Node(key, identity, spec, inputs, tuple(sorted(reads)), prerequisites)
         return key
 
     def subgraph(self, specs: Iterable[Spec]) -> "Graph":
@@ -59,7 +65,8 @@ class Graph(dict[str, Node]):
         return graph
 
     def ancestors(self, key: str) -> set[str]:
-        return {found for near in self[key].inputs for found in (near, *self.ancestors(near))}
+        nearest = self[key].inputs + self[key].prerequisites
+        return {found for near in nearest for found in (near, *self.ancestors(near))}
 
     def feature(self, key: str) -> Feature:
         node = self[key]

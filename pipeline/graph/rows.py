@@ -63,11 +63,7 @@ class Rows:
         """
         import pandas
 
-        shape = self.values.shape[1:]
-        axes: list[Sequence[Any]] = [range(size) for size in shape]
-        if self.columns and (not len(self) or shape[-1:] == (len(self.columns),)):
-            axes[-1:] = [self.columns]
-        names = ["_".join(map(str, index)) or "value" for index in product(*axes)]
+        names = value_names(self.values.shape[1:], self.columns, is_empty=not len(self))
         own = {"start": self.start, "end": self.end, "valid": self.valid}
         values = self.values.reshape(len(self), len(names))
         values = values.astype(np.float32) if values.dtype == np.float16 else values  # for pandas
@@ -100,3 +96,13 @@ def concatenate(blocks: Sequence[Rows]) -> Rows:
     parts = zip(*((b.values, b.start, b.end, b.valid) for b in blocks), strict=True)
     values, start, end, valid = map(np.concatenate, parts)
     return Rows(values, start, end, valid)
+
+
+def value_names(
+    shape: tuple[int, ...], columns: Sequence[str] | None, is_empty: bool = False
+) -> list[str]:
+    """A name for each value of a row. With no rows, the shape is not known and the columns tell."""
+    axes: list[Sequence[Any]] = [range(size) for size in shape]
+    if columns and (is_empty or shape[-1:] == (len(columns),)):
+        axes[-1:] = [columns]
+    return ["_".join(map(str, index)) or "value" for index in product(*axes)]

@@ -21,6 +21,13 @@ class ClipError(Exception):
 
 
 @dataclass(frozen=True)
+class Remark:
+    """Yielded by a scanner among its rows. The run's summary counts the clips with each text."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Runtime:
     """How to compute. Nothing here changes a value beyond rounding, so nothing here is hashed."""
 
@@ -74,6 +81,18 @@ class Spec(Options):
         held = (value if isinstance(value, tuple | list) else [value] for _, value in self)
         return tuple(item for items in held for item in items if isinstance(item, Spec))
 
+    def prerequisites(self) -> tuple["Spec", ...]:
+        """Scanners with `keep` that some clips need. They finish in a pass of their own, so the
+        operator can read them to their end without holding frames. They follow its inputs.
+
+        They are not in the key: the parts of a clip that it `reads` must stand for them.
+        """
+        return ()
+
+    def prerequisites_used(self, clip: Clip) -> int:
+        """How many of them this clip needs, from the first."""
+        return 0
+
     def columns(self) -> tuple[str, ...] | None:
         return None
 
@@ -112,10 +131,10 @@ class Scanner(Spec):
     block of `Rows` at a time. An input that is empty raises `Empty` when it is read.
     """
 
-    def load(self, runtime: Runtime) -> Callable[..., Iterable[Row | Rows]]:
+    def load(self, runtime: Runtime) -> Callable[..., Iterable[Row | Rows | Remark]]:
         return self.scan
 
-    def scan(self, clip: Clip, /, *inputs: Iterator[Row]) -> Iterable[Row | Rows]:
+    def scan(self, clip: Clip, /, *inputs: Iterator[Row]) -> Iterable[Row | Rows | Remark]:
         """The operator of a scanner that has nothing to load."""
         raise NotImplementedError
 

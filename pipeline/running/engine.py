@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 from greenlet import getcurrent, greenlet
 
-from ..graph.keys import declared_fields
+from ..graph.keys import clip_key, declared_fields
 from ..graph.nodes import Graph, Node
 from ..graph.rows import Row, Rows
-from ..graph.specs import ClipError, Empty, Mapper, Runtime
+from ..graph.specs import ClipError, Empty, Mapper, Remark, Runtime
 from ..store.shards import Result
-from .planner import Job
+from .planner import Job, Pass
 
 BATCH_BYTES = 64 << 20
 
@@ -51,6 +51,7 @@ class ClipRun:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.results = {key: Result() for key in job.keep}
+        self.remarks: set[str] = set()
         self.failure: str | None = None
         self.transient = False
         """Whether the failure came from reading or writing, and may not happen again."""
@@ -80,7 +81,7 @@ class NodeRun:
 
     def __init__(self, node: Node, clip: ClipRun, stage: str, watch: Stopwatch) -> None:
         self.node, self.clip, self.stage, self.watch = node, clip, stage, watch
-        self.result = clip.results.get(node.key)
+        self.result: Result | None = None
         self.outputs: list[Channel] = []
         self.any_valid = False
         self.done = False
@@ -98,11 +99,14 @@ class NodeRun:
             return False
         return self.result is not None or any(not out.reader.done for out in self.outputs)
 
-    def scan(self, make: Callable[[], Iterable[Row | Rows]]) -> None:
+    def scan(self, make: Callable[[], Iterable[Row | Rows | Remark]]) -> None:
         """Send all of an operator's rows downstream, then close this node."""
         try:
             for item in make() if self.wanted() else ():
-                self.emit(item)
+                if isinstance(item, Remark):
+                    self.clip.remarks.add(item.text)
+                else:
+                    self.emit(item)
                 if not self.wanted():
                     break
         except Empty as reason:
@@ -237,6 +241,8 @@ class Engine:
     ) -> None:
         self.graph, self.operators, self.replay, self.watch = graph, operators, replay, watch
         self.background = ThreadPoolExecutor(1) if runtime.device != "cpu" else None
+        self.kept: dict[tuple[str, str], Result] = {}
+        """By feature and clip key: what later passes and clips can replay before it is stored."""
         self.batchers = {
             key: Batcher(operators[key], runtime.batch_size, self.background)
             for key, node in graph.items()
@@ -246,26 +252,52 @@ class Engine:
     def start(self, job: Job) -> ClipRun:
         """Push a clip through the graph. Its last rows may wait for a batch until `finish`."""
         clip = ClipRun(job)
-        steps = {key: NodeRun(self.graph[key], clip, "store", self.watch) for key in job.replay}
-        sources = list(steps.values())
-        for step in sources:
-            step.worker = greenlet(lambda step=step: step.scan(lambda: self._stored(step)))
-        for key in job.compute:
-            step = steps[key] = NodeRun(
-                self.graph[key], clip, self.graph[key].spec.kind, self.watch
-            )
-            channels = [Channel(step) for _ in step.node.inputs]
-            for upstream, channel in zip(step.node.inputs, channels, strict=True):
-                steps[upstream].outputs.append(channel)
-            step.worker = greenlet(lambda step=step, inputs=channels: self._work(step, inputs))
-            if not channels:
-                sources.append(step)
-        for step in sources:
-            step.wake()
+        for one in job.passes:
+            self._run(clip, one)
         return clip
 
-    def _stored(self, step: NodeRun) -> list[Rows]:
-        rows = self.replay(step.node, step.clip.job)
+    def _run(self, clip: ClipRun, one: Pass) -> None:
+        job, keys = clip.job, (*one.replay, *one.compute)
+        steps = {key: NodeRun(self.graph[key], clip, "store", self.watch) for key in keys}
+        sources = []
+        for key, step in steps.items():
+            kept = self.kept.get(self._place(step)) if step.node.spec.keep else None
+            if kept or key not in one.compute:
+                step.worker = greenlet(partial(step.scan, partial(self._stored, step, kept)))
+                sources.append(step)
+                if kept:
+                    clip.results[key] = kept
+                continue
+            step.stage, step.result = step.node.spec.kind, clip.results.get(key)
+            upstream = step.node.inputs + step.node.needs(job.clip)
+            channels = [Channel(step) for _ in upstream]
+            for source, channel in zip(upstream, channels, strict=True):
+                steps[source].outputs.append(channel)
+            step.worker = greenlet(partial(self._work, step, channels))
+            if not channels:
+                sources.append(step)
+        self._wake(sources, steps)
+        for step in steps.values():
+            if step.node.spec.keep and step.done and step.result and not clip.failure:
+                self.kept[self._place(step)] = step.result
+
+    def _wake(self, sources: list[NodeRun], steps: Mapping[str, NodeRun]) -> None:
+        """Video goes last. An operator that waited for anything else would hold every frame."""
+        videos = [s for s in sources if s.node.spec.dtype is None and "video" in s.node.reads]
+        for step in sources:
+            if step not in videos:
+                step.wake()
+        for key, step in steps.items():
+            if videos and key in self.batchers and step.outputs and "video" not in step.node.reads:
+                self._flush(key)
+        for step in videos:
+            step.wake()
+
+    def _place(self, step: NodeRun) -> tuple[str, str]:
+        return step.node.key, clip_key(step.node.reads, step.clip.job.clip, step.clip.job.digests)
+
+    def _stored(self, step: NodeRun, kept: Result | None) -> list[Rows]:
+        rows = kept.rows() if kept else self.replay(step.node, step.clip.job)
         if rows.reason:
             raise Empty(rows.reason)
         return [rows]
@@ -280,11 +312,14 @@ class Engine:
         for channel in inputs:
             channel.rows.clear()
 
+    def _flush(self, key: str) -> None:
+        previous = self.watch.switch_to(self.graph[key].spec.kind)
+        self.batchers[key].launch()
+        self.batchers[key].collect()
+        self.watch.switch_to(previous)
+
     def finish(self) -> None:
-        for key, batcher in self.batchers.items():
-            previous = self.watch.switch_to(self.graph[key].spec.kind)
-            batcher.launch()
-            batcher.collect()
-            self.watch.switch_to(previous)
+        for key in self.batchers:
+            self._flush(key)
         if self.background:
             self.background.shutdown()

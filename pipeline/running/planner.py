@@ -1,11 +1,11 @@
 """Deciding what to compute, and dividing it into work units."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache
 from itertools import compress, count
 from operator import not_
+from typing import NamedTuple
 
 from ...data_manifests import Clip
 from ..graph.keys import Digests, Part, clip_key
@@ -20,19 +20,30 @@ TEXT_BYTES = 20_000  # a recording of this size is as much work as a clip of tex
 SEGMENT_BYTES_PER_SECOND = 200_000
 
 
+class Pass(NamedTuple):
+    """One reading of a clip's media. The tuples hold feature keys, each after its inputs."""
+
+    compute: tuple[str, ...]
+    replay: tuple[str, ...]
+
+
 @dataclass
 class Job:
-    """What to do for one clip. The tuples hold feature keys."""
+    """What to do for one clip."""
 
     clip: Clip
     digests: Digests
     signatures: dict[str, str]
     """The state of each file when its digest was taken."""
-    compute: tuple[str, ...]
-    replay: tuple[str, ...]
+    passes: tuple[Pass, ...]
+    """Any prerequisites, then the rest."""
     keep: tuple[str, ...]
     weight: float
     """An estimate of the work, in bytes of media."""
+
+    @property
+    def compute(self) -> set[str]:
+        return {key for one in self.passes for key in one.compute}
 
 
 @dataclass
@@ -94,6 +105,25 @@ def _order(job: Job) -> tuple[float, str, float]:
     return -(job.weight if whole else UNIT_BYTES), job.clip.path, job.clip.start or 0
 
 
+def passes_for(
+    graph: Graph, wanted: Collection[str], absent: Collection[str], clip: Clip
+) -> tuple[Pass, ...]:
+    """How to compute these nodes. What is not `absent` from the store is replayed."""
+    compute, replay, earlier = set(wanted), set(), set()
+    for node in reversed(graph.values()):
+        if node.key not in compute:
+            continue
+        for key in node.inputs:
+            (compute if key in absent or not graph[key].spec.dtype else replay).add(key)
+        earlier.update(node.needs(clip))
+    lacking = earlier.intersection(absent)
+    compute -= lacking
+    last = Pass(
+        *(tuple(key for key in graph if key in keys) for keys in (compute, replay | earlier))
+    )
+    return (*passes_for(graph, lacking, absent, clip), last) if lacking else (last,)
+
+
 def make_plan(
     clips: list[tuple[Clip, Digests]],
     specs: Mapping[str, Spec],
@@ -105,33 +135,26 @@ def make_plan(
     plan = Plan(store, specs, graph, {name: graph.add(spec) for name, spec in specs.items()}, clips)
     targets = tuple(dict.fromkeys(plan.keys.values()))
     storable = [node for node in graph.values() if node.spec.dtype]
-    indexes = [(node.key, node.reads, store.shards(node.key).index) for node in storable]
-    all_reads = {node.reads for node in storable}
-
-    @cache
-    def steps(absent: frozenset[str]) -> tuple[tuple[str, ...], ...]:
-        compute, replay = absent.intersection(targets), set()
-        for node in reversed(graph.values()):
-            for key in node.inputs if node.key in compute else ():
-                if key in absent or not graph[key].spec.dtype:
-                    compute |= {key}
-                else:
-                    replay.add(key)
-        keep = {key for key in compute if key in targets or graph[key].spec.keep}
-        return tuple(tuple(k for k in graph if k in keys) for keys in (compute, replay, keep))
-
-    plan.clip_keys = {reads: [clip_key(reads, *pair) for pair in clips] for reads in all_reads}
-    lacking_by_row: dict[int, set[str]] = defaultdict(set)
-    for key, reads, index in indexes:
-        for row in compress(count(), map(not_, map(index.__contains__, plan.clip_keys[reads]))):
-            lacking_by_row[row].add(key)
+    target_reads = {graph[key].reads for key in targets}
+    plan.clip_keys = {reads: [clip_key(reads, *pair) for pair in clips] for reads in target_reads}
+    lacking_rows: set[int] = set()
+    for key in targets:
+        stored = map(store.shards(key).index.__contains__, plan.clip_keys[graph[key].reads])
+        lacking_rows.update(compress(count(), map(not_, stored)))
     first: dict[tuple[str, ...], str] = {}
-    for row in sorted(lacking_by_row):
-        (clip, digests), absent = clips[row], frozenset(lacking_by_row[row])
-        keys = {reads: plan.clip_keys[reads][row] for reads in all_reads}
-        compute, replay, keep = steps(absent)
-        if not compute:
-            continue
+    known: dict[object, tuple[tuple[Pass, ...], tuple[str, ...]]] = {}
+    indexes = [(node, store.shards(node.key).index) for node in storable if lacking_rows]
+    all_reads = {node.reads for node in storable}
+    for row in sorted(lacking_rows):
+        clip, digests = clips[row]
+        keys = {reads: clip_key(reads, clip, digests) for reads in all_reads}
+        absent = frozenset(node.key for node, index in indexes if keys[node.reads] not in index)
+        case = absent, tuple(node.needs(clip) for node in storable if node.prerequisites)
+        if case not in known:
+            passes = passes_for(graph, absent.intersection(targets), absent, clip)
+            computed = (key for one in passes for key in one.compute)
+            known[case] = passes, tuple(k for k in computed if k in targets or graph[k].spec.keep)
+        passes, keep = known[case]
         twin = first.setdefault((*keep, *(keys[graph[key].reads] for key in keep)), clip.id)
         if twin != clip.id:
             plan.twins[clip.id] = twin
@@ -140,9 +163,12 @@ def make_plan(
         weight = float(signatures[clip.path].partition(":")[0]) + 1 if clip.path else TEXT_BYTES
         if clip.end is not None:
             weight = min(weight, abs(clip.end - (clip.start or 0)) * SEGMENT_BYTES_PER_SECOND)
-        plan.jobs.append(Job(clip, digests, states, compute, replay, keep, weight))
-    for key, node in graph.items():
-        lacking = [job.clip for job in plan.jobs if key in job.compute]
-        if lacking and not node.spec.prepare(lacking):
-            plan.idle |= {key}
+        plan.jobs.append(Job(clip, digests, states, passes, keep, weight))
+    lacking: dict[str, list[Clip]] = defaultdict(list)
+    for job in plan.jobs:
+        for key in job.compute:
+            lacking[key].append(job.clip)
+    plan.idle = frozenset(
+        k for k in graph if k in lacking and not graph[k].spec.prepare(lacking[k])
+    )
     return plan

@@ -3,6 +3,7 @@
 import math
 import platform
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -37,11 +38,14 @@ class UnitReport:
     """Seconds of a worker's time."""
     transient: list[str] = field(default_factory=list)
     """Failed clips whose error was transient, and which should be retried."""
+    remarks: Counter[str] = field(default_factory=Counter)
+    """The number of clips with each."""
     began: float = math.inf
     """When the first clip was started, once everything was loaded; seconds since the epoch."""
 
     def add(self, other: "UnitReport") -> None:
         self.failed |= other.failed
+        self.remarks += other.remarks
         for stage, seconds in other.stages.items():
             self.stages[stage] = self.stages.get(stage, 0) + seconds
         self.began = min(self.began, other.began)
@@ -93,9 +97,9 @@ def _changed(job: Job) -> bool:
         return True
 
 
-def _fail_other_shapes(stored: tuple[int, ...] | None, key: str, passes: list[ClipRun]) -> None:
+def _fail_other_shapes(stored: tuple[int, ...] | None, key: str, runs: list[ClipRun]) -> None:
     """A feature's rows have one shape: that of those stored, else of most clips here."""
-    results = ((clip, clip.results.get(key)) for clip in passes if not clip.failure)
+    results = ((clip, clip.results.get(key)) for clip in runs if not clip.failure)
     shapes = [(clip, result.shape) for clip, result in results if result and result.length]
     usual = mode(shape for _, shape in shapes) if stored is None and shapes else stored
     for clip, shape in shapes:
@@ -104,22 +108,22 @@ def _fail_other_shapes(stored: tuple[int, ...] | None, key: str, passes: list[Cl
             clip.failure = f"{kind} gave rows of shape {shape}, and for other clips {usual}"
 
 
-def _commit(store: Store, graph: Graph, passes: list[ClipRun], runtime: Runtime) -> None:
-    for clip in passes:
+def _commit(store: Store, graph: Graph, runs: list[ClipRun], runtime: Runtime) -> None:
+    for clip in runs:
         if _changed(clip.job):
             clip.failure = "its file changed during the run; run again once it is complete"
     for key in graph:
-        _fail_other_shapes(store.shards(key).row_shape(), key, passes)
+        _fail_other_shapes(store.shards(key).row_shape(), key, runs)
     provenance = {"device": runtime.device, "machine": platform.machine(), **_versions()}
     for key, node in graph.items():
         results = {
             clip_key(node.reads, clip.job.clip, clip.job.digests): clip.results[key]
-            for clip in passes
+            for clip in runs
             if not clip.failure and key in clip.results
         }
         if results:
             store.shards(key).write(graph.feature(key), results, provenance)
-    for clip in passes:
+    for clip in runs:
         for result in clip.results.values():
             result.discard()
 
@@ -139,18 +143,19 @@ def run_unit(
     watch.seconds["load"] = watch.since - loading
     while index < len(unit.jobs):
         engine = Engine(graph, operators, partial(_replay, unit.store), runtime, watch)
-        passes: list[ClipRun] = []
+        runs: list[ClipRun] = []
         held = 0
         while index < len(unit.jobs) and held < HELD_BYTES:
             at(index)
-            passes.append(engine.start(unit.jobs[index]))
-            held += sum(result.nbytes() for result in passes[-1].results.values())
+            runs.append(engine.start(unit.jobs[index]))
+            held += sum(result.nbytes() for result in runs[-1].results.values())
             index += 1
         engine.finish()
         watch.switch_to("store")
-        _commit(Store(unit.store).require(), graph, passes, runtime)
+        _commit(Store(unit.store).require(), graph, runs, runtime)
         watch.switch_to("other")
-        report.failed |= {clip.job.clip.id: clip.failure for clip in passes if clip.failure}
-        report.transient += [clip.job.clip.id for clip in passes if clip.transient]
+        report.failed |= {clip.job.clip.id: clip.failure for clip in runs if clip.failure}
+        report.remarks.update(text for c in runs if not c.failure for text in c.remarks)
+        report.transient += [clip.job.clip.id for clip in runs if clip.transient]
     report.stages = dict(watch.seconds)
     return report

@@ -89,6 +89,13 @@ class Result:
         parts = zip(zip(*self._times, strict=True), (float, float, bool), strict=True)
         return [np.concatenate(part).astype(dtype, copy=False) for part, dtype in parts]
 
+    def rows(self) -> Rows:
+        """All of them at once, for numbers."""
+        if not self.length:
+            return Rows.empty(self.reason or "")
+        start, end, valid = self.times()
+        return Rows(np.concatenate(list(self.blocks())), start, end, valid)
+
     def blocks(self) -> Iterator[np.ndarray]:
         if self._texts:
             yield np.array(self._texts)

@@ -5,7 +5,7 @@ RECIPE = "features:\n  words: {scales: {a: 2}}"
 
 
 def test_rows_of_a_changing_shape_fail_their_clip_alone(command, tmp_path, monkeypatch, request):
-    monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath))
+    monkeypatch.syspath_prepend(request.config.rootpath)
     monkeypatch.setitem(BUILT_IN, "words", Entry("tests.support.made_up_features:Words"))
     (tmp_path / "r.yaml").write_text(RECIPE)
     for name, text in {"a": "x x\nx x", "b": "x x\nx", "c": "y y"}.items():

@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -144,3 +146,31 @@ def test_bulky_results_are_committed_in_parts(tmp_path, monkeypatch):
         3,
         4,
     ]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_no_frames_pile_up_while_an_operator_waits_for_sound(order, clip, tmp_path):
+    from emofeat.features.media.audio import Audio
+    from emofeat.features.media.video import Video
+    from emofeat.flows.extraction.request import Request
+    from emofeat.flows.extraction.run import run_extraction
+    from emofeat.pipeline.running.units import run_unit
+
+    class FramesAlive(Scanner):
+        kind = "frames_alive"
+
+        def inputs(self):
+            return (Audio(), Video())[::order]
+
+        def scan(self, clip, *inputs):
+            audio, frames = inputs[::order]
+            next(audio)
+            first = next(frames)
+            yield Row([sum(type(o) is type(first.value) for o in gc.get_objects())], 0, 1)
+
+    gc.collect()
+    request = Request([clip], tmp_path)
+    run_extraction(
+        request, lambda plan, _: run_unit(plan.unit(plan.jobs), Runtime()), {"alive": FramesAlive()}
+    )
+    assert open_store(tmp_path)["clip"]["alive"].values[0, 0] <= 2

@@ -1,0 +1,1 @@
+"""Faces as people can read them: expression, landmarks, blendshapes and head pose."""

@@ -1,0 +1,1 @@
+"""Who is speaking, among the faces of a shot."""

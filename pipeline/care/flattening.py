@@ -1,0 +1,130 @@
+"""A dataset as a flat table: a row for each clip, or for each step of a clock."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from ...data_manifests.tables.flat import Block
+from ..graph.rows import Rows, value_names
+from ..store.datasets import StoredClip
+from .formats import NUMBERS, Column, clip_table, joined
+
+NARROW = 128  # features without column names are taken by default up to this many values
+STEPS_AT_ONCE = 2000
+SLIVER = 1e-3  # seconds by which a row may reach into a step through rounding alone
+
+
+def is_readable(column: Column) -> bool:
+    """Whether a flat table takes this feature without being asked."""
+    return bool(column.feature.columns) or math.prod(column.shape) <= NARROW
+
+
+def _names(column: Column) -> list[str]:
+    names = value_names(column.shape, column.feature.columns, is_empty=not any(column.lengths))
+    return [f"{column.name}_{name}" for name in names]
+
+
+def _measured(column: Column, rows: Rows) -> np.ndarray:
+    """(rows, values), NaN where nothing was measured. A frame that is not voiced has no pitch."""
+    if not len(rows):
+        return np.zeros((0, len(_names(column))), np.float32)
+    values = rows.values.reshape(len(rows), -1).astype(np.float32)
+    values[~rows.valid] = np.nan
+    if column.feature.kind == "prosody":
+        pitch, voicing = map((column.feature.columns or ()).index, ("pitch", "voicing"))
+        values[values[:, voicing] == 0, pitch] = np.nan
+    return values
+
+
+def _means(weights: Any, values: np.ndarray) -> np.ndarray:
+    known = ~np.isnan(values)
+    with np.errstate(invalid="ignore"):
+        return (weights @ np.where(known, values, 0)) / (weights @ known.astype(np.float32))
+
+
+def _records(clips: Sequence[StoredClip]) -> dict[str, Any]:
+    table = clip_table(clips)
+    return {n: np.array(cells, float) if n in NUMBERS else cells for n, cells in table.items()}
+
+
+def by_clip(clips: Sequence[StoredClip], columns: Sequence[Column]) -> Iterator[Block]:
+    """Each value's mean and standard deviation over a clip's valid rows."""
+    records = _records(clips)
+    for first in range(0, max(1, len(clips)), STEPS_AT_ONCE):
+        entries = range(first, min(len(clips), first + STEPS_AT_ONCE))
+        block = {name: cells[first : entries.stop] for name, cells in records.items()}
+        for column in columns:
+            each = (column.rows(range(entry, entry + 1)) for entry in entries)
+            if column.is_text:
+                block = joined(block, {column.name: [_text(rows, rows.valid) for rows in each]})
+                continue
+            names = [f"{name}_{what}" for name in _names(column) for what in ("mean", "std")]
+            table = np.array([_statistics(_measured(column, rows)) for rows in each], "f4")
+            block = joined(block, dict(zip(names, table.reshape(-1, len(names)).T, strict=True)))
+        yield block
+
+
+def _statistics(values: np.ndarray) -> np.ndarray:
+    equally = np.ones(len(values))
+    mean = _means(equally, values)
+    return np.column_stack([mean, np.sqrt(_means(equally, (values - mean) ** 2))]).ravel()
+
+
+def _text(rows: Rows, which: np.ndarray) -> str | None:
+    return " ".join(text for text, _ in groupby(rows.values[which].tolist())) or None
+
+
+def _overlaps(rows: Rows, start: float, every: float, count: int) -> Any:
+    """(steps, rows): the seconds that each valid row spends in each step."""
+    from scipy.sparse import csr_array
+
+    first = np.floor((rows.start + SLIVER - start) / every).clip(0, count).astype(int)
+    stop = np.ceil((rows.end - SLIVER - start) / every).clip(0, count).astype(int)
+    sizes = (stop - first).clip(0) * rows.valid
+    row = np.repeat(np.arange(len(rows)), sizes)
+    step = first[row] + np.arange(len(row)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    begins = start + step * every
+    seconds = np.minimum(rows.end[row], begins + every) - np.maximum(rows.start[row], begins)
+    return csr_array((seconds.clip(SLIVER), (step, row)), (count, len(rows)))
+
+
+def by_step(
+    clips: Sequence[StoredClip], columns: Sequence[Column], every: float
+) -> Iterator[Block]:
+    """Each value's mean over each step, which starts at `time` on the recording's clock."""
+    records = _records(clips)
+    for entry, clip in enumerate(clips):
+        stored = [column.rows(range(entry, entry + 1)) for column in columns]
+        start = clip.record.start or 0
+        end = min(
+            max((rows.end.max() for rows in stored if len(rows)), default=0),
+            clip.record.end or math.inf,
+        )
+        count = max(1, math.ceil((end - SLIVER - start) / every))
+        weights = [_overlaps(rows, start, every, count) for rows in stored]
+        values = [
+            None if c.is_text else _measured(c, r) for c, r in zip(columns, stored, strict=True)
+        ]
+        for first in range(0, count, STEPS_AT_ONCE):
+            steps = np.arange(first, min(count, first + STEPS_AT_ONCE))
+            block = {
+                name: np.full(len(steps), cells[entry])
+                if name in NUMBERS
+                else [cells[entry]] * len(steps)
+                for name, cells in records.items()
+            }
+            block = joined(block, {"time": (start + steps * every).round(6)})
+            for column, rows, weight, numbers in zip(columns, stored, weights, values, strict=True):
+                part = weight[steps]
+                if numbers is None:
+                    during = np.split(part.indices, part.indptr[1:-1])
+                    added = {column.name: [_text(rows, which) for which in during]}
+                else:
+                    used = np.unique(part.indices)
+                    means = _means(part[:, used], numbers[used]).astype(np.float32)
+                    added = dict(zip(_names(column), means.T, strict=True))
+                block = joined(block, added)
+            yield block
