@@ -13,7 +13,7 @@ from ..features.media.container import open_media
 from ..features.media.mixing import choose_track
 from ..features.speaker.choice import best_path
 from ..features.speech.activity import HOP, RATE
-from ..features.speech.utterances import at_most, between_pauses, is_speech
+from ..features.speech.utterances import at_most, between_pauses, is_speech, with_fringes
 from ..pipeline import ClipError, StoredClip, open_store
 from .extraction.report import Failure
 from .extraction.request import Progress
@@ -24,11 +24,8 @@ STEP = HOP / RATE
 MARGIN = 0.1  # seconds kept on both sides of the speech
 SHORTEST = 0.2
 TURN_COST = 0.8  # seconds of evidence that it takes to change speaker without a pause
-FEATURES = {
-    None: ["speech"],
-    "channels": ["speech", "prosody"],
-    "faces": ["speech", "people", "speaking"],
-}
+SOUND = {"speech": None, "level": {"kind": "logmel", "bands": 1, "n_fft": HOP, "hop": HOP // 2}}
+FEATURES = {None: SOUND, "channels": SOUND, "faces": SOUND | {"people": None, "speaking": None}}
 
 
 @dataclass(frozen=True)
@@ -72,7 +69,11 @@ def segment(
         name, parts = f"segment-{speakers or 'speech'}", [p for own in heard.values() for p in own]
         running = {"workers": workers, "device": device, "progress": progress, "prune": True}
         report = extract_here(
-            parts, store or temporary, features=FEATURES[speakers], dataset=name, **running
+            parts,
+            store or temporary,
+            recipe={"features": FEATURES[speakers]},
+            dataset=name,
+            **running,
         )
         causes = {failure.id: failure.reason for failure in report.failed}
         stored = open_store(store or temporary, name) if len(causes) < len(parts) else {}
@@ -107,15 +108,20 @@ def _spans(
     """Start, end and voice of each utterance, from a recording or from each of its channels."""
     clock = parts[0]["speech"]
     times = (clock.start + clock.end) / 2
-    probability = np.max([at(rows := p["speech"], rows.values[:, 0], times) for p in parts], 0)
-    heard, evidence = is_speech(probability), {}
+    probabilities, levels = (
+        [at(part[name], part[name].values[:, 0], times) for part in parts] for name in SOUND
+    )
+    probability, evidence = np.max(probabilities, 0), {}
+    speech = is_speech(probability)
+    heard = with_fringes(speech, np.max(levels, 0))
     if speakers:
-        evidence = by_channel(parts, times) if speakers == "channels" else by_face(parts[0], times)
+        evidence = by_channel(levels) if speakers == "channels" else by_face(parts[0], times)
     table = np.reshape(list(evidence.values()), (-1, len(times))).T * heard[:, None] * STEP
     voices, longest = [*evidence, None], int((max_length - 2 * MARGIN) / STEP)
     found = [
         (clock.start[part.start], clock.end[part[-1]], voices[voice])
         for span in between_pauses(heard, min_pause / STEP)
+        if speech[span].any()
         for turn, voice in _turns(span, table, heard)
         for part in at_most(turn, longest, probability)
         if len(part) * STEP >= SHORTEST

@@ -1,6 +1,5 @@
 """Who speaks when in a recording, by its channels or by its faces."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,15 +26,11 @@ Evidence = dict[Voice, np.ndarray]
 
 
 def at(rows: Rows, values: np.ndarray, times: np.ndarray) -> np.ndarray:
-    return np.interp(times, (rows.start + rows.end) / 2, values, 0, 0)
+    return np.interp(times, (rows.start + rows.end) / 2, values)
 
 
-def by_channel(channels: Sequence[StoredClip], times: np.ndarray) -> Evidence:
-    """Each microphone also hears the others, but more quietly."""
-    levels = []
-    for rows in (clip["prosody"] for clip in channels):
-        rms = rows.values[:, (rows.columns or ()).index("rms")]
-        levels.append(20 * np.log10(np.maximum(at(rows, rms, times), 1e-6)))
+def by_channel(levels: list[np.ndarray]) -> Evidence:
+    """From each channel's level in dB. A microphone hears the others too, but more quietly."""
     evidence = {}
     for n, level in enumerate(levels):
         lead = level - np.max(levels[:n] + levels[n + 1 :], 0)

@@ -88,6 +88,9 @@ def seeded_folder(kept):
         if not (kept / "weights/complete").exists():
             write_all(kept / "weights")
             (kept / "weights/complete").touch()
+        for file in Path(os.environ.get("EMOFEAT_TEST_DATA", kept)).resolve().glob("faces/*"):
+            if not (kept / "weights" / file.name).exists():
+                shutil.copyfile(file, kept / "weights" / file.name)
     return kept / "weights"
 
 

@@ -6,6 +6,8 @@ from ...pipeline import Rows
 from ..faces.people import Shot
 
 THRESHOLD = -0.5  # a face that scores less is not the speaker's
+LOWEST_THRESHOLD = -1.25  # in a clip where no face scores well, as in profile
+LEAD = 1.0  # of the clip's best face over the threshold
 CHANGE_COST = 0.4  # seconds of a score that is 1 higher
 IN_SILENCE = 0.1  # how much a score counts where nobody is heard, so that a turn outlasts a pause
 LEAST_SPEECH = 0.25  # seconds
@@ -44,10 +46,12 @@ def speakers(shots: list[Shot], speaking: Rows, speech: Rows) -> list[np.ndarray
     """
     if (speech.end - speech.start)[speech.values[:, 0] > 0.5].sum() < LEAST_SPEECH:
         return [np.full(len(shot.rows), [*shot.cast, -1][0]) for shot in shots]
-    found = []
-    for shot, evidence in zip(shots, evidence_by_shot(shots, speaking), strict=True):
+    each, found = list(zip(shots, evidence_by_shot(shots, speaking), strict=True)), []
+    best = max((evidence.sum(0) / shot.seen.sum(0)).max(initial=-np.inf) for shot, evidence in each)
+    allowance = np.clip(LEAD - best, 0, THRESHOLD - LOWEST_THRESHOLD)
+    for shot, evidence in each:
         start, end = shot.rows.start, shot.rows.end
         heard = np.interp(start + end, speech.start + speech.end, speech.values[:, 0], 0, 0)
         weight = np.maximum(heard, IN_SILENCE) * (end - start)
-        found.append(best_path(evidence * weight[:, None], CHANGE_COST))
+        found.append(best_path((evidence + allowance * shot.seen) * weight[:, None], CHANGE_COST))
     return found

@@ -28,16 +28,6 @@ def test_utterances_and_their_channels(bleed, data, tmp_path):
     clips = segment([tmp_path / "talk.wav"], speakers=None if bleed is None else "channels").clips
     pairs = [(c, side) for c, (*_, side) in zip(found_of(truth, clips), truth, strict=True) if c]
     print(f"{len(pairs)} of {len(truth)} found, among {len(clips)}")
-    for t, c in zip(truth, found_of(truth, clips)):
-        if not c:
-            print(
-                np.round(t, 2),
-                [
-                    (round(c.start - t[0], 2), round(c.end - t[1], 2))
-                    for c in clips
-                    if c.start < t[1] and c.end > t[0]
-                ],
-            )
     assert len(pairs) >= 95
     for clip, side in pairs:
         expected = (None, None) if bleed is None else (f"talk_channel{side}", side)

@@ -10,7 +10,7 @@ from emofeat.pipeline import open_store
 from tests.support.extraction import compute, run
 from tests.support.recordings import picture, talking, voice, write
 
-KERAS = [0]
+KERAS = [0.138265, 0.000002, 0.040565, 0.003923, 0.090394, 0.000152, 0.726699]
 MESH = ["landmarks", "blendshapes", "head_pose"]
 
 
@@ -26,9 +26,6 @@ def test_the_mesh_is_mediapipes(published, data, tmp_path):
     error = (np.linalg.norm((points - expected["landmarks"])[..., :2], axis=2) / eye_span).mean(1)
     correlation = np.corrcoef(shapes.ravel(), expected["blendshapes"].ravel())[0, 1]
     off = np.abs(pose - Rotation.from_matrix(expected["pose"][:, :3, :3]).as_euler("YXZ", True))
-    print(
-        f"landmarks {error.mean():.4f} {error.max():.4f}, {correlation=:.3f}, pose {off.mean(0)} {off.max(0)}"
-    )
     assert error.mean() < 0.015 and correlation > 0.95 and off.max() < 5
     assert stored.features["blendshapes"].columns == tuple(expected["names"])
 

@@ -18,7 +18,10 @@ from tests.support.extraction import assert_same, run
 from tests.support.recordings import picture, talking, voice, write
 
 NEEDS = {"image_network": {"model": "hf:seeded/vit"}, "mean": {"of": "mfcc"}}
-EVERYTHING = {name: NEEDS.get(name) for name in BUILT_IN}
+# These cannot be seeded, so they are covered where the real data is.
+PUBLISHED = ("expression", "landmarks", "blendshapes", "head_pose", "speaking")
+WITH_DATA = bool(os.environ.get("EMOFEAT_TEST_DATA"))
+EVERYTHING = {name: NEEDS.get(name) for name in BUILT_IN if WITH_DATA or name not in PUBLISHED}
 OUTPUTS = Path(__file__).with_name("outputs.json")
 
 
@@ -56,7 +59,7 @@ def stores(clips, seeded_folder, tmp_path_factory):
     return open_store(together), open_store(apart)
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", EVERYTHING)
 def test_contract(stores, name):
     together, apart = stores
     feature = together.features[name]
@@ -75,7 +78,14 @@ def test_contract(stores, name):
     if BUILT_IN[name].shape.replace("x", "").isdigit():
         assert "x".join(map(str, usual.values.shape[1:])) == BUILT_IN[name].shape
     reasons = {id: together[id][name].reason for id in ("tiny", "blank", "mute", "sound")}
-    if feature.modality == "video":
+    if name == "speaking":
+        assert reasons == {
+            "tiny": None,
+            "blank": "no face",
+            "mute": "no audio",
+            "sound": "no video",
+        }
+    elif feature.modality == "video":
         assert reasons == {"tiny": None, "blank": "no face", "mute": None, "sound": "no video"}
     elif feature.modality:
         assert reasons.pop("blank") in (None, "no speech")
@@ -162,7 +172,7 @@ PAPERS = {
 }
 
 
-@pytest.mark.parametrize("recipe", sorted(set(built_in_recipes()) - {"default"}))
+@pytest.mark.parametrize("recipe", sorted(set(built_in_recipes()) - {"default", "behaviour"}))
 def test_the_papers_recipes(clips, seeded, tmp_path, recipe):
     assert run(clips[:1], tmp_path, recipe).failed == []
     stored = open_store(tmp_path)["usual"]

@@ -53,19 +53,13 @@ def test_meld_keeps_speakers_and_drops_listeners(published, data, tmp_path):
         for stretch in csv.DictReader(file):
             rows, role = stored[stretch["clip"]]["faces"], int(stretch["is_speaker"])
             start, end, x, y = (float(stretch[n]) for n in ("start", "end", "centre_x", "centre_y"))
-            total[role] += round(25 * (end - start))
+            total[role] += end - start
             during = rows.valid & (start <= rows.start + 0.02) & (rows.start + 0.02 < end)
             if during.any():
                 left, top, right, bottom = np.median(rows.values[during, :4], 0)
                 is_there = np.hypot((left + right) / 2 - x, (top + bottom) / 2 - y) < right - left
-                kept[role] += is_there * during.sum()
-            if (
-                (is_there * during.sum() if during.any() else 0) / (25 * (end - start)) < 0.9
-                if role
-                else during.any()
-            ):
-                print(stretch, during.sum())
-    print(f"listener and speaker frames: {kept} of {total}")
+                kept[role] += is_there * (rows.end - rows.start)[during].sum()
+    print(f"seconds of listeners and speakers: {kept} of {total}")
     assert kept[1] >= 0.9 * total[1] and kept[0] <= 0.15 * total[0]
 
 

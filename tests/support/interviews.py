@@ -67,6 +67,7 @@ def interview(path, takes, bleed=None):
     With `bleed`, each has a channel, which also hears so much of the other.
     """
     frames, sounds, truth, now = [], [], [], 0.0
+    room = np.random.default_rng(0)
     for turn, take in enumerate(takes):
         samples, side = sound_of(take), turn % 2
         if path.suffix == ".mp4":
@@ -74,7 +75,11 @@ def interview(path, takes, bleed=None):
             pairs = zip(talking, listening(take, len(talking)), strict=True)
             frames += [two_shot(*pair[:: -1 if side else 1]) for pair in pairs]
             samples = np.resize(samples, len(talking) * RATE // FPS)
-        truth.append((*np.add(now, spoken(samples)), side))
+        start, end = spoken(samples)
+        # Breaths and shuffling outside these times give way to a quiet room, so the times are true.
+        outside = np.abs(np.arange(len(samples)) / RATE - (start + end) / 2) > (end - start) / 2
+        samples = np.where(outside, room.normal(0, 1e-4, len(samples)), samples)
+        truth.append((now + start, now + end, side))
         sounds.append(samples if bleed is None else np.roll([samples, bleed * samples], side, 0))
         now += len(samples) / RATE
     layout = "mono" if bleed is None else "stereo"
