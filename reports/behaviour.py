@@ -7,7 +7,7 @@ import numpy as np
 from ..pipeline import Rows
 from .plots import Axis, Plot, colour
 
-MOST_BLENDSHAPES = 12
+MOST_BLENDSHAPES = 6
 GAP_SECONDS = 1.0  # a line breaks where there is no row for longer than this
 
 
@@ -39,9 +39,8 @@ def _liveliest(
     time: Axis, name: str, rows: Rows, values: np.ndarray, columns: Sequence[str]
 ) -> tuple[Plot, str]:
     shown = np.sort(np.argsort(-np.nanstd(values, 0), kind="stable")[:MOST_BLENDSHAPES])
-    axis = Axis(0, 1, f"The {name} that move most, from 0 (dark) to 1 (light)", ticked=False)
-    plot = Plot(time, axis, rows=[columns[n] for n in shown.tolist()])
-    return plot.heat(rows.start, rows.end, values[:, shown]), ""
+    plot = Plot(time, Axis(0, 1, f"The {name} that move most"))
+    return _lines(plot, rows, values[:, shown], [columns[n] for n in shown.tolist()]), ""
 
 
 BEHAVIOUR = {

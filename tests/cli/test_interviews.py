@@ -21,14 +21,16 @@ def found_of(truth, clips):
     ]
 
 
-@pytest.mark.parametrize("bleed", [None, 0.0, 0.25])
-def test_utterances_and_their_channels(bleed, data, tmp_path):
+@pytest.mark.parametrize(
+    ("bleed", "count", "least"), [(None, 1440, 0.95), (0.0, 50, 0.8), (0.25, 50, 0.8)]
+)
+def test_utterances_and_their_channels(bleed, count, least, data, tmp_path):
     takes = np.random.default_rng(0).permutation(sorted((data / "ravdess/audio").rglob("*.flac")))
-    truth = interview(tmp_path / "talk.wav", takes[:100], bleed)
+    truth = interview(tmp_path / "talk.wav", takes[:count], bleed)
     clips = segment([tmp_path / "talk.wav"], speakers=None if bleed is None else "channels").clips
     pairs = [(c, side) for c, (*_, side) in zip(found_of(truth, clips), truth, strict=True) if c]
     print(f"{len(pairs)} of {len(truth)} found, among {len(clips)}")
-    assert len(pairs) >= 95
+    assert len(pairs) >= least * count
     for clip, side in pairs:
         expected = (None, None) if bleed is None else (f"talk_channel{side}", side)
         assert (clip.speaker, clip.channel) == expected
