@@ -40,7 +40,7 @@ def extraction_options(
     ] = None,
     workers: Annotated[
         int | None,
-        typer.Option(metavar="N", min=1, help="Processes. [default: one a core, or one a GPU]"),
+        typer.Option(metavar="N", min=1, help="Processes. [default: one a core; two beside a GPU]"),
     ] = None,
     scheduler: Annotated[
         str | None,

@@ -25,7 +25,9 @@ DatasetName = Annotated[
     str | None,
     typer.Option("--dataset", metavar="NAME", help="Needed where the store holds several."),
 ]
-Device = Annotated[str, typer.Option("--device", metavar="auto|cpu|cuda", help="Where to compute.")]
+Device = Annotated[
+    str, typer.Option("--device", metavar="auto|cpu|cuda|cuda:N", help="Where to compute.")
+]
 
 
 def console(stderr: bool = False) -> Console:

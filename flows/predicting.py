@@ -1,35 +1,44 @@
 """Predictions for new media: extract what training saw, and apply the run's bundle."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from statistics import mode
 from tempfile import TemporaryDirectory
 from time import perf_counter
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from ..data_manifests import Clip, InputError, read_sources, suggest, with_distinct_speakers
 from ..features import load_recipe
-from ..features.media.container import probe
 from ..models.bundle import Bundle
 from ..models.data.groups import check_groups, dialogues
 from ..models.data.labels import WrittenLabels
 from ..models.data.records import matching
-from ..models.inference import Prediction, Predictions, predicted, score_predictions
+from ..models.inference import Prediction, Predictions, score_predictions
 from ..models.results.runs import Run
-from ..models.tasks import Task
-from ..pipeline import ClipError, StoredClip, identity_of, open_store, same_meaning
-from .extraction.run import extract, extract_here
+from ..pipeline import Spec, StoredClip, identity_of, open_store, same_meaning
+from ..pipeline.running.devices import runtimes
+from ..pipeline.running.limits import usable_cores
+from ..pipeline.running.planner import Plan
+from ..pipeline.running.pool import Pool
+from ..pipeline.running.units import UnitReport
+from .extraction.request import Request
+from .extraction.run import run_extraction, run_flow
+from .prediction_windows import from_windows, seconds_of, windows_of
 
-WINDOW_SECONDS = (2.0, 10.0)  # the range within which a window follows the training clips' median
 SHORTEST_WINDOW = 0.5
+MOST_THREADS = 8
 SECONDS_IN_PROCESS = 120  # of media; below this, starting workers costs more than they save
 
 
-def _recipe(bundle: Bundle, without: Sequence[str]) -> dict[str, Any]:
-    """The recipe of the bundle's features. Raises if they would differ from training's."""
+Media = str | Path | np.ndarray | tuple[np.ndarray, int]
+"""A path, or samples, alone or with their rate."""
+
+
+def _specs(bundle: Bundle, without: Sequence[str]) -> dict[str, Spec]:
+    """The specs of the bundle's features. Raises if they would differ from training's."""
     wanted = {name: feature for name, feature in bundle.features.items() if name not in without}
     if imported := [name for name, feature in wanted.items() if feature.kind == "imported"]:
         raise InputError(
@@ -37,66 +46,15 @@ def _recipe(bundle: Bundle, without: Sequence[str]) -> dict[str, Any]:
             "from media. Extract the new clips, `emofeat import` it for them and predict with "
             f"--store DIR; or predict from the rest with --without {','.join(imported)}."
         )
-    recipe = {"features": {name: feature.recipe for name, feature in wanted.items()}}
-    for name, spec in load_recipe(recipe).items():
+    specs = load_recipe({"features": {name: feature.recipe for name, feature in wanted.items()}})
+    for name, spec in specs.items():
         if not same_meaning(wanted[name].identity, identity_of(spec)):
             raise InputError(
                 f"Feature '{name}' would not be the one that this model was trained on: its "
                 "weights or its meaning have changed since. Restore them, or extract and train "
                 "again."
             )
-    return recipe
-
-
-def _seconds(clip: Clip) -> float:
-    try:
-        ends = [clip.end, probe(clip.path, clip.fps).duration]
-    except (ClipError, OSError):
-        return 0.0  # extraction reports the cause
-    return min((end for end in ends if end is not None), default=0.0) - (clip.start or 0)
-
-
-def _windows(clip: Clip, seconds: float, bundle: Bundle, window: float | None) -> list[Clip]:
-    """Cut a long clip into windows of the training clips' length, each a clip of its own."""
-    if bundle.task.per_frame or bundle.context:
-        return []
-    if window is None:
-        window = float(np.clip(bundle.clip_seconds["median"], *WINDOW_SECONDS))
-        if seconds <= max(2 * window, min(1.5 * bundle.clip_seconds["long"], 3 * window)):
-            return []
-    count = round(seconds / window)
-    edges = ((clip.start or 0) + np.linspace(0, seconds, max(count, 0) + 1)).round(3).tolist()
-    # No manifest id holds a line break. The clip's text is not a window's.
-    return [
-        replace(clip, id=f"{clip.id}\n{n}", start=edges[n], end=edges[n + 1], text=None)
-        for n in range(count if count > 1 else 0)
-    ]
-
-
-def _from_windows(task: Task, clip: Clip, windows: list[Prediction]) -> Prediction:
-    """The mean of a clip's windows, for a clip longer than any that training saw."""
-    rows = [list(window.scores.values()) for window in windows if window.scores]
-    polarities = [window.polarity for window in windows if window.polarity is not None]
-    attention: dict[str, list[list[float]]] = {}
-    for window in windows:
-        for name, steps in window.attention.items():
-            attention.setdefault(name, []).extend([a, b, w / len(rows)] for a, b, w in steps)
-    return predicted(
-        task,
-        clip.id,
-        (windows[0].start, windows[-1].end),
-        np.mean(rows, 0) if rows else None,
-        missing={
-            n: w for n, w in windows[0].missing.items() if all(n in x.missing for x in windows)
-        },
-        attention=attention,
-        transcript=" ".join(w.transcript for w in windows if w.transcript) or None,
-        polarity=float(np.mean(polarities)) if polarities else None,
-        face_label=mode(faces)
-        if (faces := [w.face_label for w in windows if w.face_label])
-        else None,
-        windows=windows,
-    )
+    return specs
 
 
 def _metrics(
@@ -122,52 +80,159 @@ def _metrics(
     return score_predictions(bundle.task, labelled, {clip.id: clip for clip in said})
 
 
-def _from_media(
-    bundle: Bundle,
-    media: Sequence[str | Path],
-    without: Sequence[str],
-    window: float | None,
-    running: Mapping[str, Any],
-    store: str,
-) -> tuple[list[Prediction], list[dict[str, str]], list[tuple[StoredClip, Clip]]]:
-    """Predictions, failures, and each clip that was extracted, whole or in windows."""
-    clips, recipe = read_sources(media).clips, _recipe(bundle, without)
-    windows, work, total = {}, [], 0.0
-    if not bundle.task.per_frame:
-        clips = [replace(clip, frame_labels=None) for clip in clips]
-    for clip in clips:
-        seconds = _seconds(clip)
-        windows[clip.id] = _windows(clip, seconds, bundle, window)
-        whole = not windows[clip.id] or seconds <= 2 * bundle.clip_seconds["longest"]
-        work += [clip, *windows[clip.id]] if whole else windows[clip.id]
-        total += seconds
-    if bundle.normalise:
-        check_groups(with_distinct_speakers(work), bundle.normalise)
-    if bundle.context:
-        dialogues(work)  # refuses faulty turns before any work
-    here = total < SECONDS_IN_PROCESS and running["workers"] is None
-    report = (extract_here if here else extract)(work, store, recipe=recipe, **running)
-    causes = {failure.id: failure.reason for failure in report.failed}
-    done = [clip.id for clip in work if clip.id not in causes]
-    stored = {id: dataset[id] for dataset in ([open_store(store)] if done else []) for id in done}
-    found = dict(zip(done, bundle.apply(list(stored.values()), without), strict=True))
-    answers, failed, extracted = [], [], []
-    for clip in clips:
-        parts = [
-            replace(found[part.id], id=clip.id, start=part.start, end=part.end)
-            for part in windows[clip.id]
-            if part.id in found
-        ]
-        if clip.id in found:
-            answers.append(replace(found[clip.id], windows=parts or found[clip.id].windows))
-        elif parts:
-            answers.append(_from_windows(bundle.task, clip, parts))
-        if own := next((part for part in (clip, *windows[clip.id]) if part.id in stored), None):
-            extracted.append((stored[own.id], clip))
-        if bad := next((part for part in (clip, *windows[clip.id]) if part.id in causes), None):
-            where = "" if bad is clip else f"from {bad.start:g} s: "
-            failed.append({"id": clip.id, "reason": where + causes[bad.id]})
-    return answers, failed, extracted
+def _as_file(media: Media, rate: int | None, path: Path) -> str | Path:
+    """Samples are floats from -1 to 1, or integers. A second axis is of channels."""
+    from scipy.io import wavfile
+
+    if isinstance(media, str | Path):
+        return media
+    given, rate = media if isinstance(media, tuple) else (media, rate)
+    samples = np.asarray(given)
+    if samples.dtype.kind == "f":
+        samples = samples.astype(np.float32)
+    if samples.ndim not in (1, 2) or samples.dtype not in ("f4", "i2", "i4") or not rate:
+        raise InputError(
+            "Samples are float, int16 or int32, in one or two axes, with their `rate`."
+        )
+    wavfile.write(path, rate, samples.T if len(samples) < samples.shape[-1] else samples)
+    return path
+
+
+class Predictor:
+    """A run's model, and a process that keeps its networks loaded from one call to the next."""
+
+    def __init__(
+        self,
+        run: str | Path | Run,
+        *,
+        without: Sequence[str] = (),
+        workers: int | None = None,
+        device: str = "auto",
+    ) -> None:
+        """Features named in `without` are treated as missing."""
+        self.bundle, self.without = Bundle.load(run, device), without
+        self.workers, self.device, shapes = workers, device, self.bundle.model.shapes
+        for name in (name for name in without if name not in shapes):
+            raise InputError(f"This model reads no '{name}'. {suggest(name, shapes)}")
+        self.features = [name for name in shapes if name not in without]
+        if not self.features:
+            raise InputError("--without leaves this model no feature to predict from.")
+        self._pool: Pool | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.close()
+            self._pool = None
+
+    def predict(
+        self,
+        media: Media | Sequence[Media],
+        *,
+        rate: int | None = None,
+        window: float | None = None,
+        face: str | None = None,
+    ) -> Predictions:
+        """For files, folders, manifests or samples. Long clips also get a prediction per window."""
+        began, bundle = perf_counter(), self.bundle
+        if window is not None and (bundle.task.per_frame or bundle.context):
+            raise InputError("--window applies to models that predict lone, whole clips.")
+        if window is not None and not window >= SHORTEST_WINDOW:
+            raise InputError(f"--window is {SHORTEST_WINDOW} seconds or more, not {window}.")
+        is_pair = isinstance(media, tuple) and len(media) == 2 and isinstance(media[1], int)
+        listed: Any = [media] if is_pair or isinstance(media, str | Path | np.ndarray) else media
+        if not listed:
+            raise InputError("Name media files, a folder or a manifest to predict, or a --store.")
+        with TemporaryDirectory(prefix="emofeat-") as folder:
+            files = [
+                _as_file(m, rate, Path(folder, f"samples{n}.wav")) for n, m in enumerate(listed)
+            ]
+            clips = read_sources(files).clips
+            request = Request(
+                [], Path(folder, "store"), workers=self.workers, device=self.device, face=face
+            )
+            return self._result(*self._from_media(clips, window, request), began)
+
+    def predict_stored(
+        self, store: str | Path, ids: Sequence[str] = (), dataset: str | None = None
+    ) -> Predictions:
+        """For some clips of a store, or for all. Nothing is extracted."""
+        began, stored = perf_counter(), open_store(store, dataset)
+        asked = [stored[id] for id in dict.fromkeys(ids or stored)]
+        said = self.bundle.apply(self.bundle.with_companions(asked), self.without)[: len(asked)]
+        return self._result(said, [], [(clip, clip.record) for clip in asked], began)
+
+    def _result(
+        self,
+        said: list[Prediction],
+        failed: list[dict[str, str]],
+        stored: Sequence[tuple[StoredClip, Clip]],
+        began: float,
+    ) -> Predictions:
+        for clip in (clip for clip in said if clip.scores is None):
+            causes = "; ".join(f"{name}: {cause}" for name, cause in clip.missing.items())
+            failed.append({"id": clip.id, "reason": f"nothing to predict from ({causes})"})
+        bundle, notes = self.bundle, []
+        metrics, seconds = _metrics(bundle, stored, said, notes), perf_counter() - began
+        return Predictions(
+            bundle.name, bundle.task, self.features, said, failed, seconds, metrics, notes
+        )
+
+    def _in_own_pool(self, plan: Plan, request: Request) -> UnitReport:
+        """By default one worker, whose networks use every core."""
+        if self._pool is None:
+            found = runtimes(self.device, self.workers or 1, plan.specs_to_load())
+            threads = max(1, min(MOST_THREADS, usable_cores() // len(found)))
+            self._pool = Pool([replace(runtime, threads=threads) for runtime in found], math.inf)
+        return self._pool.run(plan.units(len(self._pool.workers)))
+
+    def _from_media(
+        self, clips: list[Clip], window: float | None, request: Request
+    ) -> tuple[list[Prediction], list[dict[str, str]], list[tuple[StoredClip, Clip]]]:
+        """Predictions, failures, and each clip that was extracted, whole or in windows."""
+        bundle, specs = self.bundle, _specs(self.bundle, self.without)
+        windows, work, total = {}, [], 0.0
+        if not bundle.task.per_frame:
+            clips = [replace(clip, frame_labels=None) for clip in clips]
+        for clip in clips:
+            seconds = seconds_of(clip)
+            windows[clip.id] = windows_of(clip, seconds, bundle, window)
+            whole = not windows[clip.id] or seconds <= 2 * bundle.clip_seconds["longest"]
+            work += [clip, *windows[clip.id]] if whole else windows[clip.id]
+            total += seconds
+        if bundle.normalise:
+            check_groups(with_distinct_speakers(work), bundle.normalise)
+        if bundle.context:
+            dialogues(work)  # refuses faulty turns before any work
+        compute = self._in_own_pool if total < SECONDS_IN_PROCESS else run_flow
+        report = run_extraction(replace(request, sources=work), compute, specs)
+        causes = {failure.id: failure.reason for failure in report.failed}
+        done = [clip.id for clip in work if clip.id not in causes]
+        dataset = open_store(request.store) if done else {}
+        stored = {id: dataset[id] for id in done}
+        found = dict(zip(done, bundle.apply(list(stored.values()), self.without), strict=True))
+        answers, failed, extracted = [], [], []
+        for clip in clips:
+            parts = [
+                replace(found[part.id], id=clip.id, start=part.start, end=part.end)
+                for part in windows[clip.id]
+                if part.id in found
+            ]
+            if clip.id in found:
+                answers.append(replace(found[clip.id], windows=parts or found[clip.id].windows))
+            elif parts:
+                answers.append(from_windows(bundle.task, clip, parts))
+            if own := next((part for part in (clip, *windows[clip.id]) if part.id in stored), None):
+                extracted.append((stored[own.id], clip))
+            if bad := next((part for part in (clip, *windows[clip.id]) if part.id in causes), None):
+                where = "" if bad is clip else f"from {bad.start:g} s: "
+                failed.append({"id": clip.id, "reason": where + causes[bad.id]})
+        return answers, failed, extracted
 
 
 def predict(
@@ -182,38 +247,11 @@ def predict(
     workers: int | None = None,
     device: str = "auto",
 ) -> Predictions:
-    """Predict for media files, folders or manifests; long clips also get a prediction per window.
-
-    With `store`, nothing is extracted: `media` are ids of stored clips, or none for all of them.
-    Features named in `without` are treated as missing.
-    """
-    began, bundle = perf_counter(), Bundle.load(run, device)
+    """One call of a `Predictor`. With `store`, `media` are ids of stored clips, or none for all."""
     media = [media] if isinstance(media, str | Path) else media
-    for name in without:
-        if name not in bundle.model.shapes:
-            raise InputError(f"This model reads no '{name}'. {suggest(name, bundle.model.shapes)}")
-    if not (used := [name for name in bundle.model.shapes if name not in without]):
-        raise InputError("--without leaves this model no feature to predict from.")
-    if window is not None and (store is not None or bundle.task.per_frame or bundle.context):
-        raise InputError("--window applies to media, and to models that predict lone, whole clips.")
-    if window is not None and not window >= SHORTEST_WINDOW:
-        raise InputError(f"--window is {SHORTEST_WINDOW} seconds or more, not {window}.")
-    notes: list[str] = []
-    if store is not None:
-        stored = open_store(store, dataset)
-        asked = [stored[id] for id in dict.fromkeys(map(str, media or stored))]
-        clips, failed = bundle.apply(bundle.with_companions(asked), without)[: len(asked)], []
-        metrics = _metrics(bundle, [(clip, clip.record) for clip in asked], clips, notes)
-    elif media:
-        running = {"workers": workers, "device": device, "face": face}
-        with TemporaryDirectory(prefix="emofeat-") as folder:
-            clips, failed, extracted = _from_media(bundle, media, without, window, running, folder)
-            metrics = _metrics(bundle, extracted, clips, notes)
-    else:
-        raise InputError("Name media files, a folder or a manifest to predict, or a --store.")
-    for clip in clips:
-        if clip.scores is None:
-            causes = "; ".join(f"{name}: {cause}" for name, cause in clip.missing.items())
-            failed.append({"id": clip.id, "reason": f"nothing to predict from ({causes})"})
-    seconds = perf_counter() - began
-    return Predictions(bundle.name, bundle.task, used, clips, failed, seconds, metrics, notes)
+    with Predictor(run, without=without, workers=workers, device=device) as predictor:
+        if store is None:
+            return predictor.predict(media, window=window, face=face)
+        if window is not None:
+            raise InputError("--window applies to media, and not to a --store.")
+        return predictor.predict_stored(store, list(map(str, media)), dataset)

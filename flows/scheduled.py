@@ -39,6 +39,7 @@ def update_store(
     device: str = "auto",
     settle: float = 60,
     prune: bool = False,
+    face: str | None = None,
 ) -> Any:
     """Extract new and changed recordings. Prefect's UI shows these arguments of `extract`."""
     arguments: dict[str, Any] = dict(locals())

@@ -11,9 +11,10 @@ from typing import Any
 from ..data_manifests import InputError
 from ..models.fitting import find_device
 from ..models.results.runs import check_run_folder
-from ..models.training import Experiment, TrainingProgress
+from ..models.training import Experiment, ExperimentSettings, TrainingProgress
 from ..models.zoo.catalogue import choose
 from ..reports.runs import NAME, run_page
+from .orchestration.trainers import training_at_once
 
 LONGEST_NAME = 200
 
@@ -36,19 +37,23 @@ def _name(model: str | Path, features: Sequence[str] | None, seed: int) -> str:
 
 
 def _train_all(
-    waiting: Mapping[Path, Experiment], device: str, progress: TrainingProgress | None
+    waiting: Mapping[Path, ExperimentSettings],
+    store: str | Path,
+    device: str,
+    progress: TrainingProgress | None,
 ) -> dict[Path, str]:
-    """One task for each run, in turn, since a run uses every core. Gives the failures."""
+    """One task for each run. Gives the failures."""
     from .orchestration.prefect_server import prefect_api
 
-    with prefect_api():
+    # The runs start at once, and Prefect's tasks then follow them.
+    with training_at_once(waiting, store, device) as outcomes, prefect_api():
         from prefect import flow, task
         from prefect.cache_policies import NO_CACHE
 
         # Run folders, not Prefect, record what is finished.
         @task(name="train", task_run_name="{out.name}", cache_policy=NO_CACHE, persist_result=False)
         def train_one(out: Path) -> None:
-            run_page(waiting[out].run(out, device))
+            outcomes[out]()
 
         @flow(name="emofeat-sweep", persist_result=False)
         def train_each() -> None:
@@ -100,13 +105,12 @@ def sweep(
     sets = [tuple(s.split(",") if isinstance(s, str) else s or ()) for s in features]
     own_options = _options_by_model(models, options or {})
     own_search = _options_by_model(models, search or {})
-    planned: dict[Path, Experiment] = {}
+    planned: dict[Path, ExperimentSettings] = {}
     for model, names, seed in dict.fromkeys(product(models, sets, seeds)):
         if (folder := out / _name(model, names, seed)) in planned:
             raise InputError(f"Two runs of this sweep would share {folder}. Rename one model.")
         check_run_folder(folder)
-        planned[folder] = Experiment(
-            store,
+        planned[folder] = ExperimentSettings(
             model=model,
             features=names or None,
             seed=seed,
@@ -116,11 +120,11 @@ def sweep(
         )
     if not planned:
         raise InputError("A sweep needs at least one model, one set of features and one seed.")
-    waiting = {folder: plan for folder, plan in planned.items() if not plan.finished(folder)}
+    waiting = {f: plan for f, plan in planned.items() if not Experiment(store, **plan).finished(f)}
     for folder in planned.keys() - waiting.keys():
         if not (folder / NAME).exists():
             run_page(folder)
-    failures = _train_all(waiting, device, progress) if waiting else {}
+    failures = _train_all(waiting, store, device, progress) if waiting else {}
     return SweepReport(
         [folder for folder in planned if folder not in failures],
         len(waiting) - len(failures),

@@ -40,7 +40,7 @@ def _liveliest(
 ) -> tuple[Plot, str]:
     shown = np.sort(np.argsort(-np.nanstd(values, 0), kind="stable")[:MOST_BLENDSHAPES])
     plot = Plot(time, Axis(0, 1, f"The {name} that move most"))
-    return _lines(plot, rows, values[:, shown], [columns[n] for n in shown.tolist()]), ""
+    return _lines(plot, rows, values[:, shown], [columns[int(n)] for n in shown]), ""
 
 
 BEHAVIOUR = {

@@ -35,6 +35,9 @@ class Expression(FaceMeasure, Mapper):
     def columns(self) -> tuple[str, ...] | None:
         return EXPRESSIONS if self.output == "probabilities" else None
 
+    def uses_card(self) -> bool:
+        return True
+
     def blueprint(self) -> Blueprint:
         from .mini_xception import MiniXception
 

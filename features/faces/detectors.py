@@ -1,5 +1,6 @@
 """Detectors other than MTCNN. Their regions are rows of box and confidence, with no landmarks."""
 
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from ...pipeline import Runtime
 from ..media.frame import Frame
+from ..networks.runtime import Blueprint, load_in_torch
 from ..networks.weights import Weights
 from .boxes import overlaps, sides, squared
 
@@ -69,32 +71,36 @@ class FasterRcnn:
     PERSON, THRESHOLD, SIDE = 1, 0.5, 400
 
     def __init__(self, min_size: float, weights: Weights, runtime: Runtime) -> None:
+        build = partial(self._blueprint, weights)
+        self.min_size, self.run = min_size, load_in_torch(weights.digests(), build, runtime).run
+
+    @classmethod
+    def _blueprint(cls, weights: Weights) -> Blueprint:
         import torch
         from torchvision.models.detection import FasterRCNN
         from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
         from torchvision.ops import FrozenBatchNorm2d
 
-        torch.set_num_threads(runtime.threads)
-
         def norm(channels: int) -> FrozenBatchNorm2d:
             return FrozenBatchNorm2d(channels, eps=0)  # as the published weights were trained
 
+        class OnePicture(torch.nn.Sequential):
+            def forward(self, input: torch.Tensor) -> tuple[torch.Tensor, ...]:
+                (found,) = self[0]([input.permute(2, 0, 1) / 255])
+                return found["boxes"], found["scores"], found["labels"]
+
         backbone = resnet_fpn_backbone(backbone_name="resnet50", weights=None, norm_layer=norm)  # pyright: ignore
-        network = FasterRCNN(backbone, 91, min_size=self.SIDE, rpn_post_nms_top_n_test=100)
-        self.network = weights.load_into(network).to(runtime.device)
-        self.min_size, self.device = min_size, runtime.device
+        network = FasterRCNN(backbone, 91, min_size=cls.SIDE, rpn_post_nms_top_n_test=100)
+        pictures = (np.zeros((side, side, 3), np.uint8) for side in (64, 96))
+        return Blueprint(OnePicture(weights.load_into(network)), next(pictures), next(pictures))
 
     def detect(self, frame: Frame) -> np.ndarray:
-        import torch
-
         short = min(frame.width, frame.height)
         scale = min(1, self.SIDE / short)
-        pixels = torch.from_numpy(frame.scaled(scale)).to(self.device).permute(2, 0, 1) / 255
-        with torch.inference_mode():
-            found = {name: value.cpu().numpy() for name, value in self.network([pixels])[0].items()}
-        regions = np.column_stack([found["boxes"] / scale, found["scores"]])
+        boxes, scores, labels = self.run(frame.scaled(scale))
+        regions = np.column_stack([boxes / scale, scores])
         large = sides(regions).min(axis=1) >= self.min_size * short
-        return regions[large & (found["labels"] == self.PERSON) & (regions[:, 4] > self.THRESHOLD)]
+        return regions[large & (labels == self.PERSON) & (regions[:, 4] > self.THRESHOLD)]
 
     def refine(self, frame: Frame, face: np.ndarray) -> np.ndarray | None:
         """This detector has no cheap refinement, so the box is kept until the next detection."""

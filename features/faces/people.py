@@ -62,6 +62,9 @@ class Detecting(Scanner):
     def prepare(self, clips: Sequence[Clip]) -> bool:
         return any(map(has_video, clips))
 
+    def uses_card(self) -> bool:
+        return self.detector == "faster_rcnn"
+
     def memory(self) -> int:
         return 1500 if self.detector == "faster_rcnn" else 300
 

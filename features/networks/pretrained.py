@@ -25,6 +25,9 @@ class Pretrained(Spec):
         """False if this clip certainly gives the network nothing to work on."""
         raise NotImplementedError
 
+    def uses_card(self) -> bool:
+        return True
+
     def files(self) -> Weights:
         return self.locate().fetch()
 

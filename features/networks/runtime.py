@@ -1,4 +1,4 @@
-"""Running a network that is defined in torch: through OpenVINO on a CPU, in torch on CUDA.
+"""Running a network that is defined in torch: through OpenVINO on a CPU, in torch on a GPU.
 
 A CPU worker imports torch only to export a network that is not yet in the cache.
 """
@@ -19,10 +19,13 @@ from filelock import FileLock
 from ...data_manifests import staging_folder, unique_name
 from ...data_manifests.atomic import move_into_place
 from ...pipeline import Runtime, cache_folder, digest_of, read_json, write_json
+from ...pipeline.running.card import Card
+from ...pipeline.running.card_link import RemoteNetwork
 
 EXPORT_FORMAT = 3
 Precision = Literal["float32", "bfloat16"]
-Forward = Callable[[np.ndarray], list[np.ndarray]]
+Forward = Callable[..., list[np.ndarray]]
+"""Takes an array, and optionally a `Reduction`, which on a GPU runs before the copy back."""
 
 
 @dataclass
@@ -54,37 +57,35 @@ def load_network(
 ) -> Network:
     """`identity` is JSON that differs whenever `build` would give another network."""
     if runtime.device != "cpu":
-        return _in_torch(build(), runtime, precision)
+        return load_in_torch(identity, build, runtime, precision)
     name = digest_of([identity, EXPORT_FORMAT, metadata.version("openvino")])
     record = cache_folder() / "networks" / f"{name}.json"
     if not record.exists() and (fault := _export_once(build, record)):
         logging.getLogger("emofeat").warning("A network runs in torch: %s", fault)
-        return _in_torch(build(), runtime, precision)
+        return load_in_torch(identity, build, runtime, precision)
     exported = read_json(record)
     run = compile_graph(str(record.with_suffix(".xml")), runtime.threads, precision)
-    return Network(
-        _in_batches(run, exported["batch"]) if exported["batch"] else run, exported["notes"]
-    )
+    every = _in_batches(run, exported["batch"]) if exported["batch"] else run
+    return Network(lambda array, then=list: list(then(every(array))), exported["notes"])
 
 
-def _in_torch(blueprint: Blueprint, runtime: Runtime, precision: Precision) -> Network:
+def load_in_torch(
+    identity: Any,
+    build: Callable[[], Blueprint],
+    runtime: Runtime,
+    precision: Precision = "float32",
+) -> Network:
+    """In the card's process if there is one, and else in this one."""
+    key = digest_of([identity, precision])
+    if runtime.card:
+        remote = RemoteNetwork(runtime.card, key, build, precision)
+        return Network(remote, remote.notes)
     import torch
 
     torch.set_num_threads(runtime.threads)
-    # cuDNN would otherwise round float32 convolutions to 10 bits.
-    torch.backends.cudnn.allow_tf32 = False
-    device = torch.device(runtime.device)
-    module = blueprint.module.eval().to(device)
-
-    def run(array: np.ndarray) -> list[np.ndarray]:
-        tensor = torch.from_numpy(np.ascontiguousarray(array))
-        if device.type == "cuda":
-            tensor = tensor.pin_memory().to(device, non_blocking=True)
-        halved = torch.autocast(device.type, torch.bfloat16, enabled=precision == "bfloat16")
-        with torch.inference_mode(), halved:
-            return [output.float().cpu().numpy() for output in module(tensor)]
-
-    return Network(run, blueprint.notes)
+    card = Card(runtime.device)
+    loaded = card.load(key, build, precision)
+    return Network(lambda array, then=None: card.run(loaded, array, then), loaded.notes)
 
 
 @cache
@@ -170,7 +171,9 @@ def _export(blueprint: Blueprint, record: Path) -> str | None:
         size if size == other else -1
         for size, other in zip(example.shape, check.shape, strict=True)
     ]
-    expected = _in_torch(blueprint, Runtime(), "float32").run(check)
+    torch.set_num_threads(1)
+    with torch.inference_mode():
+        expected = [output.numpy() for output in blueprint.module.eval()(torch.from_numpy(check))]
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             tensor = torch.from_numpy(example)

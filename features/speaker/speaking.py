@@ -74,6 +74,9 @@ class Speaking(Scanner):
             WEIGHTS.fetch()
         return needed
 
+    def uses_card(self) -> bool:
+        return True
+
     def memory(self) -> int:
         return 300
 

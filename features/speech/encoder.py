@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import partial
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from ..networks.pretrained import Pretrained
 from ..networks.runtime import Blueprint, Network, Precision, load_network
 from ..networks.weights import Weights
 
+Layer = int | Literal["conv"]
 RATE = 16_000
 FAMILIES = ("wav2vec2", "hubert", "wavlm", "whisper")
 # Longer sound is taken in windows, each with context on both sides that yields no rows.
@@ -55,13 +58,27 @@ def _prepared(samples: np.ndarray, bands: int | None) -> np.ndarray:
 
 @dataclass
 class Encoded:
-    """One window of frames."""
+    """What is wanted of one window of frames."""
 
-    convolved: np.ndarray
-    states: list[np.ndarray]
     frames: Rows
     """Each frame's times, and as its value the sample that it is centred on."""
-    sound: Sound
+    values: dict[Layer, np.ndarray]
+    """Those layers whose every frame is wanted."""
+    speech: np.ndarray
+    """The indices of the frames that lie in the speech."""
+    moments: np.ndarray
+    """(layers, 2, width): each hidden state's mean and variance over those, if they are wanted."""
+
+
+def _reduced(
+    layers: Sequence[Layer], own: slice, speech: list[int], outputs: Sequence[Any]
+) -> list[Any]:
+    """The chosen layers' frames, then each hidden state's mean and variance over the speech."""
+    convolved, *states = (output[0, own] for output in outputs)
+    wanted = [convolved if layer == "conv" else states[layer] for layer in layers]
+    for heard in (state[speech] for state in states if speech):
+        wanted += [mean := heard.mean(0), ((heard - mean) ** 2).mean(0)]
+    return wanted
 
 
 class SpeechEncoder(Pretrained, SoundFeature):
@@ -69,16 +86,21 @@ class SpeechEncoder(Pretrained, SoundFeature):
 
     kind = "speech_encoder"
     dtype = None
-    unhashed = (*Pretrained.unhashed, "depth")
+    unhashed = (*Pretrained.unhashed, "depth", "layers", "moments")
 
     model: str
     precision: Precision = "float32"
     trim: bool = False
     depth: int | None = None
     """The deepest hidden state that any feature wants; None for all."""
+    layers: frozenset[Layer] = frozenset()
+    moments: bool = False
+    """What its features want: these layers' frames, and the moments of all."""
 
     def merged(self, other: Self) -> Self:
-        return max(self, other, key=lambda spec: math.inf if spec.depth is None else spec.depth)
+        deeper = max(self, other, key=lambda spec: math.inf if spec.depth is None else spec.depth)
+        wanted = {"layers": self.layers | other.layers, "moments": self.moments or other.moments}
+        return deeper.model_copy(update=wanted)
 
     def locate(self) -> Weights | HubWeights:
         return from_hub(self.model, self.model, self.weights, self.revision, ["config.json"])
@@ -120,7 +142,7 @@ class SpeechEncoder(Pretrained, SoundFeature):
 
     def load(self, runtime: Runtime) -> Callable[..., Any]:
         config, network = self.config(), self.network(runtime)
-        bands = config["bands"]
+        bands, layers = config["bands"], list(self.layers)
         hop = 320 if bands else math.prod(config["conv_stride"])
 
         def encode(sound: Sound) -> Iterator[Row]:
@@ -128,19 +150,34 @@ class SpeechEncoder(Pretrained, SoundFeature):
             first, last = speech_span(sound) if self.trim else (0, len(sound))
             if last - first < SHORTEST:
                 raise Empty("too short")
+            spoken = 0, 0
+            with suppress(Empty):
+                spoken = speech_span(sound) if self.moments else spoken
             for read, kept in _windows(first, last, hop):
-                outputs = network.run(_prepared(sound.read(read.start, read.stop), bands))
+                prepared = _prepared(sound.read(read.start, read.stop), bands)
                 # Whisper centres a frame on its hop; the others start a 400-sample field there.
-                starts = read.start + hop * np.arange(outputs[0].shape[1])
-                own = slice(*np.searchsorted(starts, [kept.start, kept.stop]))
+                starts = read.start + hop * np.arange(_frame_count(prepared.shape[-1], config))
+                own = slice(*np.searchsorted(starts, [kept.start, kept.stop]).tolist())
                 centres = starts[own] + (0 if bands else SHORTEST // 2)
                 frames = sound.rows(centres, centres - hop / 2, centres + hop / 2)
-                convolved, *states = (output[0, own] for output in outputs)
-                yield Row(
-                    Encoded(convolved, states, frames, sound), frames.start[0], frames.end[-1]
+                speech = np.flatnonzero(
+                    frames.valid & (centres >= spoken[0]) & (centres < spoken[1])
                 )
+                found = network.run(prepared, partial(_reduced, layers, own, speech.tolist()))
+                moments = np.array(found[len(layers) :], float)
+                moments = moments.reshape(-1, 2, moments.shape[-1]) if len(speech) else moments
+                values = dict(zip(layers, found, strict=False))
+                yield Row(Encoded(frames, values, speech, moments), frames.start[0], frames.end[-1])
 
         return per_sound(encode)
+
+
+def _frame_count(length: int, config: dict[str, Any]) -> int:
+    if config["bands"]:
+        return (length + 1) // 2
+    for kernel, stride in zip(config["conv_kernel"], config["conv_stride"], strict=True):
+        length = (length - kernel) // stride + 1
+    return length
 
 
 def _windows(first: int, last: int, hop: int) -> Iterator[tuple[range, range]]:

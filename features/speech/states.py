@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeInt
@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeInt
 from ...data_manifests import Clip
 from ...pipeline import Row, Rows, Scanner
 from ..networks.runtime import Precision
-from .encoder import Encoded, SpeechEncoder, speech_span
+from .encoder import Encoded, SpeechEncoder
 
 
 class EncoderFeature(Scanner):
@@ -25,12 +25,13 @@ class EncoderFeature(Scanner):
     trim: bool = False
     """Cut leading and trailing silence before the encoder hears it."""
 
-    def depth(self) -> int | None:
+    def wanted(self) -> dict[str, Any]:
+        """The `depth`, and the `layers` or `moments`, to ask of the encoder."""
         raise NotImplementedError
 
     def inputs(self) -> tuple[SpeechEncoder]:
         shared = {name: getattr(self, name) for name in EncoderFeature.model_fields}
-        return (SpeechEncoder(**shared, depth=self.depth()),)
+        return (SpeechEncoder(**shared, **self.wanted()),)
 
 
 class Wav2Vec2(EncoderFeature):
@@ -39,14 +40,13 @@ class Wav2Vec2(EncoderFeature):
     layer: NonNegativeInt | Literal["conv"] = 4
     """A hidden state as transformers numbers them, or the output of the convolutions."""
 
-    def depth(self) -> int:
-        return 0 if self.layer == "conv" else self.layer
+    def wanted(self) -> dict[str, Any]:
+        return {"depth": 0 if self.layer == "conv" else self.layer, "layers": {self.layer}}
 
     def scan(self, clip: Clip, /, *inputs: Iterator[Row]) -> Iterator[Rows]:
         for row in inputs[0]:
             window: Encoded = row.value
-            values = window.convolved if self.layer == "conv" else window.states[self.layer]
-            yield replace(window.frames, values=values)
+            yield replace(window.frames, values=window.values[self.layer])
 
 
 class Wav2Vec2Stats(EncoderFeature):
@@ -58,23 +58,22 @@ class Wav2Vec2Stats(EncoderFeature):
     layers: tuple[NonNegativeInt, ...] | None = Field(default=None, min_length=1)
     """By default every hidden state."""
 
-    def depth(self) -> int | None:
-        return max(self.layers) if self.layers else None
+    def wanted(self) -> dict[str, Any]:
+        return {"depth": max(self.layers) if self.layers else None, "moments": True}
 
     def scan(self, clip: Clip, /, *inputs: Iterator[Row]) -> Iterator[Row]:
         count, sums, spans = 0, np.zeros(()), []
         for row in inputs[0]:
             window: Encoded = row.value
-            frames, (first, last) = window.frames, speech_span(window.sound)
-            speech = frames.valid & (frames.values >= first) & (frames.values < last)
-            if speech.any():
-                layers = self.layers or range(len(window.states))
-                states = (window.states[layer][speech].astype(float) for layer in layers)
-                sums = sums + np.array([[part.sum(0), (part * part).sum(0)] for part in states])
-                count += speech.sum()
-                spans += [frames.start[speech][0], frames.end[speech][-1]]
+            if len(speech := window.speech):
+                mean, variance = window.moments[list(self.layers or ()) or slice(None)].swapaxes(
+                    0, 1
+                )
+                sums = sums + len(speech) * np.array([mean, variance + mean * mean])
+                count += len(speech)
+                spans += [window.frames.start[speech[0]], window.frames.end[speech[-1]]]
         if count:
-            mean, square = (sums / count).transpose(1, 0, 2)
+            mean, square = sums / count
             deviation = np.sqrt(np.maximum(square - mean * mean, 0))
             yield Row(np.hstack([mean, deviation]), spans[0], spans[-1])
 

@@ -1,6 +1,7 @@
 """`bert` and `text_stats`: a text encoder's hidden states, averaged over a transcript's tokens."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,17 @@ from ..networks.weights import Weights
 from .transcript import Transcript
 
 MOST_TOKENS = 512
+TOKENS_AT_ONCE = 1024
+
+
+def _summed_over_tokens(outputs: Sequence[Any]) -> list[Any]:
+    return [outputs[0].sum(1)]
 
 
 class Bert(Pretrained, Mapper):
     kind = "bert"
     dtype = "float16"
+    batch_factor = 64  # so that many texts have equal lengths
 
     transcript: Transcript = Transcript()
     model: str = "google-bert/bert-base-uncased"
@@ -36,7 +43,7 @@ class Bert(Pretrained, Mapper):
         return 600
 
     def states(self, model: Any, tokens: Any) -> Any:
-        """(1, tokens, ...)"""
+        """(texts, tokens, ...)"""
         return model(input_ids=tokens).last_hidden_state
 
     def blueprint(self) -> Blueprint:
@@ -56,31 +63,40 @@ class Bert(Pretrained, Mapper):
         tokenizer: Any = transformers.AutoTokenizer.from_pretrained(
             weights.folder, trust_remote_code=False
         )
-        example, other = (np.array([tokenizer.encode(text)]) for text in ("a b", "a b c d e"))
+        example, other = (np.array([tokenizer.encode("a b " * n)] * n) for n in (2, 3))
         notes = {
             "tokenizer": tokenizer.backend_tokenizer.to_str(),
             "most": min(tokenizer.model_max_length, MOST_TOKENS),
         }
         return Blueprint(States(), example, other, notes)
 
-    def load(self, runtime: Runtime) -> Callable[[Sequence[Any]], Iterator[np.ndarray]]:
+    def load(self, runtime: Runtime) -> Callable[[Sequence[Any]], list[np.ndarray]]:
         from tokenizers import Tokenizer
 
         network = load_network(
-            [self.kind, self.version, self.weight_digests()], self.blueprint, runtime
+            [self.kind, self.version, self.weight_digests(), "in batches"], self.blueprint, runtime
         )
         tokenizer = Tokenizer.from_str(network.notes["tokenizer"])
         tokenizer.no_padding()
         tokenizer.enable_truncation(network.notes["most"])
 
-        def embed(texts: Sequence[str]) -> Iterator[np.ndarray]:
-            for text in texts:
+        def embed(texts: Sequence[str]) -> list[np.ndarray]:
+            """Texts of equal length share a pass, which needs no padding. A text that is too long
+            is encoded in parts, and none of it is dropped.
+            """
+            by_length = defaultdict(list)
+            for number, text in enumerate(texts):
                 first = tokenizer.encode(str(text))
-                # A text that is too long is encoded in parts, and none of it is dropped.
-                parts = [
-                    network.run(np.array([part.ids]))[0][0] for part in (first, *first.overflowing)
-                ]
-                yield np.concatenate(parts).mean(axis=0)
+                for part in (first, *first.overflowing):
+                    by_length[len(part.ids)].append((number, part.ids))
+            sums, counts = [np.zeros(())] * len(texts), np.zeros(len(texts))
+            for length, parts in by_length.items():
+                for at in range(0, len(parts), size := max(1, TOKENS_AT_ONCE // length)):
+                    numbers, tokens = zip(*parts[at : at + size], strict=True)
+                    (totals,) = network.run(np.array(tokens), _summed_over_tokens)
+                    for number, total in zip(numbers, totals, strict=True):
+                        sums[number], counts[number] = sums[number] + total, counts[number] + length
+            return [total / count for total, count in zip(sums, counts, strict=True)]
 
         return embed
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,9 @@ class Transcript(Pretrained, Scanner):
                 raise InputError(f"transcript.language: {self.model} has no '{self.language}'.")
         return True  # clips with text have rows, and need no weights
 
+    def uses_card(self) -> bool:
+        return False  # the encoder does, but each worker holds a decoder
+
     def memory(self) -> int:
         return 900 + 2 * self.locate().megabytes()
 
@@ -103,7 +107,7 @@ class _Whisper:
         torch.set_num_threads(runtime.threads)
         weights = spec.files()
         kind = transformers.WhisperForConditionalGeneration
-        self.model: Any = transformers_model(kind, weights).to(runtime.device)
+        self.model: Any = transformers_model(kind, weights)
         self.model.model.encoder.layers = torch.nn.ModuleList()  # the exported encoder does this
         self.model.generation_config = transformers.GenerationConfig.from_pretrained(weights.folder)
         self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(weights.folder)
@@ -122,11 +126,11 @@ class _Whisper:
         mel = whisper_input(
             np.pad(samples, (0, WINDOW - len(samples))), self.model.config.num_mel_bins
         )
-        settings, device = self.model.generation_config, self.model.device
-        states: Any = torch.from_numpy(self.encode(mel[None])[-1]).to(device)
+        settings = self.model.generation_config
+        states: Any = torch.from_numpy(self.encode(mel[None], itemgetter(slice(-1, None)))[0])
         encoded = BaseModelOutput(states)
         with torch.inference_mode():
-            start = torch.tensor([[settings.decoder_start_token_id]], device=device)
+            start = torch.tensor([[settings.decoder_start_token_id]])
             logits = self.model(encoder_outputs=encoded, decoder_input_ids=start).logits[0, 0]
             if logits.softmax(0)[settings.no_timestamps_token_id - 1] > NO_SPEECH:
                 return ""

@@ -45,8 +45,10 @@ class _Runner(DaskTaskRunner):
 
 # The store records what is finished, so Prefect has nothing to cache or keep.
 @task(cache_policy=NO_CACHE, persist_result=False, task_run_name="unit-{number}")
-def extract_unit(run: str, device: str, number: int, unit: bytes) -> UnitReport:
-    return dask_cluster.work(run, device, number, pickle.loads(unit))
+def extract_unit(
+    run: str, device: str, workers: int | None, number: int, unit: bytes
+) -> UnitReport:
+    return dask_cluster.work(run, device, workers, number, pickle.loads(unit))
 
 
 @dataclass
@@ -76,7 +78,7 @@ def _drive(run: str, clips: int) -> Any:
     while True:
         for number, unit in islice(units, cluster.width - running):
             packed = cloudpickle.dumps(unit)  # or Prefect and Dask would each walk every clip
-            future: Any = extract_unit.submit(run, cluster.device, number, packed)
+            future: Any = extract_unit.submit(run, cluster.device, cluster.workers, number, packed)
             future.wrapped_future.add_done_callback(lambda _, it=(number, future): finished.put(it))
             running += 1
         if not running:

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable
-from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, as_completed, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from importlib import import_module
@@ -13,7 +13,7 @@ from ...pipeline import Spec, lease, write_json
 from ...pipeline.care.compacting import after_extraction
 from ...pipeline.running.devices import runtimes
 from ...pipeline.running.planner import Plan, Unit
-from ...pipeline.running.pool import Pool
+from ...pipeline.running.pool import Pool, summed
 from ...pipeline.running.units import UnitReport
 from ...pipeline.store.folder import writing
 from ..orchestration.prefect_server import prefect_api, starting_server, users_url
@@ -88,7 +88,7 @@ def run_plainly(plan: Plan, request: Request) -> UnitReport:
     pool, units = _local_pool(plan, request)
     pool.progress = _counting(plan, request)
     with closing(pool):
-        return _total([pool.submit(number, unit) for number, unit in enumerate(units)])
+        return pool.run(units)
 
 
 def _counting(plan: Plan, request: Request) -> Callable[[int, int], None]:
@@ -114,7 +114,7 @@ def run_flow(plan: Plan, request: Request) -> UnitReport:
             # Units do not wait for Prefect and Dask. Their tasks take them over later.
             futures = [pool.submit(number, unit) for number, unit in enumerate(units)]
             if users_url() is None and _ends_soon(futures):
-                return _total(futures)
+                return summed(futures)
         stack.enter_context(starting_server())
         # In the main thread, Python would swallow a Ctrl-C that lands in its import machinery.
         with paused_gc(), ThreadPoolExecutor(1) as thread:
@@ -127,7 +127,7 @@ def run_flow(plan: Plan, request: Request) -> UnitReport:
             cluster = dask_cluster.local(run, *local)
         else:
             cluster = dask_cluster.existing(
-                run, str(request.scheduler), plan, request.device, api.url
+                run, str(request.scheduler), plan, request.device, request.workers, api.url
             )
         return flow.run(stack.enter_context(cluster), plan, advance, api.has_ui)
 
@@ -137,10 +137,3 @@ def _ends_soon(futures: list[Future[UnitReport]]) -> bool:
     seconds = float(os.environ.get("EMOFEAT_PREFECT_AFTER_SECONDS", 30))
     finished, running = wait(futures, seconds, FIRST_EXCEPTION)
     return not running or any(future.exception() for future in finished)
-
-
-def _total(futures: list[Future[UnitReport]]) -> UnitReport:
-    total = UnitReport()
-    for future in as_completed(futures):
-        total.add(future.result())
-    return total

@@ -11,7 +11,7 @@ from distributed import Client
 from ...data_manifests import InputError
 from ...pipeline import Store, identity_of
 from ...pipeline.graph.nodes import Node
-from ...pipeline.running.devices import gpu_count
+from ...pipeline.running.devices import cards
 from ...pipeline.running.planner import Plan
 
 WAIT_SECONDS = 120
@@ -64,7 +64,7 @@ def _first_fault(
     except (InputError, OSError) as error:
         return f"cannot write to the store {store}: {error}"
     try:
-        gpu_count(device)
+        cards(device)
         if differing := [n.spec.kind for n in nodes if identity_of(n.spec) != n.identity]:
             return f"has other weights for {differing[0]} than this machine."
     except InputError as error:

@@ -47,17 +47,19 @@ class Cluster:
     run: str
     address: str
     device: str
+    workers: int | None
+    """Processes on each machine, if they are not to follow its threads."""
     units: list[Unit]
     width: int
     """How many tasks to keep in flight."""
 
 
-def work(run: str, device: str, number: int, unit: Unit) -> UnitReport:
+def work(run: str, device: str, workers: int | None, number: int, unit: Unit) -> UnitReport:
     """On a Dask worker: run a unit in one of the processes that this worker keeps for the run."""
     with _lock:
         if run not in _pools:
             specs = (node.spec for key, node in unit.graph.items() if key not in unit.idle)
-            _pools[run] = Pool(runtimes(device, None, specs, get_worker().state.nthreads))
+            _pools[run] = Pool(runtimes(device, workers, specs, get_worker().state.nthreads))
         pool = _pools[run]
     return pool.submit(number, unit).result()
 
@@ -90,13 +92,17 @@ def local(run: str, pool: Pool, units: list[Unit]) -> Iterator[Cluster]:
         LocalCluster(processes=False, n_workers=1, threads_per_worker=width, **settings) as cluster,
     ):
         try:
-            yield Cluster(run, cast(LocalCluster, cluster).scheduler_address, "cpu", units, width)
+            yield Cluster(
+                run, cast(LocalCluster, cluster).scheduler_address, "cpu", None, units, width
+            )
         finally:
             _release(run)
 
 
 @contextmanager
-def existing(run: str, address: str, plan: Plan, device: str, api: str) -> Iterator[Cluster]:
+def existing(
+    run: str, address: str, plan: Plan, device: str, workers: int | None, api: str
+) -> Iterator[Cluster]:
     try:
         client = Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -104,7 +110,7 @@ def existing(run: str, address: str, plan: Plan, device: str, api: str) -> Itera
     with client:
         threads = check_workers(client, plan, device, api)
         try:
-            yield Cluster(run, address, device, list(plan.units(threads)), 2 * threads)
+            yield Cluster(run, address, device, workers, list(plan.units(threads)), 2 * threads)
         finally:
             with suppress(OSError):
                 client.run(_release, run, on_error="ignore")

@@ -35,6 +35,11 @@ class Series(NamedTuple):
         return total / self.mask.sum(1).clamp(min=1).reshape(-1, *[1] * (total.ndim - 1))
 
 
+def real_rows(mask: Tensor, device: torch.device) -> tuple[Tensor, ...]:
+    """Indices for a mask on the host. Indexing by a GPU's own mask would wait to count it."""
+    return tuple(part.to(device, non_blocking=True) for part in mask.nonzero(as_tuple=True))
+
+
 @dataclass(frozen=True)
 class Batch:
     """Several clips. `batch["mfcc"]` is a `Series`."""
@@ -49,6 +54,13 @@ class Batch:
     ids: tuple[str, ...] = ()
     weight: Tensor | None = None
     """(clips,): how much each counts in training."""
+    on_host: "Batch | None" = None
+    """Its spans, masks and times as the host has them."""
+
+    @property
+    def timing(self) -> "Batch":
+        """A batch whose spans, masks and times can be read without waiting for a GPU."""
+        return self.on_host or self
 
     def __getitem__(self, name: str) -> Series:
         return self.features[name]

@@ -13,12 +13,12 @@ from dataclasses import dataclass, replace
 from typing import IO, Any
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
 from ...data_manifests import InputError
 from ...pipeline import Rows, StoredClip, cache_folder
+from ...pipeline.running.limits import usable_memory
 from .batches import Batch, Reading, Series
 from .inputs import Input
 from .labels import Labelled
@@ -34,6 +34,7 @@ class PackedRows:
 
     values: Tensor
     times: Tensor
+    """On the host."""
     offsets: np.ndarray
     streamed: bool = False
     mapping: mmap.mmap | None = None
@@ -49,25 +50,31 @@ class PackedRows:
             torch.cat([part[series.mask], torch.zeros_like(part[0, :1])])
             for part in (series.values, series.times)
         )
-        return cls(values, times, np.cumsum([0, *series.mask.sum(1).tolist()]))
+        return cls(values, times.cpu(), np.cumsum([0, *series.mask.sum(1).tolist()]))
 
-    def gather(self, indices: np.ndarray) -> Series:
+    def timing(self, indices: np.ndarray) -> Series:
+        """On the host, with each row's index as its value."""
         first = self.offsets[indices, None]
         lengths = self.offsets[indices + 1, None] - first
         steps = np.arange(max(1, lengths.max()))
-        padding = len(self.values) - 1
-        index = torch.from_numpy(np.where(steps < lengths, first + steps, padding))
-        index = index.to(self.values.device, non_blocking=True)
-        values, times = (
-            part.index_select(0, index.view(-1)).unflatten(0, index.shape)
-            for part in (self.values, self.times)
+        real = steps < lengths
+        index = torch.from_numpy(np.where(real, first + steps, len(self.values) - 1))
+        times = self.times.index_select(0, index.view(-1)).unflatten(0, index.shape)
+        return Series(index, torch.from_numpy(real), times)
+
+    def gather(self, indices: np.ndarray, timing: Series | None = None) -> Series:
+        device = self.values.device
+        index, mask, times = (
+            p.to(device, non_blocking=True) for p in timing or self.timing(indices)
         )
+        values = self.values.index_select(0, index.view(-1)).unflatten(0, index.shape)
         if self.mapping is not None:  # or every page that was read would count as ours
             self.mapping.madvise(mmap.MADV_DONTNEED)
-        series = Series(values, index != padding, times)
+        series = Series(values, mask, times)
         if self.centres is None or self.centre_of is None:
             return series
-        return series.having(values - self.centres[self.centre_of[indices], None])
+        groups = torch.from_numpy(self.centre_of[indices]).to(device, non_blocking=True)
+        return series.having(values - self.centres[groups, None])
 
     def part(self, index: Any) -> "PackedRows":
         """The same part of every row, such as one layer."""
@@ -92,7 +99,7 @@ class _Memory:
 
     def __init__(self, device: torch.device, limit: float | None) -> None:
         self.device = device
-        usual = min(psutil.virtual_memory().available / 2, MOST_HELD_BYTES)
+        usual = min(usable_memory() / 4, MOST_HELD_BYTES)
         self.host = usual if limit is None else limit
         self.card = torch.cuda.mem_get_info(device)[0] / 2 if device.type == "cuda" else 0
 
@@ -141,7 +148,7 @@ class _RowPacker:
         on_card = flat.nbytes < self.memory.card
         if on_card:
             self.memory.card -= flat.nbytes
-            values, times = values.to(self.memory.device), times.to(self.memory.device)
+            values = values.to(self.memory.device)
         streamed = not on_card and (self.file is not None or self.memory.device.type == "cuda")
         return PackedRows(values, times, np.array(self.offsets), streamed, mapping)
 
@@ -153,6 +160,7 @@ class Examples:
     tables: dict[str, PackedRows]
     frames: PackedRows | None
     spans: Tensor
+    """On the host."""
     targets: Tensor
     weights: Tensor
     clips: np.ndarray
@@ -208,11 +216,19 @@ class Examples:
         return Examples(tables, None, *own, np.arange(len(self)))
 
     def batch(self, indices: np.ndarray) -> Batch:
-        features = {name: table.gather(indices) for name, table in self.tables.items()}
-        index = torch.from_numpy(indices).to(self.spans.device, non_blocking=True)
-        frames = self.frames and self.frames.gather(indices)
+        timing = {name: table.timing(indices) for name, table in self.tables.items()}
+        features = {
+            name: table.gather(indices, timing[name]) for name, table in self.tables.items()
+        }
+        device, span = self.targets.device, self.spans[indices]
+        index = torch.from_numpy(indices).to(device, non_blocking=True)
         return Batch(
-            features, self.spans[index], self.targets[index], frames, (), self.weights[index]
+            features,
+            span.to(device, non_blocking=True),
+            self.targets[index],
+            self.frames and self.frames.gather(indices),
+            weight=self.weights[index],
+            on_host=Batch(timing, span, span[:, :0]),
         )
 
     def batches(self, size: int, order: np.ndarray | None = None) -> Iterator[Batch]:
@@ -222,7 +238,7 @@ class Examples:
         if not any(table and table.streamed for table in (*self.tables.values(), self.frames)):
             yield from map(self.batch, parts)
             return
-        device = self.spans.device
+        device = self.targets.device
 
         def fetch(part: np.ndarray) -> Batch:
             return self.batch(part).pin_memory() if device.type == "cuda" else self.batch(part)
@@ -318,7 +334,7 @@ def read_examples(
     return Examples(
         {item.name: writer.finish() for item, writer in writers.items()},
         frames.finish() if per_frame else None,
-        torch.tensor(np.array(spans), device=device),
+        torch.tensor(np.array(spans)),
         torch.tensor(np.array(targets), device=device),
         torch.tensor([clips[owner].weight for owner in owners], device=device),
         np.array(owners),

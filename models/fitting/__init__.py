@@ -2,7 +2,16 @@
 
 from .alignment import align, even_steps, steps_of
 from .devices import find_device
-from .layers import Attention, BiLstm, Projections, dense, late_average, masked_softmax, vectors
+from .layers import (
+    Attention,
+    BiLstm,
+    Lstm,
+    Projections,
+    dense,
+    late_average,
+    masked_softmax,
+    vectors,
+)
 from .loop import fit_network, outputs, scored
 from .model import MOST_DEVIATIONS, Model
 from .network import Output, Trainable

@@ -25,13 +25,13 @@ def steps_of(
 
     Inputs that all describe the whole clip get one step. The values are ones.
     """
-    spans = batch.span.tolist()
+    spans = batch.timing.span.tolist()
     if all(item.single for item in inputs):
         edges = [np.array(span) for span in spans]
     else:
         centres = [np.zeros(0)] * len(spans)
         if lead and not lead.single:
-            _, mask, times = batch[lead.name]
+            _, mask, times = batch.timing[lead.name]
             pairs = zip(times.mean(2).cpu().numpy(), mask.cpu().numpy(), strict=True)
             centres = [row[real] for row, real in pairs]
         edges = [
@@ -43,8 +43,10 @@ def steps_of(
     for index, row in enumerate(edges):
         times[index, : len(row) - 1] = np.stack([row[:-1], row[1:]], 1)
         mask[index, : len(row) - 1] = True
-    real = torch.from_numpy(mask).to(batch.span.device)
-    return Series(real.float(), real, torch.from_numpy(times).to(real.device))
+    real, edges = (
+        torch.from_numpy(a).to(batch.span.device, non_blocking=True) for a in (mask, times)
+    )
+    return Series(real.float(), real, edges)
 
 
 def even_steps(batch: Batch, count: int) -> Series:

@@ -2,9 +2,11 @@
 
 import torch
 
-from ...pipeline.running.devices import check_device, gpu_count
+from ...pipeline.running.devices import cards, exact_float32
 
 
 def find_device(name: str) -> torch.device:
-    check_device(name)
-    return torch.device("cuda" if gpu_count(name) else "cpu")
+    if not (found := cards(name)):
+        return torch.device("cpu")
+    exact_float32()
+    return torch.device(found[0])

@@ -26,10 +26,15 @@ SEARCH_FOLDS = 3
 @contextmanager
 def _seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Repeatable random numbers and kernels, without disturbing the caller's."""
-    cards = [torch.cuda.current_device()] if device.type == "cuda" else []
+    cards = [device] if device.type == "cuda" else []
     with (
         torch.random.fork_rng(cards),
-        torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True),
+        torch.backends.cudnn.flags(
+            enabled=True,
+            benchmark=False,
+            deterministic=True,
+            allow_tf32=torch.backends.cudnn.allow_tf32,
+        ),
     ):
         torch.manual_seed(seed)
         yield

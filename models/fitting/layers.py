@@ -55,19 +55,30 @@ class Projections(nn.Module):
         return total, present
 
 
+class Lstm(nn.LSTM):
+    """Always in float32. Autocast would give it float16, whose gradients underflow unscaled."""
+
+    def __init__(self, inputs: int, hidden: int) -> None:
+        super().__init__(inputs, hidden, batch_first=True)
+
+    def forward(self, values: Tensor) -> Tensor:  # pyright: ignore[reportIncompatibleMethodOverride]
+        with torch.autocast("cuda", enabled=False):
+            return super().forward(values.float())[0]
+
+
 class BiLstm(nn.Module):
     """Each clip is reversed within its own length, which is quicker than packing."""
 
     def __init__(self, inputs: int, hidden: int) -> None:
         super().__init__()
-        self.ahead = nn.LSTM(inputs, hidden, batch_first=True)
-        self.back = nn.LSTM(inputs, hidden, batch_first=True)
+        self.ahead = Lstm(inputs, hidden)
+        self.back = Lstm(inputs, hidden)
 
     def forward(self, values: Tensor, mask: Tensor) -> Tensor:
         indices = torch.arange(mask.shape[1], device=mask.device)
         mirror = torch.where(mask, mask.sum(1, keepdim=True) - 1 - indices, indices)[..., None]
-        back = self.back(values.take_along_dim(mirror, 1))[0].take_along_dim(mirror, 1)
-        return torch.cat([self.ahead(values)[0], back], 2) * mask[..., None]
+        back = self.back(values.take_along_dim(mirror, 1)).take_along_dim(mirror, 1)
+        return torch.cat([self.ahead(values), back], 2) * mask[..., None]
 
 
 class Attention(nn.Module):

@@ -24,8 +24,9 @@ def paired(output: Output, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
     if output.steps is None or batch.frames is None:
         return output.scores, batch.target, batch.weight
     target, labelled = align(batch.frames, output.steps)
-    weight = batch.weight[:, None].expand_as(labelled)
-    return output.steps.values[labelled], target[labelled], weight[labelled]
+    # Steps with no label get no weight. Leaving them out would wait for a GPU to count them.
+    weight = batch.weight[:, None] * labelled / labelled.float().mean().clamp(min=1e-6)
+    return output.steps.values.flatten(0, 1), target.flatten(0, 1), weight.flatten()
 
 
 def outputs(network: nn.Module, examples: Examples, size: int) -> Iterator[tuple[Output, Batch]]:
@@ -38,9 +39,11 @@ def outputs(network: nn.Module, examples: Examples, size: int) -> Iterator[tuple
 
 
 def scored(network: nn.Module, examples: Examples, size: int) -> tuple[Tensor, ...]:
-    """What `paired` gives, for all of these examples."""
+    """What `paired` gives for all of these examples, but for steps that have no label."""
     parts = zip(*(paired(*pair) for pair in outputs(network, examples, size)), strict=True)
-    return tuple(map(torch.cat, parts))
+    scores, target, weight = map(torch.cat, parts)
+    kept = weight > 0 if examples.frames and weight.any() else ...
+    return scores[kept], target[kept], weight[kept]
 
 
 def fit_network(

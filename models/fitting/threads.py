@@ -12,8 +12,9 @@ from typing import TypeVar
 
 import scipy.linalg  # noqa: F401 - loads SciPy's own BLAS, so that it is limited too
 import torch
-from joblib import cpu_count
 from threadpoolctl import threadpool_limits
+
+from ...pipeline.running.limits import usable_cores
 
 Item = TypeVar("Item")
 Made = TypeVar("Made")
@@ -32,7 +33,7 @@ def _torch_threads(count: int) -> Iterator[None]:
 def cores() -> int:
     """`OMP_NUM_THREADS` if it is set, else the cores that this process may use."""
     given = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, int(given)) if given.isdecimal() else cpu_count()
+    return max(1, int(given)) if given.isdecimal() else usable_cores()
 
 
 @contextmanager

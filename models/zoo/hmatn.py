@@ -12,7 +12,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ..data.batches import Batch, Reading, Series
+from ..data.batches import Batch, Reading, Series, real_rows
 from ..data.inputs import Input, Role
 from ..fitting import Attention, BiLstm, Model, Output, PaperOptions, Projections, align, steps_of
 
@@ -49,18 +49,22 @@ class SpectrogramEncoder(nn.Module):
         self.network = resnet18(num_classes=width)
         self.network.conv1 = nn.Conv2d(1, 64, 7, 2, 3, bias=False)
 
-    def forward(self, series: Series, steps: Series) -> tuple[Tensor, Tensor]:
-        seen = align(series._replace(values=series.times[..., :1]), steps)[1]
+    def forward(self, series: Series, steps: Series, heard: Tensor) -> tuple[Tensor, Tensor]:
+        """`heard` is on the host, and says which steps have any spectrogram."""
+        seen, real = (
+            heard.to(steps.mask.device, non_blocking=True),
+            real_rows(heard, steps.mask.device),
+        )
         shares = (torch.arange(self.patch, device=seen.device).double() + 0.5) / self.patch
         moments = torch.lerp(steps.times[..., :1], steps.times[..., 1:], shares).flatten(1)
         ends = series.times[..., 1].masked_fill(~series.mask, torch.inf).contiguous()
         last = (series.mask.sum(1, keepdim=True) - 1).clamp(min=0)
         rows = torch.searchsorted(ends, moments).minimum(last)
         patches = series.values.flatten(2).take_along_dim(rows[..., None], 1)
-        patches = patches.unflatten(1, (-1, self.patch))[seen]  # (steps, time, bands)
+        patches = patches.unflatten(1, (-1, self.patch))[real]  # (steps, time, bands)
         found = patches.new_zeros(*seen.shape, self.width)
         if len(patches):
-            found[seen] = self.network(patches.mT[:, None]).to(found.dtype)
+            found[real] = self.network(patches.mT[:, None]).to(found.dtype)
         return found, seen
 
 
@@ -177,10 +181,15 @@ class Hmatn(Model[HmatnOptions]):
         return 0.9 ** (max(0, epoch - 15) // 5)
 
     def score(self, batch: Batch) -> Output:
-        steps = steps_of(batch, self.inputs, self.options.step, self.options.max_steps, self.lead)
+        planned = steps_of(
+            batch.timing, self.inputs, self.options.step, self.options.max_steps, self.lead
+        )
+        steps = Series(*(part.to(batch.span.device, non_blocking=True) for part in planned))
         audio, hears = self.audio(batch, steps)
         for item, encoder in zip(self.inputs_of("spectrogram"), self.spectrograms, strict=True):
-            values, seen = encoder(batch[item.name], steps)
+            timing = batch.timing[item.name]
+            heard = align(timing._replace(values=timing.times[..., :1]), planned)[1]
+            values, seen = encoder(batch[item.name], steps, heard)
             audio, hears = audio + values, hears | seen
         video, sees = self.video(batch, steps)
         video = video[:, :, None]

@@ -34,6 +34,8 @@ class Runtime:
     device: str = "cpu"
     batch_size: int = 8
     threads: int = 1
+    card: str | None = None
+    """The address of the process that runs networks on `device`, for all workers."""
 
 
 class Options(BaseModel):
@@ -111,6 +113,10 @@ class Spec(Options):
         """Roughly how many MB a worker needs for this, to decide how many workers fit."""
         return 0
 
+    def uses_card(self) -> bool:
+        """Whether its network runs on a GPU where there is one. `memory` is then not a worker's."""
+        return False
+
     def merged(self, other: Any) -> Self:
         """One spec that does the work of two with the same key."""
         return self
@@ -141,6 +147,9 @@ class Scanner(Spec):
 
 class Mapper(Spec):
     """Turns each row's value into another, with no state. A batch may span several clips."""
+
+    batch_factor: ClassVar[int] = 1
+    """Its batches are so many times the usual size."""
 
     def load(self, runtime: Runtime) -> Callable[[Sequence[Any]], Iterable[Any]]:
         raise NotImplementedError

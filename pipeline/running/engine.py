@@ -244,7 +244,9 @@ class Engine:
         self.kept: dict[tuple[str, str], Result] = {}
         """By feature and clip key: what later passes and clips can replay before it is stored."""
         self.batchers = {
-            key: Batcher(operators[key], runtime.batch_size, self.background)
+            key: Batcher(
+                operators[key], runtime.batch_size * node.spec.batch_factor, self.background
+            )
             for key, node in graph.items()
             if key in operators and isinstance(node.spec, Mapper)
         }

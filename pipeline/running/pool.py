@@ -6,8 +6,8 @@ import queue
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from multiprocessing import Pipe
 
@@ -16,10 +16,12 @@ import cloudpickle
 from ...data_manifests import InputError
 from ..graph.specs import Runtime
 from ..store.folder import writing
+from .card_link import CardProcess
 from .planner import Unit
 from .subprocesses import spawn
 from .units import UnitReport
 
+IDLE_SECONDS = 60  # on a cluster nobody may be left to stop a worker whose run was killed
 RETRY_SECONDS = (0.2, 2.0)
 LASTING_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
 ONE_THREAD = dict.fromkeys(
@@ -40,8 +42,8 @@ class _Lost(Exception):
 
 
 class _Worker:
-    def __init__(self, runtime: Runtime) -> None:
-        self.runtime = runtime
+    def __init__(self, runtime: Runtime, idle_seconds: float) -> None:
+        self.runtime, self.idle_seconds = runtime, idle_seconds
         self.process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
@@ -52,7 +54,9 @@ class _Worker:
                 env, number = {**os.environ, **ONE_THREAD, **REUSE_MEMORY}, theirs.fileno()
                 # What libraries print goes to standard error, and never into a command's JSON.
                 how = {"env": env, "stdout": 2, "pass_fds": [number]}
-                self.process = spawn(f"{__package__}.worker", str(number), **how)
+                self.process = spawn(
+                    f"{__package__}.worker", str(number), str(self.idle_seconds), **how
+                )
 
     def run(self, unit: Unit, at: Callable[[int], None]) -> UnitReport:
         assert self.process is not None
@@ -90,8 +94,14 @@ class _Worker:
 class Pool:
     """One process for each runtime. Any number of threads may hand it units."""
 
-    def __init__(self, runtimes: Sequence[Runtime]) -> None:
-        self.workers = [_Worker(runtime) for runtime in runtimes]
+    def __init__(self, runtimes: Sequence[Runtime], idle_seconds: float = IDLE_SECONDS) -> None:
+        devices = {runtime.device for runtime in runtimes} - {"cpu"}
+        self.cards = {device: CardProcess(device) for device in devices}
+        addresses = {device: card.address for device, card in self.cards.items()}
+        self.workers = [
+            _Worker(replace(runtime, card=addresses.get(runtime.device)), idle_seconds)
+            for runtime in runtimes
+        ]
         self.idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
         for worker in self.workers:
             self.idle.put(worker)
@@ -108,6 +118,11 @@ class Pool:
             if number not in self.started:
                 self.started[number] = self.threads.submit(self._on_idle_worker, number, unit)
             return self.started[number]
+
+    def run(self, units: Iterable[Unit]) -> UnitReport:
+        """Compute these units, and forget them."""
+        numbered = enumerate(units)
+        return summed([self.threads.submit(self._on_idle_worker, *pair) for pair in numbered])
 
     def _on_idle_worker(self, number: int, unit: Unit) -> UnitReport:
         worker = self.idle.get()
@@ -169,5 +184,12 @@ class Pool:
         for worker in self.workers:
             worker.stop()
         self.threads.shutdown(cancel_futures=True)
-        for worker in self.workers:
-            worker.close()
+        for process in (*self.workers, *self.cards.values()):
+            process.close()
+
+
+def summed(futures: list[Future[UnitReport]]) -> UnitReport:
+    total = UnitReport()
+    for future in as_completed(futures):
+        total.add(future.result())
+    return total

@@ -1,5 +1,6 @@
 """A worker process: it holds the models, and runs each unit that its parent sends."""
 
+import math
 import sys
 import traceback
 from contextlib import suppress
@@ -9,12 +10,9 @@ from ...data_manifests import InputError
 from .subprocesses import end_with_parent
 from .units import run_unit
 
-# On a cluster nobody may be left to stop a worker whose run was killed.
-IDLE_SECONDS = 60
 
-
-def serve(channel: Connection) -> None:
-    while channel.poll(IDLE_SECONDS):
+def serve(channel: Connection, idle_seconds: float) -> None:
+    while channel.poll(None if idle_seconds == math.inf else idle_seconds):
         try:
             unit, runtime = channel.recv()
             channel.send(run_unit(unit, runtime, channel.send))
@@ -32,4 +30,4 @@ def serve(channel: Connection) -> None:
 if __name__ == "__main__":
     end_with_parent()
     with suppress(ConnectionError):
-        serve(Connection(int(sys.argv[1])))
+        serve(Connection(int(sys.argv[1])), float(sys.argv[2]))

@@ -158,7 +158,7 @@ class Default(Model[DefaultOptions]):
             )
         # Made beforehand: small results kept between large temporaries would fragment the heap.
         shape = len(own), int(lengths.max(initial=1))
-        times = own.spans.new_zeros(*shape, 2)
+        times = y.new_zeros(*shape, 2, dtype=own.spans.dtype)
         evidence = Series(y.new_zeros(*shape, self.width), y.new_zeros(shape).bool(), times)
         row = 0
         for n in range(folds):

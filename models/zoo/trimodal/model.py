@@ -12,10 +12,11 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ...data.batches import Batch, Reading, Series
+from ...data.batches import Batch, Reading, Series, real_rows
 from ...data.inputs import Input, Role
 from ...fitting import (
     BiLstm,
+    Lstm,
     Model,
     Output,
     PaperOptions,
@@ -65,10 +66,12 @@ class LightFace(nn.Module):
             layers += [nn.ReLU()]
         self.layers = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(3), nn.Flatten())
 
-    def forward(self, series: Series) -> Series:
-        found = series.values.new_zeros(*series.mask.shape, self.width)
-        faces = series.values[series.mask].permute(0, 3, 1, 2)
-        found[series.mask] = self.layers(faces).to(found.dtype)
+    def forward(self, series: Series, on_host: Tensor) -> Series:
+        found, real = (
+            series.values.new_zeros(*series.mask.shape, self.width),
+            real_rows(on_host, series.mask.device),
+        )
+        found[real] = self.layers(series.values[real].permute(0, 3, 1, 2)).to(found.dtype)
         return series._replace(values=found)
 
 
@@ -83,17 +86,18 @@ class Speech(nn.Module):
         self.norms = nn.ModuleList(nn.BatchNorm1d(channels) for channels in (32, 64))
         self.memory = BiLstm(64 * -(-bands // 4), self.width // 2)
 
-    def forward(self, series: Series) -> Series:
+    def forward(self, series: Series, on_host: Tensor) -> Series:
         maps, mask, times = series.values.flatten(2)[:, None], series.mask, series.times
         for convolution, norm in zip(self.convolutions, self.norms, strict=True):
             rows = convolution(maps).transpose(1, 2)  # (clips, time, channels, bands)
-            real, kept = rows[mask], torch.zeros_like(rows)
+            at = real_rows(on_host, mask.device)
+            real, kept = rows[at], torch.zeros_like(rows)
             if real.numel() > rows.shape[2] or not self.training:  # statistics of real rows alone
-                kept[mask] = norm(real).relu().to(kept.dtype)
+                kept[at] = norm(real).relu().to(kept.dtype)
             maps = nn.functional.max_pool2d(kept.transpose(1, 2), 2, ceil_mode=True)
             ends = times[..., 1].masked_fill(~mask, -torch.inf)[:, None]
             ends = nn.functional.max_pool1d(ends, 2, ceil_mode=True)[:, 0]
-            mask = mask[:, ::2]
+            mask, on_host = mask[:, ::2], on_host[:, ::2]
             times = torch.stack([times[:, ::2, 0], ends.masked_fill(~mask, 0)], 2)
         return Series(self.memory(maps.transpose(1, 2).flatten(2), mask), mask, times)
 
@@ -117,10 +121,13 @@ class Branch(nn.Module):
         self.dense = dense(total, width, options.dropout)
 
     def forward(self, batch: Batch, steps: Series) -> Series:
-        encoded = [
-            encoder(batch[name] if isinstance(encoder, LightFace) else vectors(batch[name]))
-            for name, encoder in zip(self.names, self.encoders, strict=True)
-        ]
+        encoded = []
+        for name, encoder in zip(self.names, self.encoders, strict=True):
+            series = batch[name] if isinstance(encoder, LightFace) else vectors(batch[name])
+            picks_rows = isinstance(encoder, LightFace | Speech)
+            encoded.append(
+                encoder(series, batch.timing[name].mask) if picks_rows else encoder(series)
+            )
         values, seen = zip(*(align(series, steps, nearest=True) for series in encoded), strict=True)
         found = Series(self.dense(torch.cat(values, 2)), torch.stack(seen).any(0), steps.times)
         return found.having(found.values)
@@ -145,7 +152,7 @@ class HierarchicalFusion(nn.Module):
         hidden = options.hidden
         self.attentions = nn.ModuleList(ModalityAttention(width, hidden) for width in widths)
         self.across = nn.ModuleList(nn.Linear(width, hidden) for width in widths)
-        self.memory = nn.LSTM(hidden, hidden, batch_first=True)
+        self.memory = Lstm(hidden, hidden)
         self.head = nn.Sequential(nn.Dropout(options.dropout), nn.Linear(hidden, outputs))
 
     def forward(self, branches: list[Series], steps: Series) -> tuple[Series, Tensor]:
@@ -154,7 +161,7 @@ class HierarchicalFusion(nn.Module):
         # A dense layer on the concatenation is the sum of one on each part.
         given = torch.stack([s.having(mix(attend(s.values))).values for s, attend, mix in parts])
         sizes = given.detach().float().norm(dim=3)
-        scores = self.head(self.memory(given.sum(0).relu())[0])
+        scores = self.head(self.memory(given.sum(0).relu()))
         return steps.having(scores), sizes / sizes.sum((0, 2), keepdim=True).clamp(min=1e-12)
 
 

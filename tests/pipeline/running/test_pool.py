@@ -71,8 +71,3 @@ def test_workers_are_capped_by_memory_unless_a_number_is_given():
     assert len(runtimes("cpu", None, [Numbers()], cores=2)) == 2
     assert len(runtimes("cpu", None, [Huge()], cores=2)) == 1
     assert len(runtimes("cpu", 3, [Huge()])) == 3
-
-
-def test_one_worker_for_each_gpu(monkeypatch):
-    monkeypatch.setattr("emofeat.pipeline.running.devices.gpu_count", lambda device: 2)
-    assert [runtime.device for runtime in runtimes("auto", None, [])] == ["cuda:0", "cuda:1"]
