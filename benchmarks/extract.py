@@ -20,6 +20,15 @@ from emofeat.features import load_recipe
 from emofeat.pipeline import Runtime
 
 FEATURES = ["--features", "resnet50,mfcc,prosody,wav2vec2"]
+WITH_CARD = f"""
+import sys
+sys.path.append({str(Path(__file__).parents[1])!r})
+from emofeat.cli import main
+from emofeat.pipeline.running import card_link, devices
+devices._usable_cards = lambda: ["cuda:0"]
+card_link.CardProcess.module = "tests.support.simulated_card"
+main()
+"""
 STAGES = {
     "decode": ("video", "audio"),
     "faces": ("faces", "crops"),
@@ -49,6 +58,12 @@ def bare(paths: list[Path]) -> float:
     return time.perf_counter() - began
 
 
+def _faces_alone(folder: Path) -> Path:
+    """A recipe that decodes both streams, and tracks and crops as the default does."""
+    (path := folder / "faces.yaml").write_text("features: {crops: {size: 112}, logmel: {}}")
+    return path
+
+
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("corpus", nargs="?", default="meld", choices=CORPORA)
@@ -57,6 +72,7 @@ def main() -> None:
     arguments.add_argument("--folder", type=Path, help="keep the copies here, and use them again")
     arguments.add_argument("--floor", action="store_true", help="also networks and decoding alone")
     arguments.add_argument("--one-worker", action="store_true", help="also with --workers 1")
+    arguments.add_argument("--card", action="store_true", help="also with a simulated GPU")
     options = arguments.parse_args()
     script = options.baseline or options.data.parent / "baseline/plain_script.py"
     paths = recordings(options.data, options.corpus)
@@ -66,12 +82,14 @@ def main() -> None:
             paths = copies(paths, (options.folder or scratch) / options.corpus, options.clips)
         timed(sys.executable, script, scratch / "plain.h5", paths[0])
         extracted(paths[0], *FEATURES)
+        extracted(paths[0])
         plain = timed(sys.executable, script, scratch / "plain.h5", *paths)
-        ours = extracted(*paths, *FEATURES)
+        ours, default = extracted(*paths, *FEATURES), extracted(*paths)
         report, theirs = ours.printed, plain.printed["stages"]
         working = report["seconds"] - report["startup_seconds"]
         pairs = [
             ("plain script, whole process", plain.seconds, ours.seconds),
+            ("plain script, with emofeat's default recipe", plain.seconds, default.seconds),
             (
                 "plain script, start-up excluded",
                 plain.printed["seconds"] - theirs["start"],
@@ -83,6 +101,13 @@ def main() -> None:
             with ProcessPoolExecutor(cores, get_context("spawn")) as pool:
                 floor = sum(pool.map(bare, [paths[core::cores] for core in range(cores)])) / cores
             pairs += [("networks and decoding alone", floor, ours.seconds)]
+        if options.card:
+            alone = extracted(*paths, "--recipe", _faces_alone(scratch))
+            simulated = [sys.executable, "-c", WITH_CARD, "extract", *paths, "--json"]
+            with_card = timed(*simulated, "--store", scratch / "card")
+            pairs += [
+                ("decoding and faces, with the default on a card", alone.seconds, with_card.seconds)
+            ]
         if options.one_worker:
             pairs += [
                 ("one worker", extracted(*paths, *FEATURES, "--workers", 1).seconds, ours.seconds)
@@ -94,6 +119,7 @@ def main() -> None:
     ]
     start = ("start", theirs["start"], report["startup_seconds"])
     show(("stage", "plain, all cores", "emofeat, summed over workers"), [start, *stages])
+    show(("stage of the default recipe", "summed over workers"), default.printed["stages"].items())
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import gc
 import io
 import json
+import logging
 import os
 import signal
 import sys
@@ -12,6 +13,7 @@ import typer
 
 from ..data_manifests import InputError
 from . import care, datasets, extraction, modelling, pages, scheduling
+from .logs import start_logging
 from .output import console
 
 app = typer.Typer(
@@ -40,8 +42,12 @@ def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
     ] = False,
+    quiet: Annotated[
+        bool, typer.Option("--quiet", help="No progress: only results and faults.")
+    ] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Also each unit of work.")] = False,
 ) -> None:
-    pass
+    start_logging(logging.WARNING if quiet else logging.DEBUG if verbose else logging.INFO)
 
 
 def main() -> None:
@@ -50,7 +56,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as tidily as on Ctrl-C
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # see models/fitting/threads.py
     try:
-        app()
+        # These two serve every command, and may stand anywhere in its line.
+        app(sorted(sys.argv[1:], key=lambda word: word not in ("--quiet", "--verbose")))
     except (InputError, OSError) as error:
         console(stderr=True).print(f"Error: {error}", soft_wrap=True)
         if "--json" in sys.argv:

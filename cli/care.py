@@ -9,6 +9,7 @@ from rich.filesize import decimal
 
 from ..data_manifests import counted, some
 from .output import DatasetName, Json, StoreFolder, finish, names, table
+from .progress import progress_display
 
 if TYPE_CHECKING:
     from ..pipeline.care import LogEntry
@@ -305,3 +306,27 @@ def export(
         *(f"{name} is left out; name it in --features to have it." for name in report.left_out),
         f"Wrote {report.clips:,} clips to {report.path} ({decimal(report.bytes)}).",
     )
+
+
+@app.command(epilog="Example: emofeat store copy store s3://bucket/store")
+def copy(
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A store's folder, or its URL.")],
+    destination: Annotated[
+        str, typer.Argument(metavar="DESTINATION", help="The same. It need not exist yet.")
+    ],
+    dataset: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Repeatable. [default: all]")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Copy or merge datasets into another store, sending only what it lacks."""
+    from ..pipeline import care
+
+    with progress_display() as progress:
+        report = care.copy(source, destination, dataset, progress)
+    headers = ("clips", "added", "relabelled", "replaced")
+    rows = (
+        (name, *(counts.get(h, 0) for h in headers)) for name, counts in report.datasets.items()
+    )
+    sent = f"Sent {counted(report.shards, 'shard')} ({decimal(report.bytes)}) to {destination}."
+    finish(asdict(report), as_json, table("dataset", *headers, rows=rows), sent)

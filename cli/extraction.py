@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..data_manifests import some
+from ..data_manifests import counted, some
 from .output import Device, Face, Json, StoreFolder, console, finish, names, table, with_options
 from .progress import progress_display
 
@@ -60,6 +60,10 @@ def _counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{count} {what}" for what, count in counts.items())
 
 
+def _causes(counts: dict[str, int]) -> str:
+    return ", ".join(f"{cause} ({count})" for cause, count in counts.items())
+
+
 def _losses(found: "ExtractReport | Forecast") -> list[str]:
     listed = {
         "Leaving the dataset; `emofeat store restore` undoes that": found.removed,
@@ -71,12 +75,12 @@ def _losses(found: "ExtractReport | Forecast") -> list[str]:
 
 def _described(report: "ExtractReport") -> list[Any]:
     rows = (
-        (name, f.computed, f.cached, sum(f.empty.values()), len(report.failed), _counts(f.empty))
+        (name, f.computed, f.cached, len(report.failed), sum(f.empty.values()), _causes(f.empty))
         for name, f in report.features.items()
     )
     parts: list[Any] = [
         *report.notes,
-        table("feature", "computed", "cached", "empty", "failed", "", rows=rows),
+        table("feature", "computed", "cached", "failed", "empty, of those stored", "", rows=rows),
     ]
     if failed := report.failed[:MOST_FAILURES_SHOWN]:
         parts += ["", *(f"{clip.id} failed: {clip.reason}" for clip in failed)]
@@ -88,7 +92,7 @@ def _described(report: "ExtractReport") -> list[Any]:
     counts = {"computed": report.computed, "cached": report.cached, "failed": len(report.failed)}
     return [
         *parts,
-        f"\n{report.clips} clips in {report.seconds:.1f} s: {_counts(counts)}. "
+        f"\n{counted(report.clips, 'clip')} in {report.seconds:.1f} s: {_counts(counts)}. "
         f"Dataset '{report.dataset}' in {report.store}",
     ]
 
@@ -122,7 +126,7 @@ def _show_forecast(forecast: "Forecast", as_json: bool) -> None:
     from rich.filesize import decimal
 
     rows = (
-        (name, f.cached, f.to_compute, decimal(f.bytes), _counts(f.why))
+        (name, f.cached, f.to_compute, decimal(f.bytes), _causes(f.why))
         for name, f in forecast.features.items()
     )
     finish(
@@ -131,8 +135,8 @@ def _show_forecast(forecast: "Forecast", as_json: bool) -> None:
         table("feature", "cached", "to compute", "disk", "why", rows=rows),
         *(f"{clip.id} would fail: {clip.reason}" for clip in forecast.failed[:MOST_FAILURES_SHOWN]),
         *_losses(forecast),
-        f"\n{forecast.to_compute} of {forecast.clips} clips to compute: about "
-        f"{forecast.estimated_seconds:.0f} s on {forecast.workers} workers, and "
+        f"\n{forecast.to_compute} of {counted(forecast.clips, 'clip')} to compute: about "
+        f"{forecast.estimated_seconds:.0f} s on {counted(forecast.workers, 'worker')}, and "
         f"{decimal(forecast.estimated_bytes)}.",
         faults=bool(forecast.failed),
     )

@@ -326,6 +326,9 @@ def predict(
         bool, typer.Option("--overwrite", help="Replace an earlier table.")
     ] = False,
     face: Face = None,
+    trust_code: Annotated[
+        bool, typer.Option("--trust-code", help="Run the Python code that the bundle names.")
+    ] = False,
     window: Annotated[
         float | None,
         _option("--window", "SECONDS", "Default: for long clips, as long as the training clips."),
@@ -356,6 +359,7 @@ def predict(
         media or (),
         window=window,
         face=face,
+        trust_code=trust_code,
         without=names(without) or (),
         store=store,
         dataset=dataset,

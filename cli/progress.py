@@ -1,11 +1,13 @@
 """Progress on standard error: a bar on a terminal, and lines in a log."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.markup import escape
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
+from .logs import log
 from .output import console
 
 
@@ -22,12 +24,12 @@ def progress_display() -> Iterator[Callable[[str, int, int], None]]:
 
     def show(step: str, done: int, total: int) -> None:
         bar.update(task, description=escape(step), completed=done, total=total)
-        if terminal.is_terminal:
+        if terminal.is_terminal and log.isEnabledFor(logging.INFO):
             bar.start()
         elif (stage := (step, 10 * done // total)) not in logged:
             logged.add(stage)
             left = bar.tasks[0].time_remaining
-            terminal.print(f"{step}: {done}/{total}" + (f", {left:.0f} s left" if left else ""))
+            log.info(f"{step}: {done}/{total}" + (f", {left:.0f} s left" if left else ""))
 
     try:
         yield show

@@ -35,9 +35,12 @@ def serve(
     from ..flows.serving import Serving, serve
 
     def ready(serving: Serving) -> None:
-        finish(
-            asdict(serving), as_json, f"Serving {serving.deployment}. Prefect's UI: {serving.ui}"
-        )
+        lines = [f"Serving {serving.deployment}. Prefect's UI: {serving.ui}"]
+        if file := serving.credential_file:
+            lines.append(
+                f"Log in with the line in {file}. For `prefect`, set PREFECT_API_AUTH_STRING to it."
+            )
+        finish(asdict(serving), as_json, *lines)
         sys.stdout.flush()
 
     serve(**request, cron=cron, timezone=timezone, settle=settle, port=port, ready=ready)

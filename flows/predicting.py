@@ -108,9 +108,10 @@ class Predictor:
         without: Sequence[str] = (),
         workers: int | None = None,
         device: str = "auto",
+        trust_code: bool = False,
     ) -> None:
         """Features named in `without` are treated as missing."""
-        self.bundle, self.without = Bundle.load(run, device), without
+        self.bundle, self.without = Bundle.load(run, device, trust_code), without
         self.workers, self.device, shapes = workers, device, self.bundle.model.shapes
         for name in (name for name in without if name not in shapes):
             raise InputError(f"This model reads no '{name}'. {suggest(name, shapes)}")
@@ -246,10 +247,13 @@ def predict(
     dataset: str | None = None,
     workers: int | None = None,
     device: str = "auto",
+    trust_code: bool = False,
 ) -> Predictions:
     """One call of a `Predictor`. With `store`, `media` are ids of stored clips, or none for all."""
     media = [media] if isinstance(media, str | Path) else media
-    with Predictor(run, without=without, workers=workers, device=device) as predictor:
+    with Predictor(
+        run, without=without, workers=workers, device=device, trust_code=trust_code
+    ) as predictor:
         if store is None:
             return predictor.predict(media, window=window, face=face)
         if window is not None:

@@ -1,5 +1,6 @@
 """The flow to deploy: each of its runs extracts what is new or changed."""
 
+import logging
 import os
 import signal
 import threading
@@ -7,12 +8,13 @@ import time
 from typing import Any
 
 import psutil
-from prefect import flow
+from prefect import flow, get_run_logger
 from prefect.artifacts import create_table_artifact
+from prefect.exceptions import FailedRun
 from prefect.states import Completed, Failed
 
-from ..data_manifests import NoClipsError
-from .extraction.flow import CLIPS_FAILED, show_failures
+from ..data_manifests import InputError, NoClipsError, counted
+from .extraction.flow import CLIPS_FAILED, MOST_FAILURES_SHOWN, show_failures
 from .extraction.run import extract
 
 RUNNER_PID = "EMOFEAT_RUNNER_PID"
@@ -25,6 +27,11 @@ def _end_with(runner: int) -> None:
     os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(5)  # to report the end, unless the server went too: Prefect would retry for minutes
     os._exit(1)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Prefect prints a traceback for a flow that returns a failed state, whose message says all."""
+    return not (record.exc_info and isinstance(record.exc_info[1], FailedRun))
 
 
 @flow(name="emofeat-update", persist_result=False)
@@ -43,14 +50,19 @@ def update_store(
 ) -> Any:
     """Extract new and changed recordings. Prefect's UI shows these arguments of `extract`."""
     arguments: dict[str, Any] = dict(locals())
+    logging.getLogger("prefect.engine").addFilter(_is_news)
     if runner := os.environ.get(RUNNER_PID):
         threading.Thread(target=_end_with, args=[int(runner)], daemon=True).start()
     try:
         report = extract(**arguments)
     except NoClipsError:
         return Completed(message="There are no recordings yet.")
+    except InputError as error:
+        return Failed(message=str(error))
+    for clip in report.failed[:MOST_FAILURES_SHOWN]:
+        get_run_logger().warning("%s failed: %s", clip.id, clip.reason)
     summary = (
-        f"{report.clips} clips: {report.computed} computed, {report.cached} cached, "
+        f"{counted(report.clips, 'clip')}: {report.computed} computed, {report.cached} cached, "
         f"{len(report.waiting)} still being written, {len(report.failed)} failed, "
         f"{len(report.missing)} missing from their folder, {len(report.removed)} removed."
     )
@@ -59,7 +71,7 @@ def update_store(
             "feature": name,
             "computed": f.computed,
             "cached": f.cached,
-            "empty": sum(f.empty.values()),
+            "of those, empty": sum(f.empty.values()),
         }
         for name, f in report.features.items()
     ]

@@ -15,7 +15,7 @@ from ..features import built_in_recipes, load_recipe
 from ..pipeline import Graph, Store, digest_of
 from ..pipeline.running.devices import check_device
 from .extraction.request import Request
-from .orchestration.prefect_server import prefect_api
+from .orchestration.prefect_server import credential_path, prefect_api
 
 PORT = 4200
 
@@ -25,6 +25,8 @@ class Serving:
     deployment: str
     api: str
     ui: str
+    credential_file: str | None
+    """Holds what to type at the login, if the server is emofeat's own."""
 
 
 def serve(
@@ -68,7 +70,8 @@ def serve(
     parameters = options | {"sources": paths, "store": root, "recipe": recipe, "settle": settle}
     name = f"extract-{digest_of([paths, root, request.dataset, request.features, recipe])[:8]}"
     home = platformdirs.user_state_path("emofeat") / name
-    with prefect_api(port, os.environ.get("EMOFEAT_SERVER_DIR", str(home))) as api:
+    home = os.environ.get("EMOFEAT_SERVER_DIR", str(home))
+    with prefect_api(port, str(Path(home).absolute())) as api:
         # One runner takes one run at a time. Prefect's own limit also holds against other runners.
         limit = ConcurrencyLimitConfig(
             limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
@@ -83,6 +86,7 @@ def serve(
         os.environ[RUNNER_PID] = str(os.getpid())
         runner = Runner(name, limit=1)
         runner.add_deployment(deployment)
-        ready(Serving(f"{update_store.name}/{name}", api.url, api.url.removesuffix("/api")))
+        login = str(credential_path(home).absolute()) if api.credential else None
+        ready(Serving(f"{update_store.name}/{name}", api.url, api.url.removesuffix("/api"), login))
         with suppress(KeyboardInterrupt):
             asyncio.run(runner.start())

@@ -19,7 +19,7 @@ from .fitting.context import Context
 from .inference import Prediction, predict_stored
 from .results.runs import Run, open_run, reading
 from .tasks import Task, read_task
-from .zoo.catalogue import choose
+from .zoo.catalogue import MODELS, choose
 
 FORMAT = 1
 # What models did, before these were options, when bundles had no format number.
@@ -66,7 +66,9 @@ class Bundle:
         (folder / "model.safetensors").write_bytes(save(state))
 
     @classmethod
-    def load(cls, run: str | Path | Run, device: str = "auto") -> "Bundle":
+    def load(
+        cls, run: str | Path | Run, device: str = "auto", trust_code: bool = False
+    ) -> "Bundle":
         """From a run, or from its `bundle` folder copied elsewhere."""
         alone = not isinstance(run, Run) and (Path(run) / "bundle.json").is_file()
         folder = Path(str(run)) if alone else open_run(run).path / "bundle"
@@ -75,6 +77,11 @@ class Bundle:
             entries = read_json(folder / "bundle.json")
             if entries.get("emofeat_bundle", 0) > FORMAT:
                 raise InputError(f"{folder} was written by a newer emofeat. Upgrade emofeat.")
+            if entries["model"] not in MODELS and not trust_code:
+                raise InputError(
+                    f"This model is the Python code {entries['model']}, which would be run. If you "
+                    "trust it and this bundle, give --trust-code (in Python, trust_code=True)."
+                )
             unnumbered = {} if "emofeat_bundle" in entries else UNNUMBERED_OPTIONS
             choice = choose(entries["model"], unnumbered | entries["options"], lenient=True)
             inputs = [Input(**e | {"shape": tuple(e["shape"])}) for e in entries["inputs"]]

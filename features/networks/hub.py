@@ -1,5 +1,6 @@
 """Weights from the Hugging Face Hub, whose digests are known before they are downloaded."""
 
+import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -167,6 +168,7 @@ def _cached_snapshot(repository: str, revision: str) -> Path | None:
 def _download(model: str, repository: str, revision: str | None, patterns: list[str]) -> Path:
     from huggingface_hub import snapshot_download
 
+    logging.getLogger("emofeat").info("Fetching the weights of %s.", repository)
     try:
         folder = Path(snapshot_download(repository, revision=revision, allow_patterns=patterns))
     except Exception as error:  # the Hub's client raises its own errors and its HTTP library's

@@ -1,12 +1,16 @@
 """The Prefect flow of an extraction: one task for each work unit."""
 
 import contextvars
+import logging
+import math
 import pickle
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import cloudpickle
@@ -21,12 +25,15 @@ from prefect.states import Completed, Failed
 from prefect_dask.client import PrefectDaskClient
 from prefect_dask.task_runners import DaskTaskRunner
 
+from ...data_manifests import InputError, counted
 from ...pipeline.running.planner import Plan
 from ...pipeline.running.units import UnitReport
 from ..orchestration import dask_cluster
 
 MOST_FAILURES_SHOWN = 500
 CLIPS_FAILED = "ClipsFailed"
+BAR_SECONDS, SILENT_SECONDS = 2, 50
+log = logging.getLogger("emofeat")
 
 
 class _Runner(DaskTaskRunner):
@@ -57,8 +64,10 @@ class _Run:
     advance: Callable[[int, int], None]
     has_ui: bool
     total: UnitReport = field(default_factory=UnitReport)
-    finished: SimpleQueue[tuple[int, Any] | None] = field(default_factory=SimpleQueue)
-    """Each finished unit's number and future. None asks the flow to stop."""
+    finished: SimpleQueue[int | None] = field(default_factory=SimpleQueue)
+    """Each finished unit's number. None asks the flow to stop."""
+    is_whole: bool = False
+    error: InputError | None = None
 
 
 # Prefect sends the flow's parameters with every task, so the units are kept here instead.
@@ -70,32 +79,77 @@ def extraction(run: str, store: str, features: list[str], clips: int) -> Any:
     return _drive(run, clips)  # Prefect pickles this function with every global that it uses
 
 
+class _ProgressBar:
+    """In Prefect's UI. It is not worth a request for each unit, nor a run."""
+
+    def __init__(self, clips: int) -> None:
+        self.id: Any = create_progress_artifact(0, description=f"{clips} clips")
+        self.clips, self.due = clips, 0.0
+
+    def show(self, done: int) -> None:
+        if time.monotonic() >= self.due or (done == self.clips and self.due < math.inf):
+            self.due = math.inf
+            with suppress(Exception):
+                update_progress_artifact(self.id, 100 * done / self.clips)
+                self.due = time.monotonic() + BAR_SECONDS
+
+
 def _drive(run: str, clips: int) -> Any:
-    state = _runs[run]
-    cluster, failed, done = state.cluster, state.total.failed, 0
-    bar: Any = create_progress_artifact(0, description=f"{clips} clips") if state.has_ui else None
-    units, running, finished = enumerate(cluster.units), 0, state.finished
-    while True:
-        for number, unit in islice(units, cluster.width - running):
-            packed = cloudpickle.dumps(unit)  # or Prefect and Dask would each walk every clip
-            future: Any = extract_unit.submit(run, cluster.device, cluster.workers, number, packed)
-            future.wrapped_future.add_done_callback(lambda _, it=(number, future): finished.put(it))
-            running += 1
-        if not running:
-            break
-        if (arrival := finished.get()) is None:
-            return Failed(name="Stopped", message=f"Stopped after {done} of {clips} clips.")
-        number, future = arrival
-        state.total.add(future.result())
-        running, done = running - 1, done + len(cluster.units[number].jobs)
-        state.advance(number, len(cluster.units[number].jobs))
-        if bar:
-            update_progress_artifact(bar, 100 * done / clips)
-    if not failed:
-        return Completed(message=f"Computed {clips} clips.")
+    state, running = _runs[run], {}
+    try:
+        is_whole = _hand_out(state, clips, running)
+    except InputError as error:
+        state.error = error
+        return Failed(message=str(error))
+    finally:
+        for future in running.values():  # or Prefect would wait for them
+            with suppress(Exception):
+                future.wrapped_future.cancel()
+    if not is_whole:
+        return Failed(name="Stopped", message="The run was stopped.")
+    state.is_whole = True
+    if not (failed := state.total.failed):
+        return Completed(message=f"Computed {counted(clips, 'clip')}.")
     if state.has_ui:
         show_failures(failed)
-    return Failed(name=CLIPS_FAILED, message=f"{len(failed)} of {clips} clips failed.")
+    return Failed(name=CLIPS_FAILED, message=f"{len(failed)} of {counted(clips, 'clip')} failed.")
+
+
+def _hand_out(state: _Run, clips: int, running: dict[int, Any]) -> bool:
+    """Keep the cluster busy until every unit is done. False if the run is stopped first."""
+    cluster, finished, done = state.cluster, state.finished, 0
+    bar, units = state.has_ui and _ProgressBar(clips), enumerate(cluster.units)
+    left, heard = len(cluster.units), time.monotonic()
+    while left:
+        for number, unit in islice(units, max(0, cluster.width() - len(running))):
+            packed = cloudpickle.dumps(unit)  # or Prefect and Dask would each walk every clip
+            arguments = cluster.run, cluster.device, cluster.workers, number, packed
+            running[number] = future = extract_unit.submit(*arguments)
+            future.wrapped_future.add_done_callback(lambda _, it=number: finished.put(it))  # pyright: ignore
+        try:
+            if (number := finished.get(timeout=1)) is None:
+                return False
+        except Empty:
+            if time.monotonic() - heard > SILENT_SECONDS:
+                log.info("Waiting for %s of work.", counted(len(running), "unit"))
+                heard = time.monotonic()
+            continue
+        future = running.pop(number)
+        if future.wrapped_future.status != "finished":
+            raise InputError(f"The Dask cluster lost a unit of work ({_why_lost(future)}).")
+        state.total.add(future.result())
+        left, heard, done = left - 1, time.monotonic(), done + len(cluster.units[number].jobs)
+        state.advance(number, len(cluster.units[number].jobs))
+        if bar:
+            bar.show(done)
+    return True
+
+
+def _why_lost(future: Any) -> object:
+    try:
+        return future.wrapped_future.exception(5)
+    except BaseException as error:  # a cancelled future raises asyncio's own
+        return error
 
 
 def run(
@@ -108,7 +162,7 @@ def run(
     def run_flow() -> None:
         parameters = cluster.run, str(plan.store.root), list(plan.keys), len(plan.jobs)
         outcome = on_dask(*parameters, return_state=True)
-        if outcome.name != CLIPS_FAILED:
+        if outcome.name != CLIPS_FAILED and not state.error:
             outcome.result()  # raises what ended the flow
 
     # In the main thread, Ctrl-C and SIGTERM would land anywhere inside Prefect, which may turn
@@ -119,8 +173,14 @@ def run(
                 thread.submit(contextvars.copy_context().run, run_flow).result()
             finally:
                 state.finished.put(None)
+    except Exception as error:
+        if not (state.is_whole or state.error):
+            raise
+        log.warning("Prefect could not record the end of this run (%s).", error)
     finally:
         del _runs[cluster.run]
+    if state.error:
+        raise state.error
     return state.total
 
 

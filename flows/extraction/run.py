@@ -1,25 +1,30 @@
 """`extract`: plan, compute what is missing, and publish the dataset."""
 
+import logging
 import os
+import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import asdict, replace
 from importlib import import_module
 
 from ...data_manifests import InputError, counted, paused_gc, unique_name
-from ...pipeline import Spec, lease, write_json
+from ...pipeline import Spec, clip_key, lease, write_json
 from ...pipeline.care.compacting import after_extraction
 from ...pipeline.running.devices import runtimes
-from ...pipeline.running.planner import Plan, Unit
+from ...pipeline.running.planner import Job, Plan, Unit
 from ...pipeline.running.pool import Pool, summed
 from ...pipeline.running.units import UnitReport
 from ...pipeline.store.folder import writing
-from ..orchestration.prefect_server import prefect_api, starting_server, users_url
+from ..orchestration.prefect_server import PrefectLostError, prefect_api, starting_server, users_url
 from .report import ExtractReport, summarise
 from .request import Request, with_arguments_of
 from .update import Update
+
+log = logging.getLogger("emofeat")
 
 
 @with_arguments_of(Request)
@@ -51,7 +56,11 @@ def run_extraction(
         if plan.jobs:
             with writing(store.root):
                 store.check_writable()
-            done = compute(plan, request)
+            log.debug("Computing %s.", counted(len(plan.jobs), "clip"))
+            try:
+                done = compute(plan, request)
+            except InputError as error:
+                raise _after_publishing(update, plan, error) from error
             store.refresh()
         twins = {
             twin: done.failed[first] for twin, first in plan.twins.items() if first in done.failed
@@ -78,6 +87,28 @@ def run_extraction(
     return report
 
 
+def _after_publishing(update: Update, plan: Plan, error: InputError) -> InputError:
+    """Publish the clips that a run finished before it had to stop. Gives the error to raise."""
+    (store := update.store).refresh()
+
+    def is_finished(job: Job) -> bool:
+        keys = ((key, clip_key(plan.graph[key].reads, job.clip, job.digests)) for key in job.keep)
+        return all(own in store.shards(key) for key, own in keys)
+
+    left = {job.clip.id for job in plan.jobs if not is_finished(job)}
+    if not (count := len(plan.jobs) - len(left)):
+        return error
+    left |= {twin for twin, first in plan.twins.items() if first in left}
+    try:
+        update.publish(dict.fromkeys(sorted(left), "the run stopped before it was computed"))
+    except (InputError, OSError):  # the store itself may be the cause
+        return error
+    return InputError(
+        f"{error} {count:,} of {counted(len(plan.jobs), 'clip')} were finished and published. Run "
+        "again for the rest."
+    )
+
+
 def _local_pool(plan: Plan, request: Request) -> tuple[Pool, list[Unit]]:
     found = runtimes(request.device, request.workers, plan.specs_to_load())
     units = list(plan.units(len(found)))
@@ -93,11 +124,15 @@ def run_plainly(plan: Plan, request: Request) -> UnitReport:
 
 def _counting(plan: Plan, request: Request) -> Callable[[int, int], None]:
     """Turns each unit's count of finished clips into the run's progress."""
-    progress, done = request.progress or (lambda done, total: None), {}
+    progress, done = request.progress or (lambda done, total: None), Counter()
+    lock, total = threading.Lock(), 0
 
     def advance(number: int, clips: int) -> None:
-        done[number] = max(clips, done.get(number, 0))
-        progress(sum(list(done.values())), len(plan.jobs))
+        nonlocal total
+        with lock:
+            total += max(0, clips - done[number])
+            done[number] = max(clips, done[number])
+            progress(total, len(plan.jobs))
 
     progress(0, len(plan.jobs))
     return advance
@@ -105,31 +140,42 @@ def _counting(plan: Plan, request: Request) -> Callable[[int, int], None]:
 
 def run_flow(plan: Plan, request: Request) -> UnitReport:
     advance = _counting(plan, request)
-    with ExitStack() as stack:
-        local = None
-        if request.scheduler is None:
-            local = pool, units = _local_pool(plan, request)
-            stack.callback(pool.close)
-            pool.progress = advance
-            # Units do not wait for Prefect and Dask. Their tasks take them over later.
-            futures = [pool.submit(number, unit) for number, unit in enumerate(units)]
-            if users_url() is None and _ends_soon(futures):
-                return summed(futures)
-        stack.enter_context(starting_server())
+    if request.scheduler:
+        return _under_prefect(plan, request, advance)
+    pool, units = _local_pool(plan, request)
+    with closing(pool):
+        pool.progress = advance
+        # Units do not wait for Prefect and Dask. Their tasks take them over later.
+        futures = [pool.submit(number, unit) for number, unit in enumerate(units)]
+        if users_url() or not _ends_soon(futures):
+            try:
+                return _under_prefect(plan, request, advance, (pool, units))
+            except PrefectLostError as error:
+                log.warning("%s The run goes on without it.", error)
+        return summed(futures)
+
+
+def _under_prefect(
+    plan: Plan,
+    request: Request,
+    advance: Callable[[int, int], None],
+    local: tuple[Pool, list[Unit]] | None = None,
+) -> UnitReport:
+    with starting_server():
         # In the main thread, Python would swallow a Ctrl-C that lands in its import machinery.
         with paused_gc(), ThreadPoolExecutor(1) as thread:
             thread.submit(import_module, ".flow", __package__).result()
         from ..orchestration import dask_cluster
         from . import flow
 
-        api, run = stack.enter_context(prefect_api()), unique_name()
-        if local:
-            cluster = dask_cluster.local(run, *local)
-        else:
-            cluster = dask_cluster.existing(
-                run, str(request.scheduler), plan, request.device, request.workers, api.url
-            )
-        return flow.run(stack.enter_context(cluster), plan, advance, api.has_ui)
+        run, how = unique_name(), (str(request.scheduler), plan, request.device, request.workers)
+        with (
+            prefect_api() as api,
+            dask_cluster.local(run, *local)
+            if local
+            else dask_cluster.existing(run, *how) as cluster,
+        ):
+            return flow.run(cluster, plan, advance, api.has_ui)
 
 
 def _ends_soon(futures: list[Future[UnitReport]]) -> bool:

@@ -1,52 +1,92 @@
-"""Checking, before any work, that every worker of a cluster has what a run needs."""
+"""Checking that every worker of a cluster has what a run needs, and that some are left."""
 
 import asyncio
+import logging
 import os
+import time
+from functools import partial
 from importlib import metadata
 from typing import Any
 
-import httpx
 from distributed import Client
+from prefect.context import SettingsContext, get_settings_context
 
-from ...data_manifests import InputError
+from ...data_manifests import InputError, counted
 from ...pipeline import Store, identity_of
 from ...pipeline.graph.nodes import Node
 from ...pipeline.running.devices import cards
 from ...pipeline.running.planner import Plan
+from .prefect_server import why_unusable
 
-WAIT_SECONDS = 120
+FIRST_WAIT_SECONDS, WAIT_SECONDS = 120, 45
+LOOK_SECONDS = 5
 FOLDERS_TRIED = 100
+log = logging.getLogger("emofeat")
 
 
-def check_workers(client: Client, plan: Plan, device: str, api: str) -> int:
-    """The cluster's number of threads, or an error that names each worker that is not fit."""
-    try:
-        client.wait_for_workers(1, timeout=WAIT_SECONDS)
-    except TimeoutError as error:
-        raise InputError(f"No Dask worker joined the cluster in {WAIT_SECONDS} s.") from error
-    workers = client.scheduler_info(n_workers=-1)["workers"]
-    run: Any = client.run
+class Workers:
+    """A cluster's workers, as they come and go. Each is checked when it is first seen."""
 
-    def refuse(faults: dict[str, Any]) -> None:
-        if lines := [
-            f"Worker {workers.get(address, {}).get('name', '')} at {address} {fault}"
-            for address, fault in faults.items()
-            if fault
-        ]:
-            raise InputError("\n".join(lines))
+    def __init__(self, client: Client, plan: Plan, device: str) -> None:
+        self.client, self.checked = client, set()
+        files = {os.path.dirname(path): path for job in plan.jobs for path in job.signatures}  # noqa: PTH120
+        media = list(files.values())[:: 1 + len(files) // FOLDERS_TRIED]
+        nodes = [plan.graph[key] for key in plan.keys.values()]
+        self.needs = media, str(plan.store.root), nodes, device, get_settings_context().serialize()
+        self.count, self.looked, self.seen = -1, -LOOK_SECONDS, time.monotonic()
+        while not self.threads():
+            time.sleep(0.2)
+            self.looked = -LOOK_SECONDS
 
-    # A function of the standard library, since a worker may have no emofeat to import from.
-    versions = run(metadata.version, "emofeat", on_error="return")
-    wanted = metadata.version("emofeat")
-    found = {address: v if isinstance(v, str) else "missing" for address, v in versions.items()}
-    refuse(
-        {address: f"has emofeat {v}, not {wanted}." for address, v in found.items() if v != wanted}
-    )
-    files = {os.path.dirname(path): path for job in plan.jobs for path in job.signatures}  # noqa: PTH120
-    media = list(files.values())[:: 1 + len(files) // FOLDERS_TRIED]
-    nodes = [plan.graph[key] for key in plan.keys.values()]
-    refuse(run(_fault, media, str(plan.store.root), nodes, device, api, on_error="return"))
-    return sum(worker["nthreads"] for worker in workers.values())
+    def threads(self) -> int:
+        """Raises if a worker is not fit, or if there has been none for a while."""
+        if (now := time.monotonic()) - self.looked < LOOK_SECONDS:
+            return self.count
+        try:
+            threads: Any = self.client.nthreads(callback_timeout=20)
+        except (
+            OSError,
+            RuntimeError,
+            AttributeError,
+        ) as error:  # the last, once the client gave up
+            raise InputError(f"The Dask scheduler no longer answers ({error}).") from error
+        if new := threads.keys() - self.checked:
+            self._check(sorted(new))
+        self.checked |= new
+        patience = WAIT_SECONDS if self.checked else FIRST_WAIT_SECONDS
+        if (count := sum(threads.values())) != self.count and count:
+            log.info("The cluster has %s.", counted(count, "thread"))
+        elif count != self.count:
+            log.warning("The cluster has no worker. Waiting %d s for one.", patience)
+        self.count, self.looked, self.seen = count, now, now if count else self.seen
+        if now - self.seen > patience:
+            raise InputError(f"The Dask cluster has had no worker for {patience} s.")
+        return count
+
+    def _check(self, addresses: list[str]) -> None:
+        run: Any = partial(self.client.run, workers=addresses, on_error="return")
+        # A function of the standard library, since a worker may have no emofeat to import from.
+        wanted, versions = metadata.version("emofeat"), run(metadata.version, "emofeat")
+        found = {a: "missing" if isinstance(v, ImportError) else v for a, v in versions.items()}
+        self._refuse(
+            {
+                a: f"has emofeat {v}, not {wanted}."
+                for a, v in found.items()
+                if isinstance(v, str) and v != wanted
+            }
+        )
+        self._refuse(run(_fault, *self.needs))
+
+    def _refuse(self, faults: dict[str, Any]) -> None:
+        """A worker that has gone again has no fault."""
+        if faults := {
+            a: fault for a, fault in faults.items() if fault and not isinstance(fault, OSError)
+        }:
+            workers = self.client.scheduler_info(n_workers=-1)["workers"]
+            names = {address: workers.get(address, {}).get("name", "") for address in faults}
+            raise InputError(
+                "\n".join(f"Worker {names[a]} at {a} {fault}" for a, fault in faults.items())
+            )
 
 
 async def _fault(*arguments: Any) -> str | None:
@@ -55,7 +95,7 @@ async def _fault(*arguments: Any) -> str | None:
 
 
 def _first_fault(
-    media: list[str], store: str, nodes: list[Node], device: str, api: str
+    media: list[str], store: str, nodes: list[Node], device: str, prefect: dict[str, Any]
 ) -> str | None:
     if missing := [path for path in media if not os.access(path, os.R_OK)]:
         return f"cannot read the media, such as {missing[0]}. Mount it at the same path."
@@ -69,11 +109,10 @@ def _first_fault(
             return f"has other weights for {differing[0]} than this machine."
     except InputError as error:
         return f"cannot load the features: {error}"
-    try:
-        httpx.get(f"{api}/health", timeout=10)
-    except httpx.HTTPError:
-        return (
-            f"cannot reach the Prefect API at {api}. Start a server that every machine reaches, "
-            "and set PREFECT_API_URL."
-        )
+    with SettingsContext(**prefect) as context:
+        if cause := why_unusable(10):
+            return (
+                f"cannot use the Prefect API at {context.settings.api.url}, which {cause}. Start a "
+                "server that every machine reaches, and set PREFECT_API_URL."
+            )
     return None

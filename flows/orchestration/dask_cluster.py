@@ -7,13 +7,13 @@ Dask nor Prefect.
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, cast
 
 import dask.config
-from distributed import Client, LocalCluster, get_worker
+from distributed import Client, Scheduler, SpecCluster, Worker, get_worker
 from distributed.comm import inproc
 
 from ...data_manifests import InputError
@@ -21,9 +21,10 @@ from ...pipeline.running.devices import runtimes
 from ...pipeline.running.planner import Plan, Unit
 from ...pipeline.running.pool import Pool
 from ...pipeline.running.units import UnitReport
-from .cluster_checks import check_workers
+from .cluster_checks import Workers
 from .prefect_server import quiet
 
+SPARE_THREADS = 4
 QUIET = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
@@ -38,8 +39,18 @@ QUIET = {
     "distributed.scheduler.work-stealing": False,
 }
 
-_pools: dict[str, Pool] = {}
+_pools: dict[str, Pool | None] = {}
+"""By run. None once it has ended, so that a late task cannot start another."""
 _lock = threading.Lock()
+
+
+class _ClosedScheduler(Scheduler):
+    def start_http_server(self, *_: Any, **__: Any) -> None:
+        """Dask would listen even with no dashboard."""
+
+
+class _ClosedWorker(Worker):
+    start_http_server = _ClosedScheduler.start_http_server
 
 
 @dataclass(frozen=True)
@@ -50,7 +61,7 @@ class Cluster:
     workers: int | None
     """Processes on each machine, if they are not to follow its threads."""
     units: list[Unit]
-    width: int
+    width: Callable[[], int]
     """How many tasks to keep in flight."""
 
 
@@ -60,14 +71,16 @@ def work(run: str, device: str, workers: int | None, number: int, unit: Unit) ->
         if run not in _pools:
             specs = (node.spec for key, node in unit.graph.items() if key not in unit.idle)
             _pools[run] = Pool(runtimes(device, workers, specs, get_worker().state.nthreads))
-        pool = _pools[run]
+        if (pool := _pools[run]) is None:
+            raise InputError("The run was stopped.")
     return pool.submit(number, unit).result()
 
 
 def _release(run: str) -> None:
-    if pool := _pools.get(run):
-        pool.close()  # and it stays known, so that a late task cannot start another
-        pool.started.clear()
+    with _lock:
+        pool, _pools[run] = _pools.get(run), None
+    if pool:
+        pool.close()
 
 
 @contextmanager
@@ -77,40 +90,37 @@ def local(run: str, pool: Pool, units: list[Unit]) -> Iterator[Cluster]:
     _pools[run] = pool
     # Dask would find a name for this machine by asking for the route to a public address.
     inproc.global_manager._ip = inproc.global_manager._ip or "127.0.0.1"
-    settings: dict[str, Any] = {
-        # Over TCP, anybody else on this machine could have the scheduler run their code.
-        "protocol": "inproc://",
-        "dashboard_address": "127.0.0.1:0",
-        "worker_dashboard_address": "127.0.0.1:0",
-        "scheduler_kwargs": {"dashboard": False},
-        "silence_logs": logging.CRITICAL,
-        "memory_limit": None,
-    }
+    # Over TCP, anybody else on this machine could have the scheduler run their code.
+    inside = {"protocol": "inproc://", "dashboard": False}
+    scheduler = {"cls": _ClosedScheduler, "options": inside}
+    worker = {"cls": _ClosedWorker, "options": inside | {"nthreads": width, "memory_limit": None}}
     with (
         dask.config.set(QUIET),
         quiet("distributed"),
-        LocalCluster(processes=False, n_workers=1, threads_per_worker=width, **settings) as cluster,
+        SpecCluster({0: worker}, scheduler, silence_logs=cast(Any, logging.CRITICAL)) as cluster,
     ):
         try:
             yield Cluster(
-                run, cast(LocalCluster, cluster).scheduler_address, "cpu", None, units, width
+                run, cast(SpecCluster, cluster).scheduler_address, "cpu", None, units, lambda: width
             )
         finally:
-            _release(run)
+            _pools[run] = None
 
 
 @contextmanager
 def existing(
-    run: str, address: str, plan: Plan, device: str, workers: int | None, api: str
+    run: str, address: str, plan: Plan, device: str, workers: int | None
 ) -> Iterator[Cluster]:
     try:
         client = Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"No Dask scheduler answers at {address}: {error}") from error
     with client:
-        threads = check_workers(client, plan, device, api)
         try:
-            yield Cluster(run, address, device, workers, list(plan.units(threads)), 2 * threads)
+            found = Workers(client, plan, device)
+            # Machines may join later, so the work is cut finer than those at hand would need.
+            units = list(plan.units(found.threads() + SPARE_THREADS))
+            yield Cluster(run, address, device, workers, units, lambda: 2 * found.threads())
         finally:
-            with suppress(OSError):
-                client.run(_release, run, on_error="ignore")
+            with suppress(OSError, RuntimeError, AttributeError):  # the scheduler may be gone
+                client.run(_release, run, on_error="ignore", callback_timeout=10)

@@ -73,4 +73,10 @@ def main(descriptor: str, kept: str | None = None) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    try:
+        main(*sys.argv[1:])
+    except Exception as error:  # such as a full disk. The parent explains it
+        print(
+            f"Prefect's server could not start: {str(error).partition(chr(10))[0]}", file=sys.stderr
+        )
+        os._exit(1)

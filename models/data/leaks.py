@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.stats import rankdata
 
 from ...data_manifests import InputError
 from ..tasks import Task
@@ -71,6 +70,8 @@ def _exceptions(values: np.ndarray) -> np.ndarray:
 
 
 def _same_order(values: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    from scipy.stats import rankdata
+
     def unit_ranks(table: np.ndarray) -> np.ndarray:
         ranks = rankdata(table, axis=0) - (len(table) + 1) / 2
         return ranks / np.linalg.norm(ranks, axis=0).clip(1e-12)

@@ -95,7 +95,6 @@ class Probabilities(Task):
 
     def per_class(self, truth: np.ndarray, answers: np.ndarray) -> dict[str, Any]:
         """Each class against the rest."""
-        from sklearn.metrics import auc, roc_curve
 
         def share(part: int, whole: int) -> float | None:
             return float(part / whole) if whole else None
@@ -113,11 +112,18 @@ class Probabilities(Task):
                 "roc": None,
             }
             if 0 < support < total:
-                false, caught, _ = roc_curve(true[:, n], answers[:, n])
+                false, caught = _roc(true[:, n], answers[:, n])
                 kept = np.unique(np.linspace(0, len(false) - 1, ROC_POINTS).round().astype(int))
-                scores["auc"] = float(auc(false, caught))
+                scores["auc"] = float(np.trapezoid(caught, false))
                 scores["roc"] = np.stack([false[kept], caught[kept]], 1).round(4).tolist()
         return found
+
+
+def _roc(true: np.ndarray, answers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """False and true positive rates. Importing scikit-learn for this would cost a run a second."""
+    rank = np.unique(-answers, return_inverse=True)[1] + 1
+    false, caught = (np.bincount(rank, side).cumsum() / side.sum() for side in (~true, true))
+    return false, caught
 
 
 def _check_spelling(names: Sequence[str]) -> None:

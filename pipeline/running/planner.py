@@ -72,11 +72,14 @@ class Plan:
     """For each clip with the same content as another, the id of the one that is computed."""
     idle: frozenset[str] = frozenset()
     """The nodes that no job has rows for, such as face networks on sound alone."""
+    subgraphs: dict[frozenset[str], Graph] = field(default_factory=dict)
 
     def unit(self, jobs: list[Job]) -> Unit:
-        wanted = {key for job in jobs for key in job.keep}
-        graph = self.graph.subgraph(self.specs[n] for n, key in self.keys.items() if key in wanted)
-        return Unit(str(self.store.root), graph, self.idle, jobs)
+        wanted = frozenset(key for job in jobs for key in job.keep)
+        if wanted not in self.subgraphs:
+            specs = (self.specs[name] for name, key in self.keys.items() if key in wanted)
+            self.subgraphs[wanted] = self.graph.subgraph(specs)
+        return Unit(str(self.store.root), self.subgraphs[wanted], self.idle, jobs)
 
     def specs_to_load(self) -> list[Spec]:
         computed = {key for job in self.jobs for key in job.compute}
@@ -85,7 +88,8 @@ class Plan:
     def units(self, workers: int) -> Iterator[Unit]:
         """Units that shrink towards the end, so that all workers finish together."""
         left = sum(job.weight for job in self.jobs)
-        least = min(left / (16 * workers), UNIT_BYTES / 32)
+        # Many workers get larger units, since the driver hands out only so many in a second.
+        least = min(left / (16 * workers), UNIT_BYTES / 32 * max(1, workers / 32))
         jobs: list[Job] = []
         weight = 0.0
         # Long recordings go first, and the segments of one stay together.

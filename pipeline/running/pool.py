@@ -1,6 +1,7 @@
 """Worker processes, and what is done when a clip crashes or hangs one."""
 
 import errno
+import logging
 import os
 import queue
 import subprocess
@@ -13,7 +14,7 @@ from multiprocessing import Pipe
 
 import cloudpickle
 
-from ...data_manifests import InputError
+from ...data_manifests import InputError, counted
 from ..graph.specs import Runtime
 from ..store.folder import writing
 from .card_link import CardProcess
@@ -29,6 +30,7 @@ ONE_THREAD = dict.fromkeys(
 )
 # glibc would otherwise hand each frame's memory back, and fault it in again for the next.
 REUSE_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
+log = logging.getLogger("emofeat")
 
 
 def stall_seconds() -> float:
@@ -129,6 +131,8 @@ class Pool:
         try:
             report = self._run(worker, unit, lambda index: self.progress(number, index))
             self.progress(number, len(unit.jobs))
+            seconds = sum(report.stages.values())
+            log.debug("Unit %d: %s in %.1f s.", number, counted(len(unit.jobs), "clip"), seconds)
             return report
         finally:
             self.idle.put(worker)

@@ -1,6 +1,8 @@
 """A worker process: it holds the models, and runs each unit that its parent sends."""
 
+import logging
 import math
+import os
 import sys
 import traceback
 from contextlib import suppress
@@ -29,5 +31,6 @@ def serve(channel: Connection, idle_seconds: float) -> None:
 
 if __name__ == "__main__":
     end_with_parent()
+    logging.basicConfig(format=os.environ.get("EMOFEAT_LOG_FORMAT", "%(message)s"))
     with suppress(ConnectionError):
         serve(Connection(int(sys.argv[1])), float(sys.argv[2]))

@@ -35,7 +35,7 @@ class Store:
         """The store need not exist yet. A folder that holds other files is refused."""
         if URL.match(str(root)):
             raise InputError(
-                f"'{root}' is a URL, and a store is a folder. Mount it, and name that."
+                f"'{root}' is a URL, and a store is a folder. Fetch it with `emofeat store copy`."
             )
         self.root = Path(root).expanduser().absolute()
         self.layout = StoreLayout(self.root)

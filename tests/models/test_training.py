@@ -156,7 +156,9 @@ def test_a_users_own_module_from_a_model_file(store, tmp_path):
     (tmp_path / "model.yaml").write_text("model: mine:Net\nlearning_rate: 3e-2\nepochs: 5\n")
     run = train(store, tmp_path / "run", model=tmp_path / "model.yaml", split="official")
     assert run.metrics["accuracy"] > 0.9
-    assert Bundle.load(run).apply([open_store(store)["s5_003"]])[0].label == "sad"
+    with pytest.raises(InputError, match="--trust-code"):
+        Bundle.load(run)
+    assert Bundle.load(run, trust_code=True).apply([open_store(store)["s5_003"]])[0].label == "sad"
     with pytest.raises(InputError, match=r"should return a tensor of \(clips, outputs\)"):
         train(store, run.path, model=tmp_path / "model.yaml", options={"arguments.broken": True})
 

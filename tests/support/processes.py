@@ -52,6 +52,16 @@ def workers(process):
     return found
 
 
+def listening(process):
+    """The addresses on which a command and its children take connections."""
+    found = set()
+    for member in (psutil.Process(process.pid), *family(process)):
+        with suppress(psutil.Error):
+            sockets = member.net_connections("inet")
+            found |= {f"{s.laddr.ip}:{s.laddr.port}" for s in sockets if s.status == "LISTEN"}
+    return sorted(found)
+
+
 def gone(processes):
     def alive(process):
         with suppress(psutil.NoSuchProcess):

@@ -109,7 +109,10 @@ class Probes(nn.Module):
                 return task.loss(held + offset, y, weights).item()
 
             found = found / task.temperature(held_out(found), y, weights, offset)
-            other = logistic(x, y, weights, task, fold, folds, LOGISTIC_PENALTY * penalty, offset)
+            strength = LOGISTIC_PENALTY * penalty
+            # With fewer clips than columns both fit every clip, so the ridge is a close start.
+            start, steps = (found, 8) if len(x) <= x.shape[1] else (torch.zeros_like(found), 30)
+            other = logistic(x, y, weights, task, fold, strength, offset, start, steps)
             return min((found + other) / 2, other, key=loss)
 
         best: list[tuple[float, int, Callable[[float], Tensor]]] = []

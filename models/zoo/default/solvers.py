@@ -35,7 +35,8 @@ def ridge(
 
 def _by_rows(x: Tensor, y: Tensor, parts: list[Tensor]) -> Callable[[float], Tensor]:
     """With fewer rows than columns, one inverse of the rows' Gram matrix serves every fold."""
-    gram = x @ x.T
+    # NumPy sees that the product is symmetric, and computes half of it.
+    gram = torch.from_numpy((rows := x.numpy()) @ rows.T) if x.is_cpu else x @ x.T
 
     def solve(penalty: float) -> Tensor:
         penalised = gram.diagonal_scatter(gram.diagonal() + penalty)
@@ -56,16 +57,18 @@ def logistic(
     weights: Tensor,
     task: Probabilities,
     fold: Tensor,
-    folds: int,
     penalty: float,
     offset: Tensor,
+    start: Tensor,
     steps: int = 30,
 ) -> Tensor:
     """The same for logistic regression, all folds in one L-BFGS search.
 
-    `weights` has the shape of `y`. `offset` is added to every row's logits.
+    `weights` has the shape of `y`. `offset` is added to every row's logits. The search begins
+    at the weights `start`.
     """
-    found = x.new_zeros(x.shape[1], (folds + 1) * y.shape[1])
+    folds = len(start) - 1
+    found = start.permute(1, 2, 0).flatten(1).clone(memory_format=torch.contiguous_format)
     # Rows by outputs by folds: a softmax along a short last axis is slow.
     mass = weights[..., None] * (fold[:, None, None] != torch.arange(folds + 1, device=x.device))
     wanted = y[..., None]

@@ -6,15 +6,28 @@ import socket
 import subprocess
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from pathlib import Path
+from threading import Thread
 
 import httpx
 import pytest
 from distributed import Client
+from prefect.context import get_settings_context
+from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from emofeat.flows import extract_here
 from emofeat.pipeline import open_store
 from tests.support.extraction import assert_same
-from tests.support.processes import emofeat, family, gone, sounds, started, until, workers
+from tests.support.processes import (
+    emofeat,
+    family,
+    gone,
+    listening,
+    sounds,
+    started,
+    until,
+    workers,
+)
 
 LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
 
@@ -79,11 +92,13 @@ def test_each_thing_that_a_worker_must_reach(tmp_path):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         api = f"http://127.0.0.1:{closed.getsockname()[1]}/api"
+        with temporary_settings({PREFECT_API_URL: api}):
+            api = get_settings_context().serialize()
         assert "cannot read the media" in _first_fault(
             [str(tmp_path / "a.mp4")], store, {}, "cpu", api
         )
         assert "cannot write to the store" in _first_fault([], str(tmp_path / "no"), {}, "cpu", api)
-        assert "cannot reach the Prefect API" in _first_fault([], store, {}, "cpu", api)
+        assert "cannot use the Prefect API" in _first_fault([], store, {}, "cpu", api)
 
 
 def test_a_scheduled_run_takes_only_what_is_new(tmp_path, monkeypatch):
@@ -94,12 +109,26 @@ def test_a_scheduled_run_takes_only_what_is_new(tmp_path, monkeypatch):
     (folder / "bad.wav").write_text("not media")
     how = ["--store", store, "--features", "mfcc", "--port", 0, "--settle", 1, "--json"]
     with started(
-        "emofeat", "serve", folder, "--cron", "0 2 * * *", *how, stdout=subprocess.PIPE
+        "emofeat",
+        "serve",
+        folder,
+        "--cron",
+        "0 2 * * *",
+        *how,
+        stdout=subprocess.PIPE,
+        stderr=(log := tmp_path / "log").open("w"),
     ) as process:
         served = json.loads(process.stdout.readline())
+        file = Path(served["credential_file"])
+        login = tuple(file.read_text().split(":"))
+        assert (file.stat().st_mode & 0o777, file.parent.stat().st_mode & 0o777) == (0o600, 0o700)
+        assert [f"http://{address}" for address in listening(process)] == [served["ui"]]
+        assert httpx.post(f"{served['api']}/deployments/filter", json={}).status_code == 401
 
         def listed(what):
-            return httpx.post(f"{served['api']}/{what}/filter", json={}, timeout=60).json()
+            return httpx.post(
+                f"{served['api']}/{what}/filter", json={}, auth=login, timeout=60
+            ).json()
 
         def ended():
             return [run for run in listed("flow_runs") if run["deployment_id"] and run["end_time"]]
@@ -108,7 +137,9 @@ def test_a_scheduled_run_takes_only_what_is_new(tmp_path, monkeypatch):
         first = until(lambda: listed("flow_runs"))[0]["id"]
         now = {"scheduled_time": datetime.now(UTC).isoformat()}
         state = {"state": {"type": "SCHEDULED", "state_details": now}, "force": True}
-        httpx.post(f"{served['api']}/flow_runs/{first}/set_state", json=state).raise_for_status()
+        httpx.post(
+            f"{served['api']}/flow_runs/{first}/set_state", json=state, auth=login
+        ).raise_for_status()
         run = until(ended)[0]
         assert run["auto_scheduled"] and run["state"]["name"] == "ClipsFailed"
         assert "1 computed, 2 cached, 0 still being written, 1 failed" in run["state"]["message"]
@@ -122,6 +153,8 @@ def test_a_scheduled_run_takes_only_what_is_new(tmp_path, monkeypatch):
         process.send_signal(signal.SIGTERM)
         process.wait(30)
         until(lambda: gone(children), 15)
+    assert "Traceback" not in log.read_text()
+    assert len([line for line in log.read_text().splitlines() if "bad.wav" in line]) == 1
 
 
 def test_a_file_that_is_still_being_copied_waits(tmp_path):
@@ -135,3 +168,21 @@ def test_a_file_that_is_still_being_copied_waits(tmp_path):
 def test_a_bad_schedule_is_refused(tmp_path):
     found = emofeat("serve", tmp_path, "--store", tmp_path / "store", "--cron", "daily", code=2)
     assert "schedule is not valid" in found["error"]
+
+
+def test_without_its_last_worker_a_run_publishes_what_it_has_and_ends(
+    tmp_path, cluster, command, monkeypatch
+):
+    address, client, add_worker = cluster
+    worker, store = add_worker("only"), tmp_path / "store"
+    folder = sounds(tmp_path / "corpus", 24, seconds=10)
+    client.wait_for_workers(1)
+    monkeypatch.setattr("emofeat.flows.orchestration.cluster_checks.WAIT_SECONDS", 1)
+    monkeypatch.setattr("emofeat.flows.orchestration.cluster_checks.LOOK_SECONDS", 0.5)
+    killer = Thread(target=lambda: until(lambda: list(store.rglob("*.h5"))) and worker.kill())
+    killer.start()
+    code, _, errors = command(
+        "extract", folder, "--store", store, "--features", "prosody", "--scheduler", address
+    )
+    assert code == 2 and "has had no worker" in errors and "finished and published" in errors
+    assert 0 < len(open_store(store)) < 24

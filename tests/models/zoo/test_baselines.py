@@ -64,7 +64,16 @@ def test_closed_form_cross_validation_matches_refitting(columns):
 def test_logistic_folds_match_refitting():
     fold = np.arange(len(X)) % 3
     x, y, task = torch.tensor(X), torch.eye(3)[Y], Classes("label", tuple("abc"))
-    found = logistic(x, y, torch.ones_like(y), task, torch.tensor(fold), 3, 2.0, torch.zeros(3))
+    found = logistic(
+        x,
+        y,
+        torch.ones_like(y),
+        task,
+        torch.tensor(fold),
+        2.0,
+        torch.zeros(3),
+        torch.zeros(4, 6, 3),
+    )
     for n in range(4):
         expected = LogisticRegression(C=0.5, fit_intercept=False).fit(X[fold != n], Y[fold != n])
         np.testing.assert_allclose(found[n], expected.coef_.T, atol=0.01)
