@@ -50,7 +50,7 @@ def update_store(
 ) -> Any:
     """Extract new and changed recordings. Prefect's UI shows these arguments of `extract`."""
     arguments: dict[str, Any] = dict(locals())
-    logging.getLogger("prefect.engine").addFilter(_is_news)
+    logging.getLogger("prefect.flow_runs").addFilter(_is_news)
     if runner := os.environ.get(RUNNER_PID):
         threading.Thread(target=_end_with, args=[int(runner)], daemon=True).start()
     try:

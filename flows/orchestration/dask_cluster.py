@@ -103,6 +103,9 @@ def local(run: str, pool: Pool, units: list[Unit]) -> Iterator[Cluster]:
             yield Cluster(
                 run, cast(SpecCluster, cluster).scheduler_address, "cpu", None, units, lambda: width
             )
+        except (KeyboardInterrupt, InputError):
+            pool.close()  # or Dask would wait for its tasks. A fault of Prefect's leaves it working
+            raise
         finally:
             _pools[run] = None
 

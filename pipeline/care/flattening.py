@@ -96,6 +96,8 @@ def by_step(
 ) -> Iterator[Block]:
     """Each value's mean over each step, which starts at `time` on the recording's clock."""
     records = _records(clips)
+    if not clips:
+        yield records
     for entry, clip in enumerate(clips):
         stored = [column.rows(range(entry, entry + 1)) for column in columns]
         start = clip.record.start or 0

@@ -27,8 +27,9 @@ BATCH_CLIPS = 8192
 NOT_EXTRACTED = "not extracted"
 NUMBERS = ("start", "end", "valence", "arousal", "fps")
 TIMES = np.dtype([("start", "f8"), ("end", "f8"), ("valid", "?")])
+# A row for each step, for each clip, or of predictions. No manifest has such columns.
 FLAT_HEADER = re.compile(
-    r"id[,\t]path[,\t](.*[,\t]time[,\t]|.*_mean[,\t].*_std\b)|id[,\t].*\bpredicted"
+    r"id,path,((.*,)?time(,\w+_\w+|,transcript)|.*_mean,.*_std\b)|id,start,end,predicted"
 )
 WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", re.IGNORECASE)
 
@@ -222,7 +223,7 @@ def is_export(path: Path) -> bool:
             return _only_exported_files(path)
         if path.suffix.lower() in (".csv", ".tsv"):
             with path.open(encoding="utf-8") as file:
-                return bool(FLAT_HEADER.match(file.readline()))
+                return bool(FLAT_HEADER.match(file.readline().replace("\t", ",")))
         if h5py.is_hdf5(path):
             with h5py.File(path, "r", locking=False) as file:
                 features: Any = file["features"]

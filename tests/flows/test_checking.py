@@ -33,7 +33,7 @@ def test_a_sound_audio_corpus_has_no_faults(tmp_path):
     sound(tmp_path / "b.wav", 5, last=2)
     text = "path,label,speaker,split\na.wav,sad,ann,train\nb.wav,sad,bob,test\n"
     report, faults, observations = checked(tmp_path, text)
-    assert (faults, observations) == ({}, {"no_video": ["a", "b"]})
+    assert (faults, observations) == ({}, {"no_video": ["a", "b"], "silent": ["a", "b"]})
     assert (report.clips, report.seconds, report.labels) == (2, 10, {"sad": 2})
     assert (report.speakers, report.splits) == ({"ann": 1, "bob": 1}, {"train": 1, "test": 1})
 
@@ -75,7 +75,10 @@ def test_leaks_are_faults_unless_published(tmp_path):
     leaks = {"shared_speaker": ["1", "3"], "shared_recording": ["1", "2"]}
     assert checked(tmp_path, text.format("ravdess"))[1] == leaks
     _, faults, observations = checked(tmp_path, text.format("meld"))
-    assert (faults, observations) == ({}, {"no_video": ["1", "2", "3"], **leaks})
+    assert (faults, observations) == (
+        {},
+        {kind: ["1", "2", "3"] for kind in ("no_video", "silent")} | leaks,
+    )
 
 
 def test_frames_their_sound_and_their_labels(tmp_path):
@@ -89,7 +92,12 @@ def test_frames_their_sound_and_their_labels(tmp_path):
         "dubbed,frames,2,a.wav,,,1\nno rate,frames,,,,sad,1\nlost,frames,2,gone.wav,,sad,1\n",
     )
     assert faults == {"unreadable": ["no rate"], "missing": ["lost"], "frame_labels": ["mute"]}
-    assert observations == {"no_audio": ["mute"], "no_label": ["dubbed"], "column": []}
+    assert observations == {
+        "no_audio": ["mute"],
+        "silent": ["dubbed"],
+        "no_label": ["dubbed"],
+        "column": [],
+    }
     assert "'start_time' is kept but not used" in report.observations[-1].message
     assert report.seconds == 4
 

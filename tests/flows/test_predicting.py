@@ -13,9 +13,10 @@ from emofeat.features.media.audio import Audio
 from emofeat.flows import extract_here, predicting
 from emofeat.flows.predicting import predict
 from emofeat.models import Bundle, train
-from emofeat.pipeline import open_store
+from emofeat.pipeline import Runtime, open_store
 from emofeat.pipeline.files import read_json, write_json
 from emofeat.pipeline.importing import import_features
+from emofeat.pipeline.running.units import run_unit
 from tests.support import extraction, recordings
 
 RATE = 16_000
@@ -73,7 +74,9 @@ def test_long_clips_get_windows_and_bad_files_fail_alone(home, tmp_path):
 
 def test_an_imported_feature_is_named_with_the_ways_round_it(home, tmp_path):
     store = shutil.copytree(home / "store", tmp_path / "store")
-    (tmp_path / "units.csv").write_text("id,AU12\n" + "".join(f"{n},{n % 2}\n" for n in range(20)))
+    (tmp_path / "units.csv").write_text(
+        "id,AU12\n" + "".join(f"{n},{n % 2 + n / 50}\n" for n in range(20))
+    )
     import_features(tmp_path / "units.csv", "units", store)
     run = train(store, tmp_path / "run")
     with pytest.raises(InputError, match=r"units, which was imported.*--without units"):
@@ -85,26 +88,26 @@ def test_an_imported_feature_is_named_with_the_ways_round_it(home, tmp_path):
 def test_a_fault_fix_leaves_a_model_usable_and_a_change_of_meaning_does_not(
     home, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(predicting, "extract_here", _extract_in_this_process)
+    monkeypatch.setattr(predicting.Predictor, "_in_own_pool", _in_this_process)
     before = predict(home / "run", [home / "3.wav"]).clips
     for kind in (Audio, Spectrogram):
         monkeypatch.setattr(kind, "version", kind.version + 1)
     assert predict(home / "run", [home / "3.wav"]).clips == before
     recipe = Bundle.load(home / "run").recipe
-    _extract_in_this_process([home / "3.wav"], tmp_path / "store", recipe)
+    extraction.run([home / "3.wav"], tmp_path / "store", recipe["features"])
     assert predict(home / "run", store=tmp_path / "store").clips[0].label == "excited"
     monkeypatch.setattr(Spectrogram, "meaning", 2)
     with pytest.raises(InputError, match="'voice' would not be the one"):
         predict(home / "run", [home / "3.wav"])
 
 
-def _extract_in_this_process(clips, store, recipe, **running):
-    return extraction.run(clips, store, recipe["features"])
+def _in_this_process(predictor, plan, request):
+    return run_unit(plan.unit(plan.jobs), Runtime())
 
 
 @pytest.mark.parametrize("kind", ["file", "folder"])
 def test_a_copied_bundle_has_the_weights_that_were_given_by_path(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr(predicting, "extract_here", _extract_in_this_process)
+    monkeypatch.setattr(predicting.Predictor, "_in_own_pool", _in_this_process)
     (own := tmp_path / "own").mkdir()
     torch.manual_seed(0)
     if kind == "file":

@@ -75,7 +75,7 @@ class LightFace(nn.Module):
         return series._replace(values=found)
 
 
-class Speech(nn.Module):
+class SpeechBranch(nn.Module):
     """Two convolutions with batch norm and pooling, then a BiLSTM of 128."""
 
     width = 256
@@ -113,7 +113,7 @@ class Branch(nn.Module):
             if item.image:
                 encoder, size = LightFace(item.shape[2]), LightFace.width
             elif item.role == "spectrogram":
-                encoder, size = Speech(item.width), Speech.width
+                encoder, size = SpeechBranch(item.width), SpeechBranch.width
             elif item.role == "video" and options.excitation:
                 encoder = SqueezeExcitation(item.width)
             self.encoders.append(encoder)
@@ -124,7 +124,7 @@ class Branch(nn.Module):
         encoded = []
         for name, encoder in zip(self.names, self.encoders, strict=True):
             series = batch[name] if isinstance(encoder, LightFace) else vectors(batch[name])
-            picks_rows = isinstance(encoder, LightFace | Speech)
+            picks_rows = isinstance(encoder, LightFace | SpeechBranch)
             encoded.append(
                 encoder(series, batch.timing[name].mask) if picks_rows else encoder(series)
             )

@@ -251,7 +251,9 @@ def test_trains_in_mixed_precision(model, tmp_path, monkeypatch):
     """On CUDA where there is a card. Elsewhere the CPU's autocast at least checks the types."""
     if not torch.cuda.is_available():
         autocast = torch.autocast
-        monkeypatch.setattr(torch, "autocast", lambda kind, dtype, _: autocast(kind, dtype))
+        monkeypatch.setattr(
+            torch, "autocast", lambda kind, dtype=None, *_, **off: autocast(kind, dtype, **off)
+        )
         monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # not on every CPU in bfloat16
     two_bit_store(tmp_path / "store", clips_of(3, 2), RECIPES)
     options = {"epochs": 1} | ({"patch": 33, "step": 3} if model == "hmatn" else {})

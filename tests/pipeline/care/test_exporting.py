@@ -102,7 +102,7 @@ def test_places_and_formats_that_are_refused(tmp_path, dataset):
         (tmp_path, {"format": "npy"}, "no export wrote"),
         (tmp_path, {"format": "hdf5"}, "is a folder"),
         (root / "features" / "a.h5", {}, "inside the store"),
-        (tmp_path / "a.csv", {}, "which format"),
+        (tmp_path / "a.xlsx", {}, "which format"),
         (tmp_path / "a", {"format": "parket"}, "Did you mean 'parquet'"),
         (tmp_path / "a", {"features": ["grit"]}, "Did you mean 'grid'"),
     ]:

@@ -17,4 +17,4 @@ def test_a_rerun_reads_each_index_once_and_no_media_or_values(tmp_path, monkeypa
     monkeypatch.setattr(digests, "digest", None)
     assert len(open_store(root)) == 20 and not opened
     assert not run(root, clips)
-    assert opened == Counter(shards_of(root, "*"))
+    assert opened == Counter(set(shards_of(root, "*")) - set(shards_of(root, "tracks")))
