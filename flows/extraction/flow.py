@@ -32,7 +32,7 @@ from ..orchestration import dask_cluster
 
 MOST_FAILURES_SHOWN = 500
 CLIPS_FAILED = "ClipsFailed"
-BAR_SECONDS, SILENT_SECONDS = 2, 50
+BAR_SECONDS, FETCH_SECONDS, SILENT_SECONDS = 2, 5, 50
 log = logging.getLogger("emofeat")
 
 
@@ -134,10 +134,15 @@ def _hand_out(state: _Run, clips: int, running: dict[int, Any]) -> bool:
                 log.info("Waiting for %s of work.", counted(len(running), "unit"))
                 heard = time.monotonic()
             continue
-        future = running.pop(number)
-        if future.wrapped_future.status != "finished":
+        future = running[number]
+        if future.wrapped_future.status in ("error", "cancelled"):
             raise InputError(f"The Dask cluster lost a unit of work ({_why_lost(future)}).")
-        state.total.add(future.result())
+        try:
+            future.result(FETCH_SECONDS, raise_on_failure=False)
+        except TimeoutError:  # its worker left with the report, and another has to run it again
+            finished.put(number)
+            continue
+        state.total.add(running.pop(number).result())
         left, heard, done = left - 1, time.monotonic(), done + len(cluster.units[number].jobs)
         state.advance(number, len(cluster.units[number].jobs))
         if bar:

@@ -7,13 +7,13 @@ import subprocess
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
-from threading import Thread
 
 import httpx
 import pytest
 from distributed import Client
 from prefect.context import get_settings_context
 from prefect.settings import PREFECT_API_URL, temporary_settings
+from prefect_dask.task_runners import PrefectDaskFuture
 
 from emofeat.flows import extract_here
 from emofeat.pipeline import open_store
@@ -179,8 +179,16 @@ def test_without_its_last_worker_a_run_publishes_what_it_has_and_ends(
     client.wait_for_workers(1)
     monkeypatch.setattr("emofeat.flows.orchestration.cluster_checks.WAIT_SECONDS", 1)
     monkeypatch.setattr("emofeat.flows.orchestration.cluster_checks.LOOK_SECONDS", 0.5)
-    killer = Thread(target=lambda: until(lambda: list(store.rglob("*.h5"))) and worker.kill())
-    killer.start()
+    monkeypatch.setattr("emofeat.flows.extraction.flow.FETCH_SECONDS", 1)
+    fetch = PrefectDaskFuture.result
+
+    def too_late(*arguments, **named):
+        """The worst moment: the worker has finished a unit, and still holds its report."""
+        worker.kill()
+        worker.wait()
+        return fetch(*arguments, **named)
+
+    monkeypatch.setattr(PrefectDaskFuture, "result", too_late)
     code, _, errors = command(
         "extract", folder, "--store", store, "--features", "prosody", "--scheduler", address
     )
