@@ -80,7 +80,12 @@ class Probabilities(Task):
         import torch
 
         soft = (truth * len(truth) + self.activate(truth[:1] * 0)) / (len(truth) + 1)
-        losses = [self.loss(scores / value + offset, soft, weights) for value in TEMPERATURES]
+        # Outputs by clips: a softmax along a short last axis is slow.
+        parts = torch.broadcast_tensors(scores.float(), torch.as_tensor(offset), soft, weights)
+        said, shift, soft, mass = (part.to(scores.device).T.contiguous() for part in parts)
+        losses = [
+            (self.surprise(said / value + shift, soft, 0) * mass).sum() for value in TEMPERATURES
+        ]
         return TEMPERATURES[int(torch.stack(losses).argmin())]
 
     def answer_columns(self, answers: np.ndarray) -> dict[str, Any]:

@@ -84,13 +84,15 @@ class Probes(nn.Module):
         fold: Tensor,
         folds: int,
     ) -> Tensor:
-        """Fit on each layer's means of clips. Gives the coefficients that leave out each fold."""
+        """Fit on each layer's means of clips, which come in the order of their `fold`. Gives the
+        coefficients that leave out each fold.
+        """
+        sizes = fold.bincount(minlength=folds).tolist()
         x, mass = y.new_empty(len(y), self.coefficients.shape[1]), weights.mean(1, keepdim=True)
         centred, root = y - weighted_mean(y, mass), mass.sqrt()
 
         def held_out(found: Tensor) -> Tensor:
-            every = (x @ found.transpose(0, 1).flatten(1)).view(len(x), folds + 1, -1)
-            return every[torch.arange(len(x), device=x.device), fold]
+            return torch.cat([rows @ found[n] for n, rows in enumerate(x.split(sizes))])
 
         def explained(found: Tensor) -> float:
             """The share of variance in held-out speakers."""
@@ -118,7 +120,7 @@ class Probes(nn.Module):
         best: list[tuple[float, int, Callable[[float], Tensor]]] = []
         for layer in range(len(self.scale)):
             self._load(layer, means(layer), x)
-            solve = cache(ridge(x, centred, root, fold, folds))
+            solve = cache(ridge(x, centred, root, sizes))
             best.append((explained(solve(1.0)), layer, solve))
             best = sorted(best, key=lambda tried: -tried[0])[:MOST_LAYERS]
         gains = x.new_tensor([gain for gain, _, _ in best])

@@ -1,6 +1,7 @@
 """Linear models, each solved together with its cross-validation."""
 
 from collections.abc import Callable
+from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor
@@ -8,18 +9,18 @@ from torch import Tensor
 from ...tasks import Probabilities
 
 
-def ridge(
-    x: Tensor, y: Tensor, root: Tensor, fold: Tensor, folds: int
-) -> Callable[[float], Tensor]:
+def ridge(x: Tensor, y: Tensor, root: Tensor, sizes: list[int]) -> Callable[[float], Tensor]:
     """A function from the penalty to the weights fitted without each fold in turn, then with all:
-    (folds + 1, columns, outputs). `root` is the square root of each row's weight.
+    (folds + 1, columns, outputs).
+
+    The rows come fold by fold, in these `sizes`. `root` is the square root of each row's weight.
     """
-    parts = [torch.nonzero(fold == n)[:, 0] for n in range(folds)]
+    parts = [slice(*edges) for edges in pairwise(accumulate(sizes, initial=0))]
     if len(x) <= x.shape[1]:
         return _by_rows(x * root, y * root, parts)
-    grams, crosses = x.new_empty(folds, x.shape[1], x.shape[1]), []
+    grams, crosses = x.new_empty(len(parts), x.shape[1], x.shape[1]), []
     for gram, rows in zip(grams, parts, strict=True):
-        part = x[rows].mul_(root[rows])
+        part = x[rows] * root[rows]
         torch.mm(part.T, part, out=gram)
         crosses.append(part.T @ (y * root)[rows])
 
@@ -33,17 +34,17 @@ def ridge(
     return solve
 
 
-def _by_rows(x: Tensor, y: Tensor, parts: list[Tensor]) -> Callable[[float], Tensor]:
+def _by_rows(x: Tensor, y: Tensor, parts: list[slice]) -> Callable[[float], Tensor]:
     """With fewer rows than columns, one inverse of the rows' Gram matrix serves every fold."""
     # NumPy sees that the product is symmetric, and computes half of it.
     gram = torch.from_numpy((rows := x.numpy()) @ rows.T) if x.is_cpu else x @ x.T
 
     def solve(penalty: float) -> Tensor:
         penalised = gram.diagonal_scatter(gram.diagonal() + penalty)
-        inverse = torch.cholesky_inverse(torch.linalg.cholesky(penalised))
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(penalised.T))  # LAPACK's order
         dual = inverse @ y
         duals = [
-            dual - inverse[:, rows] @ torch.linalg.solve(inverse[rows][:, rows], dual[rows])
+            dual - inverse[:, rows] @ torch.linalg.solve(inverse[rows, rows], dual[rows])
             for rows in parts
         ]
         return (x.T @ torch.cat([*duals, dual], 1)).unflatten(1, (-1, y.shape[1])).transpose(0, 1)

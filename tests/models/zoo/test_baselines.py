@@ -49,9 +49,9 @@ def test_svm_decisions_match():
 @pytest.mark.parametrize("columns", [10, 200])
 def test_closed_form_cross_validation_matches_refitting(columns):
     random = np.random.default_rng(0)
-    x, y, fold = random.normal(size=(60, columns)), random.normal(size=(60, 3)), np.arange(60) % 4
+    x, y, fold = random.normal(size=(60, columns)), random.normal(size=(60, 3)), np.arange(60) // 16
     weight = random.random(60)
-    found = ridge(*map(torch.tensor, (x, y, weight[:, None] ** 0.5, fold)), 4)(5.0)
+    found = ridge(*map(torch.tensor, (x, y, weight[:, None] ** 0.5)), [16, 16, 16, 12])(5.0)
     for n in range(5):
         expected = (
             Ridge(5.0, fit_intercept=False)
