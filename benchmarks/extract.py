@@ -20,15 +20,6 @@ from emofeat.features import load_recipe
 from emofeat.pipeline import Runtime
 
 FEATURES = ["--features", "resnet50,mfcc,prosody,wav2vec2"]
-WITH_CARD = f"""
-import sys
-sys.path.append({str(Path(__file__).parents[1])!r})
-from emofeat.cli import main
-from emofeat.pipeline.running import card_link, devices
-devices._usable_cards = lambda: ["cuda:0"]
-card_link.CardProcess.module = "tests.support.simulated_card"
-main()
-"""
 STAGES = {
     "decode": ("video", "audio"),
     "faces": ("faces", "crops"),
@@ -58,12 +49,6 @@ def bare(paths: list[Path]) -> float:
     return time.perf_counter() - began
 
 
-def _faces_alone(folder: Path) -> Path:
-    """A recipe that decodes both streams, and tracks and crops as the default does."""
-    (path := folder / "faces.yaml").write_text("features: {crops: {size: 112}, logmel: {}}")
-    return path
-
-
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("corpus", nargs="?", default="meld", choices=CORPORA)
@@ -72,7 +57,6 @@ def main() -> None:
     arguments.add_argument("--folder", type=Path, help="keep the copies here, and use them again")
     arguments.add_argument("--floor", action="store_true", help="also networks and decoding alone")
     arguments.add_argument("--one-worker", action="store_true", help="also with --workers 1")
-    arguments.add_argument("--card", action="store_true", help="also with a simulated GPU")
     options = arguments.parse_args()
     script = options.baseline or options.data.parent / "baseline/plain_script.py"
     paths = recordings(options.data, options.corpus)
@@ -101,13 +85,6 @@ def main() -> None:
             with ProcessPoolExecutor(cores, get_context("spawn")) as pool:
                 floor = sum(pool.map(bare, [paths[core::cores] for core in range(cores)])) / cores
             pairs += [("networks and decoding alone", floor, ours.seconds)]
-        if options.card:
-            alone = extracted(*paths, "--recipe", _faces_alone(scratch))
-            simulated = [sys.executable, "-c", WITH_CARD, "extract", *paths, "--json"]
-            with_card = timed(*simulated, "--store", scratch / "card")
-            pairs += [
-                ("decoding and faces, with the default on a card", alone.seconds, with_card.seconds)
-            ]
         if options.one_worker:
             pairs += [
                 ("one worker", extracted(*paths, *FEATURES, "--workers", 1).seconds, ours.seconds)
