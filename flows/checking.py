@@ -26,6 +26,7 @@ from ..data_manifests.spacing import frame_positions
 from ..features.media.container import Probe, probe
 from ..pipeline import ClipError
 from ..pipeline.digests import digest
+from ..pipeline.running.limits import header_threads
 from .listening import Heard, listen
 
 SHORT_SECONDS = 0.5
@@ -69,7 +70,7 @@ def check(sources: Sequence[str | Path]) -> CheckReport:
     source = read_sources(sources)
     clips = source.clips
     files = list(dict.fromkeys(file for clip in clips for file in _files(clip)))
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(header_threads()) as pool:
         probes = dict(zip(files, pool.map(_probe, files), strict=True))
         readable = {file: found for file, found in probes.items() if isinstance(found, Probe)}
         usable = [c for c in clips if c.path and all(file in readable for file in _files(c))]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data_manifests import Clip
-from ..features.media.container import has_audio, open_media
+from ..features.media.container import is_pictures, open_media
 from ..features.media.mixing import SILENT, Mixer, audible, choose_track
 from ..pipeline import ClipError
 
@@ -23,21 +23,21 @@ def listen(clip: Clip, most: float = OPENING_SAMPLES) -> Heard | None:
     """To so many samples after any silence. None if there is no sound that can be read."""
     path, mixer = clip.audio_path or clip.path, Mixer(clip.channel)
     digest, count = hashlib.sha256(), 0
+    if is_pictures(path):
+        return None
     try:
-        if not has_audio(clip):
-            return None
         with open_media(path) as media:
-            track = choose_track(path, media, clip.audio_track)
-        for block in audible(path, track):
-            block = block if clip.channel is None else block[clip.channel : clip.channel + 1]
-            mixer.hear(block)
-            # Only what is audible counts, since containers pad a track differently.
-            samples = block.T[abs(block).max(axis=0, initial=0) > SILENT][
-                : int(min(most - count, 1e9))
-            ]
-            digest.update((samples * 2**14).round().astype(np.int32).tobytes())
-            if (count := count + len(samples)) >= most:
-                break
+            if media.audio is None:
+                return None
+            for block in audible(media, choose_track(path, media, clip.audio_track)):
+                block = block if clip.channel is None else block[clip.channel : clip.channel + 1]
+                mixer.hear(block)
+                # Only what is audible counts, since containers pad a track differently.
+                samples = block.T[abs(block).max(axis=0, initial=0) > SILENT]
+                samples = samples[: int(min(most - count, len(samples)))]
+                digest.update((samples * 2**14).round().astype(np.int32).tobytes())
+                if (count := count + len(samples)) >= most:
+                    break
     except (ClipError, OSError):
         return None
     return Heard(digest.digest() if count else None, mixer.cancels)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,7 +21,7 @@ from ..models.inference import Prediction, Predictions, score_predictions
 from ..models.results.runs import Run
 from ..pipeline import Spec, StoredClip, identity_of, open_store, same_meaning
 from ..pipeline.running.devices import runtimes
-from ..pipeline.running.limits import usable_cores
+from ..pipeline.running.limits import header_threads, usable_cores
 from ..pipeline.running.planner import Plan
 from ..pipeline.running.pool import Pool
 from ..pipeline.running.units import UnitReport
@@ -197,20 +198,20 @@ class Predictor:
     ) -> tuple[list[Prediction], list[dict[str, str]], list[tuple[StoredClip, Clip]]]:
         """Predictions, failures, and each clip that was extracted, whole or in windows."""
         bundle, specs = self.bundle, _specs(self.bundle, self.without)
-        windows, work, total = {}, [], 0.0
+        windows, work = {}, []
         if not bundle.task.per_frame:
             clips = [replace(clip, frame_labels=None) for clip in clips]
-        for clip in clips:
-            seconds = seconds_of(clip)
+        with ThreadPoolExecutor(header_threads()) as threads:
+            lengths = list(threads.map(seconds_of, clips))
+        for clip, seconds in zip(clips, lengths, strict=True):
             windows[clip.id] = windows_of(clip, seconds, bundle, window)
             whole = not windows[clip.id] or seconds <= 2 * bundle.clip_seconds["longest"]
             work += [clip, *windows[clip.id]] if whole else windows[clip.id]
-            total += seconds
         if bundle.normalise:
             check_groups(with_distinct_speakers(work), bundle.normalise)
         if bundle.context:
             dialogues(work)  # refuses faulty turns before any work
-        compute = self._in_own_pool if total < SECONDS_IN_PROCESS else run_flow
+        compute = self._in_own_pool if sum(lengths) < SECONDS_IN_PROCESS else run_flow
         report = run_extraction(replace(request, sources=work), compute, specs)
         causes = {failure.id: failure.reason for failure in report.failed}
         done = [clip.id for clip in work if clip.id not in causes]

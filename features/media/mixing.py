@@ -68,14 +68,13 @@ def frames_of(media: Media, track: av.AudioStream, seek: float = 0) -> Iterator[
         raise ClipError("its audio is damaged: it breaks off midway; copy it again")
 
 
-def audible(path: str, track: int) -> Iterator[np.ndarray]:
+def audible(media: Media, track: int) -> Iterator[np.ndarray]:
     """A track's (channels, samples) from its first sample that is not silent."""
-    with open_media(path) as media:
-        blocks = map(_channels, frames_of(media, media.tracks[track]))
-        for block in blocks:
-            if len(loud := np.flatnonzero(abs(block).max(axis=0, initial=0) > SILENT)):
-                yield block[:, loud[0] :]
-                yield from blocks
+    blocks = map(_channels, frames_of(media, media.tracks[track]))
+    for block in blocks:
+        if len(loud := np.flatnonzero(abs(block).max(axis=0, initial=0) > SILENT)):
+            yield block[:, loud[0] :]
+            yield from blocks
 
 
 def choose_track(path: str, media: Media, asked: int | None) -> int:
@@ -93,7 +92,11 @@ def choose_track(path: str, media: Media, asked: int | None) -> int:
 
 @lru_cache(maxsize=4)
 def _first_audible(path: str, _state: str, tracks: tuple[int, ...]) -> int:
-    return next((n for n in tracks if next(audible(path, n), None) is not None), tracks[0])
+    for track in tracks:
+        with open_media(path) as media:
+            if next(audible(media, track), None) is not None:
+                return track
+    return tracks[0]
 
 
 class Mixer:

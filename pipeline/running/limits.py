@@ -41,3 +41,8 @@ def _memory_limits() -> Iterator[int]:
 def usable_memory() -> int:
     """In bytes."""
     return min(psutil.virtual_memory().available, *_memory_limits(), 1 << 62)
+
+
+def header_threads() -> int:
+    """For reading many files' headers. More threads than this only wait for each other."""
+    return min(4, usable_cores())
