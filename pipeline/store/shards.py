@@ -187,6 +187,17 @@ def write_shard(
     return path
 
 
+def _read_index(file: h5py.File) -> np.ndarray:
+    """`file["index"][()]` takes half as long again, and a run reads the index of every shard."""
+    dataset = h5py.h5d.open(file.id, b"index")
+    stored = dataset.get_type()
+    if (dtype := stored.dtype).hasobject or dtype.itemsize != stored.get_size():
+        raise ValueError("its index cannot be read")
+    index = np.empty(dataset.shape, dtype)
+    dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, index, stored)
+    return index
+
+
 class Shard:
     """Reads one shard. It keeps no file open, so it can be forked and pickled."""
 
@@ -199,9 +210,7 @@ class Shard:
     ) -> None:
         """Arguments that are None are read from the file."""
         self.path, self._layout, self._provenance = path, layout, provenance
-        self.index: np.ndarray = (
-            self._inspect(lambda file: file["index"][()]) if index is None else index
-        )
+        self.index: np.ndarray = self._inspect(_read_index) if index is None else index
         try:
             self.clips: list[str] = list(map(bytes.decode, self.index["clip"].tolist()))
         except (ValueError, IndexError, TypeError) as error:
