@@ -27,13 +27,13 @@ class WaveEncoder(nn.Module):
             layer.register_forward_pre_hook(lambda _layer, given: self.states.append(given[0]))
 
     def forward(self, samples: Tensor) -> tuple[Tensor, ...]:
+        self.states = []  # a pass that ran out of memory has left some of its own
         convolved = self.model.feature_extractor(samples).transpose(1, 2)
         projected = self.model.feature_projection(convolved)
         if isinstance(projected, tuple):
             projected, convolved = projected  # normalised, as transformers' `extract_features`
         last = self.model.encoder(projected)[0]
-        states, self.states = self.states, []
-        return (convolved, *states, last)
+        return (convolved, *self.states, last)
 
 
 class WhisperEncoder(nn.Module):

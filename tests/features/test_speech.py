@@ -10,6 +10,7 @@ from textblob import TextBlob
 from emofeat.data_manifests import Clip, InputError
 from emofeat.features import load_recipe
 from emofeat.features.speech import encoder
+from emofeat.features.speech.modules import WaveEncoder
 from emofeat.pipeline.graph.nodes import Graph
 from tests.support.extraction import compute, cosines, run
 from tests.support.recordings import RATE, talking, voice, write
@@ -50,6 +51,20 @@ def test_wav2vec2_equals_transformers(speech):
     assert cosines(stats.values[0], layers).min() > 0.9999
     alone = compute(speech[0], ["wav2vec2"])["wav2vec2"]
     np.testing.assert_allclose(alone.values, frames.values, atol=2e-3)
+
+
+def test_a_pass_that_fails_leaves_nothing_in_the_next(speech):
+    def fail(*_):
+        raise torch.OutOfMemoryError
+
+    weights = load_recipe(features=["wav2vec2"])["wav2vec2"].inputs()[0].files()
+    network, samples = WaveEncoder(weights, 2), torch.from_numpy(speech[1])[None]
+    with torch.no_grad():
+        expected = network(samples)
+        failing = network.model.encoder.layers[1].register_forward_hook(fail)
+        with failing, pytest.raises(torch.OutOfMemoryError):
+            network(samples.flip(1))
+        torch.testing.assert_close(network(samples), expected)
 
 
 @pytest.mark.parametrize("family", ["Hubert", "WavLM", "Wav2Vec2"])
