@@ -247,6 +247,7 @@ class Shard:
         except Exception as error:  # h5py raises many types on damaged metadata
             if isinstance(error, OSError) and error.errno in TRANSIENT_ERRORS:
                 raise
+            self.path.stat()  # HDF5 gives no errno for a file that is removed while it opens it
             raise DamagedError(self.path, str(error)) from error
 
     def provenance(self) -> dict[str, Any]:

@@ -65,6 +65,17 @@ def test_no_flipped_byte_reaches_a_reader(tmp_path, rows):
     assert raised > 1000
 
 
+def test_a_shard_that_is_compacted_while_it_opens_is_gone_and_not_damaged(tmp_path, monkeypatch):
+    def opening(path, *_, **__):
+        path.unlink()
+        raise OSError("Unable to synchronously open file (can't retrieve stat info for file)")
+
+    path = written(tmp_path, NUMBERS)
+    monkeypatch.setattr(h5py, "File", opening)
+    with pytest.raises(FileNotFoundError):
+        Shard(path)
+
+
 def test_a_shard_that_is_cut_short_raises(tmp_path):
     path = written(tmp_path, NUMBERS)
     whole = path.read_bytes()
