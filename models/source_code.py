@@ -9,28 +9,32 @@ from contextlib import suppress
 from importlib import util
 from pathlib import Path
 
-LIBRARY_FOLDERS = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
-
 
 def source_digest(modules: Iterable[str]) -> str:
     """Of these modules, and of all that they import from their own packages or the user's files.
 
     Installed libraries are left out, and so is the part of emofeat that does not train.
     """
-    waiting = list(modules)
+    waiting, libraries = list(modules), _library_folders()
     own = tuple(f"{_package(name)}." for name in waiting)
     sources: dict[str, bytes] = {}
     while waiting:
         name = waiting.pop()
         if name in sources or not (file := _file(name)):
             continue
-        is_library = name.startswith("emofeat.") or file.startswith(LIBRARY_FOLDERS)
+        is_library = name.startswith("emofeat.") or file.startswith(libraries)
         if f"{name}.".startswith(own) or not is_library:
             sources[name] = Path(file).read_bytes()
             package = name if Path(file).stem == "__init__" else name.rpartition(".")[0]
             waiting += _imported(sources[name], package)
     digests = sorted(hashlib.sha256(source).digest() for source in sources.values())
     return hashlib.sha256(b"".join(digests)).hexdigest()
+
+
+def _library_folders() -> tuple[str, ...]:
+    """Wherever something is installed: also with `--user`, or by a cluster's `module load`."""
+    installed = (folder for folder in sys.path if any(Path(folder).glob("*.dist-info")))
+    return tuple(f"{Path(path).absolute()}/" for path in (sysconfig.get_path("stdlib"), *installed))
 
 
 def _package(module: str) -> str:

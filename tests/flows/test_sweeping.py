@@ -8,6 +8,7 @@ from emofeat.data_manifests import InputError, write_manifest
 from emofeat.flows import sweeping
 from emofeat.flows.sweeping import sweep
 from emofeat.models import Experiment, open_run, train
+from emofeat.models.source_code import source_digest
 from tests.models.test_training import OWN
 from tests.support.made_up_tasks import clips_of, two_bit_store
 
@@ -60,6 +61,17 @@ def test_a_run_is_redone_once_its_models_code_or_what_that_imports_changes(
         with (tmp_path / name).open("a") as file:
             file.write("CHANGED = True\n")
         assert not Experiment(store, **own).finished(run.path)
+
+
+def test_a_library_is_not_part_of_a_model_wherever_it_is_installed(tmp_path, monkeypatch):
+    (tmp_path / "site/far_library-1.dist-info").mkdir(parents=True)
+    (tmp_path / "far_model.py").write_text("import far_library\n")
+    (library := tmp_path / "site/far_library.py").touch()
+    for folder in (tmp_path, library.parent):
+        monkeypatch.syspath_prepend(folder)
+    before = source_digest(["far_model"])
+    library.write_text("NEWER = True\n")
+    assert source_digest(["far_model"]) == before != source_digest([])
 
 
 @pytest.mark.parametrize(
