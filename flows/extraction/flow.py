@@ -122,6 +122,11 @@ def _hand_out(state: _Run, clips: int, running: dict[int, Any]) -> bool:
     left, heard = len(cluster.units), time.monotonic()
     while left:
         for number, unit in islice(units, max(0, cluster.width() - len(running))):
+            # Many cores finish units faster than Prefect starts tasks. Only a UI would miss one.
+            if not state.has_ui and (report := cluster.finished(number)):
+                state.total.add(report)
+                finished.put(number)
+                continue
             packed = cloudpickle.dumps(unit)  # or Prefect and Dask would each walk every clip
             arguments = cluster.run, cluster.device, cluster.workers, number, packed
             running[number] = future = extract_unit.submit(*arguments)
@@ -134,19 +139,26 @@ def _hand_out(state: _Run, clips: int, running: dict[int, Any]) -> bool:
                 log.info("Waiting for %s of work.", counted(len(running), "unit"))
                 heard = time.monotonic()
             continue
-        future = running[number]
-        if future.wrapped_future.status in ("error", "cancelled"):
-            raise InputError(f"The Dask cluster lost a unit of work ({_why_lost(future)}).")
-        try:
-            future.result(FETCH_SECONDS, raise_on_failure=False)
-        except TimeoutError:  # its worker left with the report, and another has to run it again
-            finished.put(number)
-            continue
-        state.total.add(running.pop(number).result())
+        if number in running:
+            if not _has_arrived(running[number]):
+                finished.put(number)
+                continue
+            state.total.add(running.pop(number).result())
         left, heard, done = left - 1, time.monotonic(), done + len(cluster.units[number].jobs)
         state.advance(number, len(cluster.units[number].jobs))
         if bar:
             bar.show(done)
+    return True
+
+
+def _has_arrived(future: Any) -> bool:
+    """Whether a finished task's report is here. Its worker may have left with it."""
+    if future.wrapped_future.status in ("error", "cancelled"):
+        raise InputError(f"The Dask cluster lost a unit of work ({_why_lost(future)}).")
+    try:
+        future.result(FETCH_SECONDS, raise_on_failure=False)
+    except TimeoutError:
+        return False
     return True
 
 

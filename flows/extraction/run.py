@@ -117,29 +117,29 @@ def _local_pool(plan: Plan, request: Request) -> tuple[Pool, list[Unit]]:
 
 def run_plainly(plan: Plan, request: Request) -> UnitReport:
     pool, units = _local_pool(plan, request)
-    pool.progress = _counting(plan, request)
+    pool.progress = _Progress(plan, request)
     with closing(pool):
         return pool.run(units)
 
 
-def _counting(plan: Plan, request: Request) -> Callable[[int, int], None]:
+class _Progress:
     """Turns each unit's count of finished clips into the run's progress."""
-    progress, done = request.progress or (lambda done, total: None), Counter()
-    lock, total = threading.Lock(), 0
 
-    def advance(number: int, clips: int) -> None:
-        nonlocal total
-        with lock:
-            total += max(0, clips - done[number])
-            done[number] = max(clips, done[number])
-            progress(total, len(plan.jobs))
+    def __init__(self, plan: Plan, request: Request) -> None:
+        self.show = request.progress or (lambda done, total: None)
+        self.done, self.total, self.by_unit = 0, len(plan.jobs), Counter()
+        self.lock = threading.Lock()
+        self.show(0, self.total)
 
-    progress(0, len(plan.jobs))
-    return advance
+    def __call__(self, number: int, clips: int) -> None:
+        with self.lock:
+            self.done += max(0, clips - self.by_unit[number])
+            self.by_unit[number] = max(clips, self.by_unit[number])
+            self.show(self.done, self.total)
 
 
 def run_flow(plan: Plan, request: Request) -> UnitReport:
-    advance = _counting(plan, request)
+    advance = _Progress(plan, request)
     if request.scheduler:
         return _under_prefect(plan, request, advance)
     pool, units = _local_pool(plan, request)
@@ -147,7 +147,7 @@ def run_flow(plan: Plan, request: Request) -> UnitReport:
         pool.progress = advance
         # Units do not wait for Prefect and Dask. Their tasks take them over later.
         futures = [pool.submit(number, unit) for number, unit in enumerate(units)]
-        if users_url() or not _ends_soon(futures):
+        if users_url() or not _ends_soon(futures, advance):
             try:
                 return _under_prefect(plan, request, advance, (pool, units))
             except PrefectLostError as error:
@@ -178,8 +178,8 @@ def _under_prefect(
             return flow.run(cluster, plan, advance, api.has_ui)
 
 
-def _ends_soon(futures: list[Future[UnitReport]]) -> bool:
-    """Wait a while. Starting a Prefect server costs more than a short run's whole work."""
+def _ends_soon(futures: list[Future[UnitReport]], progress: _Progress) -> bool:
+    """Wait a while, and see if most is done. Starting Prefect would outlast a short run."""
     seconds = float(os.environ.get("EMOFEAT_PREFECT_AFTER_SECONDS", 30))
-    finished, running = wait(futures, seconds, FIRST_EXCEPTION)
-    return not running or any(future.exception() for future in finished)
+    finished, _ = wait(futures, seconds, FIRST_EXCEPTION)
+    return 2 * progress.done > progress.total or any(future.exception() for future in finished)

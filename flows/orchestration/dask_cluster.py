@@ -63,6 +63,8 @@ class Cluster:
     units: list[Unit]
     width: Callable[[], int]
     """How many tasks to keep in flight."""
+    finished: Callable[[int], UnitReport | None] = lambda number: None
+    """The report of a unit that ran ahead of its task."""
 
 
 def work(run: str, device: str, workers: int | None, number: int, unit: Unit) -> UnitReport:
@@ -100,9 +102,8 @@ def local(run: str, pool: Pool, units: list[Unit]) -> Iterator[Cluster]:
         SpecCluster({0: worker}, scheduler, silence_logs=cast(Any, logging.CRITICAL)) as cluster,
     ):
         try:
-            yield Cluster(
-                run, cast(SpecCluster, cluster).scheduler_address, "cpu", None, units, lambda: width
-            )
+            address = cast(SpecCluster, cluster).scheduler_address
+            yield Cluster(run, address, "cpu", None, units, lambda: width, pool.finished)
         except (KeyboardInterrupt, InputError):
             pool.close()  # or Dask would wait for its tasks. A fault of Prefect's leaves it working
             raise

@@ -121,6 +121,11 @@ class Pool:
                 self.started[number] = self.threads.submit(self._on_idle_worker, number, unit)
             return self.started[number]
 
+    def finished(self, number: int) -> UnitReport | None:
+        """The report of a submitted unit, once it has one."""
+        future = self.started[number]
+        return future.result() if future.done() else None
+
     def run(self, units: Iterable[Unit]) -> UnitReport:
         """Compute these units, and forget them."""
         numbered = enumerate(units)
