@@ -1,7 +1,7 @@
-"""The default recipe beside a simulated GPU, against decoding and faces alone on all cores.
+"""The default recipe beside a GPU, against decoding and faces alone on all cores.
 
-The card's networks take time but no processor, so this measures how well the cores are kept busy,
-and nothing about a real card.
+Without a GPU the card is simulated. Its networks then take time but no processor, which measures
+how well the cores are kept busy, and nothing about a real card.
 """
 
 import sys
@@ -12,16 +12,16 @@ from copies import copies
 from sides import CORPORA, extracted, parser, recordings, show, timed
 
 from emofeat.data_manifests import Clip, write_manifest
+from emofeat.pipeline.running.devices import cards
 
-WITH_CARD = f"""
+SIMULATE = f"""
 import sys
 sys.path.append({str(Path(__file__).parents[1])!r})
-from emofeat.cli import main
 from emofeat.pipeline.running import card_link, devices
 devices._usable_cards = lambda: ["cuda:0"]
 card_link.CardProcess.module = "tests.support.simulated_card"
-main()
 """
+COMMAND = "from emofeat.cli import main; main()"
 # This decodes both streams, and tracks and crops as the default recipe does.
 FACES_ALONE = "features: {crops: {size: 112}, logmel: {}}"
 
@@ -32,7 +32,7 @@ def main() -> None:
     arguments.add_argument("--clips", type=int, default=100, help="copies, no two alike")
     arguments.add_argument("--folder", type=Path, help="keep the copies here, and use them again")
     arguments.add_argument("--times", type=int, default=1, help="take each so often, cut anew")
-    options = arguments.parse_args()
+    options, is_real = arguments.parse_args(), bool(cards("auto"))
     with tempfile.TemporaryDirectory() as name:
         scratch, sources = Path(name), recordings(options.data, options.corpus)
         paths = copies(sources, (options.folder or scratch) / options.corpus, options.clips)
@@ -43,13 +43,17 @@ def main() -> None:
         ]
         write_manifest(clips, manifest := scratch / "clips.csv")
         (recipe := scratch / "faces.yaml").write_text(FACES_ALONE)
-        extracted(paths[0])  # fetches the weights
-        alone = extracted(manifest, "--recipe", recipe).seconds
+        extracted(paths[0])  # fetches and exports the weights
+        others = {"decoding and faces alone": extracted(manifest, "--recipe", recipe).seconds}
+        if is_real:
+            others["the same recipe with --device cpu"] = extracted(manifest).seconds
         line = ["extract", manifest, "--store", scratch / "store", "--json"]
-        with_card = timed(sys.executable, "-c", WITH_CARD, *line).seconds
+        ours = timed(sys.executable, "-c", COMMAND if is_real else SIMULATE + COMMAND, *line)
+    start = ours.printed["startup_seconds"]
+    print(f"{len(clips)} clips; the {'real' if is_real else 'simulated'} card starts in {start} s")
     show(
-        ("clips", "decoding and faces", "default recipe with a card", "ratio"),
-        [(len(clips), alone, with_card, with_card / alone)],
+        ("against", "its seconds", "with the card", "ratio"),
+        [(name, took, ours.seconds, ours.seconds / took) for name, took in others.items()],
     )
 
 

@@ -9,12 +9,14 @@ import pytest
 from filelock import FileLock
 
 from emofeat.cli import main
-from emofeat.pipeline.running import units  # also switches telemetry off, before any other import
+from emofeat.pipeline.running import devices, units  # first, since it switches telemetry off
 
 # Tests run on every core at once.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+collect_ignore = [] if devices.cards("auto") else ["gpu"]
 
 
 def pytest_addoption(parser):

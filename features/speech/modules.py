@@ -4,10 +4,14 @@ from typing import Any
 
 import transformers
 from torch import Tensor, nn
+from torch.backends import cudnn
 from torch.nn import functional
 
 from ..networks.libraries import transformers_model
 from ..networks.weights import Weights
+
+# cuDNN plans its convolutions anew for each length of sound, which takes longer than the pass.
+without_cudnn = cudnn.flags(enabled=False)
 
 
 class WaveEncoder(nn.Module):
@@ -26,6 +30,7 @@ class WaveEncoder(nn.Module):
         for layer in encoder.layers:
             layer.register_forward_pre_hook(lambda _layer, given: self.states.append(given[0]))
 
+    @without_cudnn
     def forward(self, samples: Tensor) -> tuple[Tensor, ...]:
         self.states = []  # a pass that ran out of memory has left some of its own
         convolved = self.model.feature_extractor(samples).transpose(1, 2)
@@ -48,6 +53,7 @@ class WhisperEncoder(nn.Module):
                 nn.Identity(),
             )
 
+    @without_cudnn
     def forward(self, mel: Tensor) -> tuple[Tensor, ...]:
         convolved = functional.gelu(self.encoder.conv2(functional.gelu(self.encoder.conv1(mel))))
         convolved = convolved.transpose(1, 2)

@@ -48,6 +48,7 @@ class Card:
     """Networks in torch on one device, which may also be the CPU."""
 
     def __init__(self, device: str) -> None:
+        exact_float32()
         self.device, self.is_gpu = device, device.startswith("cuda")
         self.networks: dict[str, Loaded] = {}
         self.loading = threading.Lock()
@@ -60,7 +61,6 @@ class Card:
         """`build` gives a blueprint: a module, its notes, and `other` if its input varies."""
         with self.loading:
             if key not in self.networks:
-                exact_float32()
                 made = build()
                 module = made.module.eval().to(self.device)
                 self.networks[key] = Loaded(module, made.notes, precision, made.other is None)

@@ -15,19 +15,17 @@ LAYOUT = {
     "grey": (0, 2, (16, 16, 1), np.uint8),
     "voice": (1, 40, (16,), np.float32),
 }
+NETWORKS = [
+    ("concat", {}),
+    ("late", {}),
+    ("hmatn", {"video": ["face"], "spectrogram": ["voice"]}),
+    ("multi-feature", {"video": ["face"]}),
+    ("trimodal", {"video": ["grey"], "spectrogram": ["voice"]}),
+    ("alnn-emr", {}),
+]
 
 
-@pytest.mark.parametrize(
-    ("model", "roles"),
-    [
-        ("concat", {}),
-        ("late", {}),
-        ("hmatn", {"video": ["face"], "spectrogram": ["voice"]}),
-        ("multi-feature", {"video": ["face"]}),
-        ("trimodal", {"video": ["grey"], "spectrogram": ["voice"]}),
-        ("alnn-emr", {}),
-    ],
-)
+@pytest.mark.parametrize(("model", "roles"), NETWORKS)
 @pytest.mark.parametrize("per_frame", [False, True])
 def test_a_step_does_not_wait(model, roles, per_frame, frames, tmp_path):
     store = frames if per_frame else two_bit_store(tmp_path, layout=LAYOUT).store.root
