@@ -5,6 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # as the command does, to use every core
 
@@ -15,34 +16,34 @@ from emofeat.models import train
 
 FEATURES = ["resnet50", "mfcc", "prosody", "wav2vec2"]
 ROLES = {"video": ["resnet50"], "audio": ["prosody", "wav2vec2"], "spectrogram": ["mfcc"]}
-MODELS = {
-    "default": {},
-    "linear": {},
-    "concat": {"epochs": 3},
-    "hmatn": {"epochs": 3, "roles": ROLES},
-}
+RUNS = [
+    ("default", {}, 1440),
+    ("linear", {}, 1440),
+    ("concat", {"epochs": 10}, 1440),
+    ("hmatn", {"epochs": 2, "roles": ROLES}, 96),
+]
 
 
-def seconds(store: Path, model: str, device: str) -> float:
+def seconds(store: Path, model: str, options: dict[str, Any], device: str) -> float:
     began = perf_counter()
-    how = {"model": model, "options": MODELS[model], "split": "speakers:2", "device": device}
+    how = {"model": model, "options": options, "split": "speakers:2", "device": device}
     train(store, store.with_name("run"), features=FEATURES, **how)
     return perf_counter() - began
 
 
 def main() -> None:
-    arguments = argparse.ArgumentParser(description=__doc__)
-    arguments.add_argument("--clips", type=int, default=1440)
-    arguments.add_argument("--device", default="cuda")
-    options, rows = arguments.parse_args(), []
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    rows = []
     with tempfile.TemporaryDirectory() as folder:
-        made_up_store(small := Path(folder, "small"), 96, FEATURES)
-        made_up_store(store := Path(folder, "store"), options.clips, FEATURES)
-        seconds(small, "hmatn", options.device)  # loads torch's libraries
-        for model in MODELS:
-            on_cpu, on_card = (seconds(store, model, device) for device in ("cpu", options.device))
-            rows.append((model, on_cpu, on_card, on_cpu / on_card))
-    show(("model", "seconds on the cores", "on the card", "ratio"), rows)
+        stores = {clips: Path(folder, str(clips)) for *_, clips in RUNS}
+        for clips, store in stores.items():
+            made_up_store(store, clips, FEATURES)
+        for model in ("default", "concat"):  # loads the libraries
+            seconds(stores[96], model, {}, "cuda")
+        for model, options, clips in RUNS:
+            cpu, card = (seconds(stores[clips], model, options, on) for on in ("cpu", "cuda"))
+            rows.append((model, clips, cpu, card, cpu / card))
+    show(("model", "clips", "seconds on the cores", "on the card", "ratio"), rows)
 
 
 if __name__ == "__main__":

@@ -9,10 +9,10 @@ from time import perf_counter
 from typing import Any
 
 from ..data_manifests import InputError
-from ..models.fitting import find_device
 from ..models.results.runs import check_run_folder
 from ..models.training import Experiment, ExperimentSettings, TrainingProgress
 from ..models.zoo.catalogue import choose
+from ..pipeline.running.devices import cards
 from ..reports.runs import NAME, run_page
 from .orchestration.trainers import training_at_once
 
@@ -101,7 +101,7 @@ def sweep(
     and `search` that it has. A run is skipped if its folder holds the same experiment, finished.
     """
     began, out = perf_counter(), Path(out).expanduser()
-    find_device(device)
+    cards(device)  # refuses one that is not here
     sets = [tuple(s.split(",") if isinstance(s, str) else s or ()) for s in features]
     own_options = _options_by_model(models, options or {})
     own_search = _options_by_model(models, search or {})

@@ -9,4 +9,6 @@ def find_device(name: str) -> torch.device:
     if not (found := cards(name)):
         return torch.device("cpu")
     exact_float32()
+    # torch loads a card's solvers at their first use, and fails if two threads get there at once.
+    torch.linalg.cholesky(torch.eye(1, device=found[0]))
     return torch.device(found[0])

@@ -12,6 +12,7 @@ from emofeat.pipeline import open_store
 from emofeat.pipeline.running.card import Card
 from emofeat.pipeline.running.card_link import CardProcess, RemoteNetwork
 from tests.features.test_catalogue import EVERYTHING
+from tests.support.extraction import cosines
 from tests.support.recordings import talking, voice, write
 
 FEATURES = {name: options for name, options in EVERYTHING.items() if name != "frame_labels"}
@@ -43,6 +44,15 @@ def test_the_card_gives_the_processors_values(stores, name):
             assert np.linalg.norm(ours - expected) <= 1e-3 * np.linalg.norm(expected)
         else:
             np.testing.assert_array_equal(ours.values, expected.values)
+
+
+def test_bfloat16_is_near_float32(clip, tmp_path):
+    exact = dict.fromkeys(["face_grid", "wav2vec2", "whisper_stats"])
+    halved = {f"{name}_halved": {"kind": name, "precision": "bfloat16"} for name in exact}
+    assert extract_here([clip], tmp_path, recipe={"features": exact | halved}).failed == []
+    (stored,) = open_store(tmp_path).values()
+    for name in exact:
+        assert 0.99 < cosines(stored[name].values, stored[f"{name}_halved"].values).min() < 1
 
 
 def test_batches_shrink_to_the_cards_memory():

@@ -40,7 +40,7 @@ def quick(store, out, model, options=None, **rest):
 def assert_ignores_padding(bundle, dataset):
     """Alone, or beside longer clips with rubbish in its padding, a clip scores the same."""
     clips = Selection(dataset).clips[:10]
-    examples = read_examples(clips, bundle.model.readings, torch.device("cpu"))
+    examples = read_examples(clips, bundle.model.readings, bundle.model.prior.device)
     batch = examples.batch(examples.indices)
 
     def littered(series):

@@ -91,7 +91,7 @@ def switched(model, recipes, out, **options):
     ],
 )
 def test_each_block_changes_the_scores_of_the_same_weights(model, switches, recipes, tmp_path):
-    full = Bundle.load(switched(model, recipes, tmp_path / "run")).model
+    full = Bundle.load(switched(model, recipes, tmp_path / "run"), "cpu").model
     clips = Selection(recipes).clips[:4]
 
     def scores(network):
