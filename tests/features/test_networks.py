@@ -226,6 +226,7 @@ def test_missing_weights_stop_the_run_and_say_where_they_are(clip, tmp_path, mon
 
 
 def test_a_download_is_checked_and_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("EMOFEAT_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
     (source := tmp_path / "published.pt").write_bytes(b"weights")
     with pytest.raises(InputError, match="checksum"):
