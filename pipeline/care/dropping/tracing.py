@@ -6,10 +6,10 @@ from itertools import combinations
 from math import inf
 from typing import NamedTuple
 
-from ...data_manifests import Clip, InputError, some, suggest, with_distinct_speakers
-from ...data_manifests.clip import qualified_speaker
-from ..graph.keys import Digests
-from .references import Holder
+from ....data_manifests import Clip, InputError, some, suggest, with_distinct_speakers
+from ....data_manifests.clip import qualified_speaker
+from ...graph.keys import Digests
+from ..references import Holder
 
 
 def content_of(clip: Clip, digests: Digests) -> tuple[object, ...]:

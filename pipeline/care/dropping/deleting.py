@@ -1,0 +1,87 @@
+"""Deleting values, versions and digests, in an order that a killed command can resume."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import combinations
+from typing import get_args
+
+from ....data_manifests import UNFINISHED, unique_name
+from ...digests import DigestMemo
+from ...files import remove, write_json
+from ...graph.keys import Part
+from ...store.folder import Store
+from ...store.shards import Shard
+from ...store.versions import History, Version, migrate
+from ..references import (
+    Holder,
+    run_records,
+    saved_feature,
+    unreferenced_tables,
+)
+from ..rewriting import examine, remove_if_empty, salvage, tidy
+
+Check = Callable[[], None] | None
+"""Call before each deletion, to check that we still hold the lock. None in a dry run."""
+PARTS: tuple[Part, ...] = get_args(Part)
+EVERY_READS = [reads for n in range(len(PARTS) + 1) for reads in combinations(PARTS, n)]
+
+
+def purge(
+    store: Store, key: str, should_delete: Callable[[str], bool], check: Check, erase: bool = False
+) -> set[str]:
+    """Take clips out of a feature's shards and receipts. Gives the keys of those that it held.
+
+    With `erase`, only the proven rows of an unreadable shard stay, since it might hold anything.
+    """
+    shards = Store(store.root).shards(key)
+    index, unreadable = shards.index, {error.path for error in shards.unreadable}
+    contents = {shard.path: shard.clips for shard in shards.readable}
+    for path in unreadable:
+        contents[path] = written[0].clips if (written := Shard.from_receipt(path)) else []
+    to_delete = {clip for held in contents.values() for clip in held if should_delete(clip)}
+    if check:
+        for path, held in contents.items():
+            if (erase and path in unreadable) or not to_delete.isdisjoint(held):
+                salvage(examine(path), to_delete, check)
+        index = Store(store.root).shards(key).index if to_delete else index
+        tidy(store, key, lambda clip: clip not in index and not should_delete(clip))
+        remove_if_empty(store, key)
+    return to_delete
+
+
+def possible_reads(store: Store, key: str, holding: list[Holder]) -> list[tuple[Part, ...]]:
+    if saved := saved_feature(store, key):
+        return [saved.reads]
+    known = {tuple(reads) for held in holding for used, reads in held.uses() if used == key}
+    return list(known) or EVERY_READS
+
+
+def forget_files(store: Store, is_kept: Callable[[str, str], bool]) -> None:
+    """`is_kept` is asked about each path in the digest memo, with its digest."""
+    memo = DigestMemo(store.layout.digests)
+    if memo.file.exists():
+        write_json(memo.file, {p: entry for p, entry in memo.known.items() if is_kept(p, entry[1])})
+
+
+def remove_dataset(store: Store, name: str) -> None:
+    """Its newest version goes last: until then, it can be dropped again."""
+    history = History(store, name)
+    for path in (path for path, run in run_records(store).items() if run.get("dataset") == name):
+        path.unlink()
+    for number in history.numbers()[:-1]:
+        remove(history.path(number).parent)
+    for path in unreferenced_tables(history):
+        path.unlink()
+    # One rename takes the rest away. If the deletion is killed, `gc` and `drop` finish it.
+    hidden = store.root / f".{unique_name()}{UNFINISHED}"
+    remove((store.layout.datasets / name).rename(hidden))
+
+
+def rewrite_versions(store: Store, name: str, change: Callable[[Version], Version]) -> None:
+    """The one case in which versions change. The newest goes last, so this can be resumed."""
+    migrate(store)
+    history = History(store, name)
+    for number in history.numbers():
+        with suppress(FileNotFoundError):  # a killed `gc` leaves an empty folder
+            if (changed := change(version := history.version(number))) != version:
+                history.write(changed, history.path(number))

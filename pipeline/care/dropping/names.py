@@ -1,0 +1,70 @@
+"""Dropping a feature's name or a whole dataset, and the values that nothing else refers to."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ....data_manifests import InputError, suggest
+from ...store.folder import Store
+from ...store.versions import History, Version
+from ..references import (
+    Holder,
+    referred,
+)
+from .deleting import Check, forget_files, possible_reads, purge, remove_dataset, rewrite_versions
+from .report import DropReport
+
+
+def drop_names(
+    store: Store,
+    holding: list[Holder],
+    dataset: str,
+    names: Sequence[str],
+    report: DropReport,
+    check: Check,
+) -> None:
+    """Some features of a dataset or, with no names, all of it. `store gc` ends a killed call."""
+    own = [held for held in holding if held.dataset == dataset and held.kind != "pin"]
+    current, rest = own[0], [held for held in holding if held not in own]
+    for name in names:
+        if name not in current.features:
+            known = suggest(name, current.features)
+            raise InputError(f"Dataset '{dataset}' has no feature '{name}'. {known}")
+    going = {name: current.features[name] for name in names or current.features}
+    history = History(store, dataset)
+    versions = [history.version(n) for n in history.numbers() if history.path(n).exists()]
+    named = [(name, feature) for version in versions for name, feature in version.features.items()]
+    keys = {f.key for name, feature in named if name in going for f in feature.with_earlier}
+    staying = {
+        f.key: f
+        for name, feature in named
+        if names and name not in going
+        for f in feature.with_earlier
+    }
+    used = referred([*rest, *(replace(held, features=staying) for held in own)])
+    report.features = [f"{dataset}/{name}" for name in going]
+    if not names:
+        report.datasets = [dataset]
+        report.clips = {dataset: [clip.id for clip, _ in current.table.clips]}
+    pins = [h for h in rest if h.dataset == dataset and any(key in keys for key, _ in h.uses())]
+    report.runs = sorted({str(pin.run) for pin in pins})
+    if pins:
+        report.out_of_reach = [f"The values that these runs pin: {', '.join(report.runs)}."]
+    reads = {key: possible_reads(store, key, holding) for key in store.feature_keys()}
+    if check and names:
+
+        def without_names(version: Version) -> Version:
+            return replace(
+                version, features={n: f for n, f in version.features.items() if n not in going}
+            )
+
+        rewrite_versions(store, dataset, without_names)
+    elif check:
+        files = set().union(*(held.table.files for held in own))
+        files.difference_update(*(held.table.files for held in rest))
+        forget_files(store, lambda path, _: path not in files)
+        remove_dataset(store, dataset)
+    for key in (key for key in reads if key in keys or not names):
+        ours = {clip for held in own for parts in reads[key] for clip in held.table.keys(parts)}
+        ours -= used.get(key, set())
+        if ours and (to_delete := purge(store, key, ours.__contains__, check)):
+            report.values[key] = len(to_delete)

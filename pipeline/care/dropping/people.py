@@ -1,0 +1,177 @@
+"""Erasing clips and speakers from every dataset, version, pin and feature."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from ...files import read_json, remove, write_json
+from ...graph.keys import Part, clip_key
+from ...store.clip_tables import Columns, Member, to_columns, to_members
+from ...store.folder import Store
+from ...store.versions import History, Version
+from ..references import (
+    Holder,
+    run_records,
+    unreferenced_tables,
+)
+from ..rewriting import set_aside
+from .deleting import Check, forget_files, possible_reads, purge, remove_dataset, rewrite_versions
+from .report import DropReport
+from .tracing import PersonTrace, Record, content_of
+
+
+def _by_dataset(records: Iterable[Record]) -> dict[str, list[str]]:
+    ids: dict[str, list[str]] = {}
+    for dataset, id in dict.fromkeys(record.name() for record in records):
+        ids.setdefault(dataset, []).append(id)
+    return ids
+
+
+@dataclass
+class Erasure:
+    """Erases people. Their records are deleted last, so that a killed command can be run again."""
+
+    store: Store
+    holding: list[Holder]
+    found: PersonTrace
+    ids: set[str]
+    dataset: str | None
+    keep_untraced: bool
+
+    def __post_init__(self) -> None:
+        self.names = {record.name() for record in self.found.theirs}
+        self.spared_files = {p for record in self.found.others for p in record.clip.files}
+        self.files = {p for r in self.found.theirs for p in r.clip.files} - self.spared_files
+
+    def run(self, report: DropReport, check: Check) -> None:
+        theirs = self.found.theirs
+        report.clips, report.overlapping = _by_dataset(theirs), _by_dataset(self.found.overlapping)
+        report.runs = sorted({run for record in theirs if (run := record.holder.run)})
+        touched = {record.holder.dataset for record in theirs}
+        spared = {
+            record.holder.dataset for record in self.found.others if record.holder.kind != "pin"
+        }
+        report.datasets = sorted((touched - spared).intersection(self.store.dataset_names()))
+        sources = sorted({record.holder.table.source for record in theirs} - {""})
+        report.out_of_reach = [
+            "Their recordings, and their rows in manifests and imported tables"
+            + (f" ({', '.join(sources)})" if sources else "")
+            + ": remove them, or the next `extract` stores them again.",
+            "Run folders, whose snapshots and predictions name them and whose models learned from "
+            "them" + (f": {', '.join(report.runs)}." if report.runs else "."),
+            "Exports, pages, Prefect's history, and copies or backups of the store.",
+        ]
+        self._values(report, check)
+        if check:
+            for path in set_aside(self.store):
+                remove(path)
+            digests = {digest for record in theirs for digest in record.digests}
+            forget_files(
+                self.store,
+                lambda path, digest: (
+                    path in self.spared_files
+                    or (self.keep_untraced and path not in self.files and digest not in digests)
+                ),
+            )
+            self._runs()
+            self._tables(check, report.datasets)
+
+    def _values(self, report: DropReport, check: Check) -> None:
+        # Pins share their tables, and with them the very same clips.
+        both = (self.found.theirs, self.found.others)
+        sides = [{id(record.clip): record for record in side}.values() for side in both]
+
+        @cache
+        def keys(*every: tuple[Part, ...]) -> list[set[str]]:
+            return [{clip_key(e, r.clip, r.digests) for e in every for r in side} for side in sides]
+
+        for key in self.store.feature_keys():
+            # Others may have the same key: what is computed from a sentence's text alone, say.
+            theirs, spared = keys(*possible_reads(self.store, key, self.holding))
+
+            def should_delete(
+                clip: str, theirs: set[str] = theirs, spared: set[str] = spared
+            ) -> bool:
+                return clip not in spared and (clip in theirs or not self.keep_untraced)
+
+            if to_delete := purge(self.store, key, should_delete, check, erase=True):
+                report.values[key] = len(to_delete)
+                report.untraced += len(to_delete - theirs)
+
+    def _names_them(self, dataset: str, id: str) -> bool:
+        return (dataset, id) in self.names or (id in self.ids and self.dataset in (None, dataset))
+
+    def _runs(self) -> None:
+        words = self.ids | {id for _, id in self.names} | {Path(path).name for path in self.files}
+        for path, run in run_records(self.store).items():
+            name = run.get("dataset", "")
+            kept = {
+                "failed": [f for f in run.get("failed", ()) if not self._names_them(name, f["id"])],
+                "waiting": [id for id in run.get("waiting", ()) if not self._names_them(name, id)],
+                "notes": [n for n in run.get("notes", ()) if not any(w in n for w in words)],
+            }
+            if not run:
+                path.unlink()
+            elif changed := {
+                key: items for key, items in kept.items() if items != run.get(key, [])
+            }:
+                write_json(path, run | changed, indent=2)
+
+    def _tables(self, check: Callable[[], None], emptied: list[str]) -> None:
+        """Whatever bears the names that were given goes last."""
+        theirs = {record.content() for record in self.found.theirs}
+        asked = {record.holder.dataset for record in self.found.asked}
+
+        def without_them(table: Columns) -> list[Member]:
+            return [m for m in to_members(table) if content_of(m.clip, m.digests) not in theirs]
+
+        for name in sorted({held.dataset for held in self.holding}, key=asked.__contains__):
+            for pin in (
+                held for held in self.holding if held.kind == "pin" and held.dataset == name
+            ):
+                check()
+                self._erase_from_pin(pin, without_them(pin.table.saved))
+            check()
+            if name in emptied:
+                remove_dataset(self.store, name)
+            else:
+                self._erase_from_versions(name, without_them)
+
+    def _failures_of_others(self, dataset: str, failed: dict[str, str]) -> dict[str, str]:
+        return {id: why for id, why in failed.items() if not self._names_them(dataset, id)}
+
+    def _erase_from_pin(self, pin: Holder, members: list[Member]) -> None:
+        failed = self._failures_of_others(pin.dataset, pin.table.failed)
+        if not members:
+            pin.path.unlink(missing_ok=True)
+        elif (len(members), failed) != (len(pin.table.clips), pin.table.failed):
+            table = to_columns(members) | {"failed": failed, "source": pin.table.source}
+            with suppress(FileNotFoundError):
+                write_json(pin.path, read_json(pin.path) | {"table": table})
+
+    def _erase_from_versions(
+        self, name: str, without_them: Callable[[Columns], list[Member]]
+    ) -> None:
+        history = History(self.store, name)
+
+        @cache
+        def rewritten(part: str) -> list[str]:
+            members = without_them(table := history.table(part))
+            return (
+                [part] if len(members) == len(table["origins"]) else history.write_tables(members)
+            )
+
+        def erased(version: Version) -> Version:
+            tables, former = (
+                [new for part in parts for new in rewritten(part)]
+                for parts in (version.tables, version.former)
+            )
+            failed = self._failures_of_others(name, version.failed)
+            return replace(version, tables=tables, former=former, failed=failed)
+
+        rewrite_versions(self.store, name, erased)
+        named = {record.holder.path for record in self.found.asked}
+        for path in sorted(unreferenced_tables(history), key=named.__contains__):
+            path.unlink()
