@@ -4,8 +4,9 @@ import ast
 import hashlib
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from importlib import util
 from pathlib import Path
 
@@ -52,10 +53,13 @@ def _file(module: str) -> str | None:
     return file if file and file.endswith(".py") else None
 
 
-def _imported(source: bytes, package: str) -> Iterator[str]:
+@cache
+def _imported(source: bytes, package: str) -> list[str]:
+    names: list[str] = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            names += (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and (package or not node.level):
             module = util.resolve_name("." * node.level + (node.module or ""), package)
-            yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
+            names += (module, *(f"{module}.{alias.name}" for alias in node.names))
+    return names

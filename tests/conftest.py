@@ -3,12 +3,14 @@ import hashlib
 import os
 import shutil
 import sys
+from contextvars import Context
 from pathlib import Path
 
 import pytest
 from filelock import FileLock
 
 from emofeat.cli import main
+from emofeat.flows.orchestration import prefect_server
 from emofeat.pipeline.running import devices, units  # first, since it switches telemetry off
 
 # Tests run on every core at once.
@@ -27,6 +29,16 @@ def pytest_collection_modifyitems(items):
     """The longest files go first, so that all workers finish together."""
     longest = ["test_catalogue", "test_docs", "test_extracting", "test_networks", "test_operations"]
     items.sort(key=lambda item: item.path.stem not in longest)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Importing the tests' libraries makes millions of objects, and no garbage to look for."""
+    gc.disable()
+    collected = yield
+    gc.freeze()
+    gc.enable()
+    return collected
 
 
 @pytest.hookimpl(wrapper=True)
@@ -72,6 +84,30 @@ def own_folders(tmp_path_factory, kept):
         for name in ("XDG_STATE_HOME", "PREFECT_HOME"):
             patch.setenv(name, str(tmp_path_factory.mktemp(name.lower())))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """Only a power cut would tell, and no test makes one. Subprocesses still wait."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
+
+
+@pytest.fixture(scope="session")
+def running_server():
+    # In a context of its own, so that only the tests that ask for it find it.
+    context, server = Context(), prefect_server.starting_server()
+    yield context.run(server.__enter__)
+    context.run(server.__exit__, None, None, None)
+
+
+@pytest.fixture
+def shared_server(running_server):
+    """Flows in this process report to one Prefect server, and do not each start their own."""
+    token = prefect_server._own.set(running_server)
+    yield
+    prefect_server._own.reset(token)
 
 
 @pytest.fixture(scope="module", autouse=True)

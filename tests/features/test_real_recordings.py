@@ -7,7 +7,7 @@ from emofeat.features.faces.boxes import overlaps
 from emofeat.pipeline import open_store
 from tests.support.extraction import cosines, run
 
-FEATURES = ["faces", "resnet50", "prosody", "egemaps"]
+FEATURES = ["faces", "crops", "prosody", "egemaps"]
 
 
 @pytest.fixture(scope="module")
@@ -17,12 +17,14 @@ def awkward(data, tmp_path_factory):
     return open_store(store)
 
 
-@pytest.mark.parametrize("name", ["phone_rotated.mp4", "anamorphic.mp4"])
-def test_copies_give_the_references_faces(awkward, name):
-    copy, reference = awkward[name], awkward["reference.mp4"]
+def test_copies_give_the_references_faces(data, tmp_path):
+    names = ["reference.mp4", "phone_rotated.mp4", "anamorphic.mp4"]
+    run([data / "awkward" / name for name in names], tmp_path, ["faces", "resnet50"])
+    reference, *copies = (open_store(tmp_path)[name] for name in names)
     assert reference["faces"].valid.tolist() == [True] * 57
-    assert overlaps(copy["faces"].values, reference["faces"].values).min() > 0.9
-    assert cosines(copy["resnet50"].values, reference["resnet50"].values).min() > 0.97
+    for copy in copies:
+        assert overlaps(copy["faces"].values, reference["faces"].values).min() > 0.9
+        assert cosines(copy["resnet50"].values, reference["resnet50"].values).min() > 0.97
 
 
 def test_times(awkward):
@@ -40,14 +42,14 @@ def test_times(awkward):
 
 
 def test_a_gap_in_the_face(awkward):
-    faces, chosen = (awkward["face_gap.mp4"][name] for name in ("faces", "resnet50"))
+    faces, chosen = (awkward["face_gap.mp4"][name] for name in ("faces", "crops"))
     assert (faces.valid == ((faces.start < 0.6) | (faces.start > 1.2))).all()
     assert ((chosen.start < 0.6) | (chosen.start > 1.2)).all()
 
 
 def test_what_is_absent_or_broken(awkward):
     assert awkward["no_audio.mp4"]["prosody"].reason == "no audio"
-    assert len(awkward["no_audio.mp4"]["resnet50"]) == 16
+    assert len(awkward["no_audio.mp4"]["crops"]) == 16
     assert len(awkward["one_frame.mp4"]["faces"]) == 1
     assert awkward["one_frame.mp4"]["egemaps"].reason == "too short"
     assert not awkward["silence.wav"]["prosody"].values[:, :2].any()

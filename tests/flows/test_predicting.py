@@ -13,10 +13,9 @@ from emofeat.features.media.audio import Audio
 from emofeat.flows import extract_here, predicting
 from emofeat.flows.predicting import predict
 from emofeat.models import Bundle, train
-from emofeat.pipeline import Runtime, open_store
+from emofeat.pipeline import open_store
 from emofeat.pipeline.files import read_json, write_json
 from emofeat.pipeline.importing import import_features
-from emofeat.pipeline.running.units import run_unit
 from tests.support import extraction, recordings
 
 RATE = 16_000
@@ -45,6 +44,14 @@ def home(tmp_path_factory):
     assert not extract_here(clips, home / "store", recipe=recipe, workers=1).failed
     train(home / "store", home / "run")
     return home
+
+
+@pytest.fixture
+def no_workers(monkeypatch):
+    """New media are extracted in this process, with the networks that it has loaded."""
+    monkeypatch.setattr(
+        predicting.Predictor, "_in_own_pool", lambda _, plan, __: extraction.in_this_process(plan)
+    )
 
 
 def test_a_training_clip_gets_what_its_stored_features_give(home, tmp_path):
@@ -86,9 +93,8 @@ def test_an_imported_feature_is_named_with_the_ways_round_it(home, tmp_path):
 
 
 def test_a_fault_fix_leaves_a_model_usable_and_a_change_of_meaning_does_not(
-    home, tmp_path, monkeypatch
+    no_workers, home, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(predicting.Predictor, "_in_own_pool", _in_this_process)
     before = predict(home / "run", [home / "3.wav"]).clips
     for kind in (Audio, Spectrogram):
         monkeypatch.setattr(kind, "version", kind.version + 1)
@@ -101,13 +107,8 @@ def test_a_fault_fix_leaves_a_model_usable_and_a_change_of_meaning_does_not(
         predict(home / "run", [home / "3.wav"])
 
 
-def _in_this_process(predictor, plan, request):
-    return run_unit(plan.unit(plan.jobs), Runtime())
-
-
 @pytest.mark.parametrize("kind", ["file", "folder"])
-def test_a_copied_bundle_has_the_weights_that_were_given_by_path(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr(predicting.Predictor, "_in_own_pool", _in_this_process)
+def test_a_copied_bundle_has_the_weights_that_were_given_by_path(no_workers, kind, tmp_path):
     (own := tmp_path / "own").mkdir()
     torch.manual_seed(0)
     if kind == "file":
@@ -166,14 +167,16 @@ def write_video(path, n, frames):
 
 
 @pytest.mark.parametrize("name", ["hmatn", "multi-feature", "gwo-fusion", "trimodal", "alnn-emr"])
-def test_each_published_system_goes_from_its_recipe_to_a_prediction(name, seeded, tmp_path):
+def test_each_published_system_goes_from_its_recipe_to_a_prediction(
+    no_workers, name, seeded, tmp_path
+):
     frames = {"hmatn": 32, "alnn-emr": 1}.get(name, 4)  # the fewest that each can use
     *paths, new = (write_video(tmp_path / f"{n}.mp4", n, frames) for n in range(4))
     clips = [
         Clip(str(n), path, label=label, speaker=str(n), text=f"I feel {label}")
         for n, (path, label) in enumerate(zip(paths, ["calm", "excited", "calm"], strict=True))
     ]
-    assert not extract_here(clips, tmp_path / "store", recipe=name, workers=1).failed
+    assert not extraction.run(clips, tmp_path / "store", name).failed
     options = {"epochs": 1} | ({"tuning": False} if name == "alnn-emr" else {})
     run = train(tmp_path / "store", tmp_path / "run", model=name, options=options)
     write_manifest([clips[1], Clip("new", new, text="What a wonderful day")], tmp_path / "m.csv")

@@ -18,7 +18,9 @@ def store(tmp_path):
     return two_bit_store(tmp_path / "store").store.root
 
 
-def test_a_sweep_trains_what_is_missing_and_survives_a_bad_model(store, tmp_path, monkeypatch):
+def test_a_sweep_trains_what_is_missing_and_survives_a_bad_model(
+    shared_server, store, tmp_path, monkeypatch
+):
     (tmp_path / "mine.py").write_text(OWN.replace("broken=False", "broken=True"))
     plan = {"features": [["face"], ["face", "voice"]], "seeds": [0, 1], "split": "official"}
     out = tmp_path / "runs"

@@ -3,6 +3,7 @@
 import tempfile
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
 
 from emofeat.data_manifests import Clip
@@ -18,8 +19,13 @@ def run(clips, store, features, runtime=None):
     clips = [c if isinstance(c, Clip) else Clip(Path(c).name, str(c)) for c in clips]
     recipe = features if isinstance(features, str) else {"features": features}
     request = Request(clips, store, recipe=recipe, dataset="test", device="cpu")
-    return run_extraction(
-        request, lambda plan, _: run_unit(plan.unit(plan.jobs), runtime or Runtime())
+    return run_extraction(request, lambda plan, _: in_this_process(plan, runtime))
+
+
+def in_this_process(plan, runtime=None):
+    """The unit is pickled, as on its way to a worker."""
+    return run_unit(
+        cloudpickle.loads(cloudpickle.dumps(plan.unit(plan.jobs))), runtime or Runtime()
     )
 
 

@@ -30,11 +30,11 @@ def sounds(folder, count, seconds=0.3, first=0):
     return folder
 
 
-def until(condition, seconds=120):
+def until(condition, seconds=120, pause=0.05):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
+        time.sleep(pause)
     return found
 
 

@@ -82,10 +82,11 @@ def write(
             frame.pts = number if times is None else round(1000 * times[number])
             packets += streams["video"].encode(frame)
         if sound is not None:
+            step = 1 << 16 if path.suffix == ".wav" else 1024  # a WAV file keeps no packets
             for time, samples in sound if isinstance(sound, list) else [(sound_at, sound)]:
                 samples = np.atleast_2d(samples).astype(np.float32)
-                for first in range(0, samples.shape[1], 1024):
-                    part = np.ascontiguousarray(samples[:, first : first + 1024])
+                for first in range(0, samples.shape[1], step):
+                    part = np.ascontiguousarray(samples[:, first : first + step])
                     frame = av.AudioFrame.from_ndarray(part, "fltp", layout)
                     frame.sample_rate, frame.time_base = rate, Fraction(1, rate)
                     frame.pts = round(time * rate) + first

@@ -1,5 +1,6 @@
 """`extract` as users run it."""
 
+import json
 import os
 import runpy
 import shutil
@@ -61,7 +62,9 @@ def test_a_run_that_is_mostly_done_does_not_start_prefect(prefect_at_once):
     assert [ends_soon(done) for done in (0, 5, 6)] == [False, False, True]
 
 
-def test_units_that_ran_ahead_of_prefect_are_counted_and_need_no_task(tmp_path, monkeypatch):
+def test_units_that_ran_ahead_of_prefect_are_counted_and_need_no_task(
+    shared_server, tmp_path, monkeypatch
+):
     monkeypatch.setattr(
         "emofeat.flows.extraction.run._ends_soon", lambda futures, _: bool(wait(futures).not_done)
     )
@@ -71,12 +74,14 @@ def test_units_that_ran_ahead_of_prefect_are_counted_and_need_no_task(tmp_path, 
     assert (report.computed, len(report.failed)) == (5, 1) and report.stages["mfcc"] > 0
 
 
-def test_the_main_job_and_its_reruns(prefect_at_once, tmp_path, clip):
+def test_the_main_job_and_its_reruns(prefect_at_once, shared_server, command, tmp_path, clip):
     folder = sounds(tmp_path / "corpus", 3)
     shutil.copy(clip, folder)
     (folder / "bad.mp4").write_text("not media")
     how = ["--store", tmp_path / "store", "--features", "faces,mfcc", "--workers", "2"]
-    report = emofeat("extract", folder, *how, code=1)
+    exit_code, out, _ = command("extract", folder, *how, "--json")
+    report = json.loads(out)
+    assert exit_code == 1
     assert (report["clips"], report["computed"], report["cached"]) == (5, 4, 0)
     assert [failed["id"] for failed in report["failed"]] == ["bad"]
     assert report["features"]["faces"]["empty"] == {"no video": 3}
@@ -129,13 +134,13 @@ def test_nothing_could_be_done(tmp_path):
     assert not (tmp_path / "s").exists()
 
 
-def test_an_error_in_a_worker_ends_the_flow_with_its_message(prefect_at_once, tmp_path, clip):
+def test_an_error_in_a_worker_ends_the_flow_with_its_message(
+    prefect_at_once, shared_server, command, tmp_path, clip
+):
     (tmp_path / "i3d.pt").write_text("not weights")
     (tmp_path / "r.yaml").write_text("features: {i3d: {weights: i3d.pt}}")
-    found = emofeat(
-        "extract", clip, "--store", tmp_path / "s", "--recipe", tmp_path / "r.yaml", code=2
-    )
-    assert "not a plain state dict" in found["error"]
+    code, out, _ = command("extract", clip, "--store", "s", "--recipe", "r.yaml", "--json")
+    assert code == 2 and "not a plain state dict" in json.loads(out)["error"]
 
 
 def test_new_bytes_under_an_old_size_and_time_are_noticed(tmp_path, monkeypatch):

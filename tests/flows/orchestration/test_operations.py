@@ -1,6 +1,8 @@
 """A real Prefect server, a real Dask scheduler and two Dask workers, all on loopback."""
 
 import json
+import os
+import re
 import signal
 import socket
 import subprocess
@@ -19,7 +21,6 @@ from emofeat.flows import extract_here
 from emofeat.pipeline import open_store
 from tests.support.extraction import assert_same
 from tests.support.processes import (
-    emofeat,
     family,
     gone,
     listening,
@@ -32,28 +33,65 @@ from tests.support.processes import (
 LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
 
 
-@pytest.fixture
-def cluster(tmp_path):
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """Its address, a client, and a function that leaves it with so many workers."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    address, quiet = f"tcp://127.0.0.1:{port}", {"stderr": subprocess.DEVNULL, "cwd": tmp_path}
+    address, running = f"tcp://127.0.0.1:{port}", []
+    names = iter("ABCDEF")
+    quiet = {"stderr": subprocess.DEVNULL, "cwd": tmp_path_factory.mktemp("cluster")}
     with ExitStack() as stack:
 
-        def add_worker(name, **how):
-            arguments = [address, "--name", name, "--nthreads", 1, "--no-nanny", *LOOPBACK]
-            return stack.enter_context(started("dask", "worker", *arguments, **quiet, **how))
+        def scale(count):
+            running[:] = [worker for worker in running if worker.poll() is None]
+            while len(running) > count:
+                running.pop().kill()
+            while len(running) < count:
+                arguments = [
+                    address,
+                    "--name",
+                    next(names),
+                    "--nthreads",
+                    1,
+                    "--no-nanny",
+                    *LOOPBACK,
+                ]
+                running.append(stack.enter_context(started("dask", "worker", *arguments, **quiet)))
+            until(lambda: len(client.nthreads()) == count)
+            return running
 
         stack.enter_context(started("dask", "scheduler", "--port", port, *LOOPBACK, **quiet))
         client = stack.enter_context(Client(address, timeout=60, set_as_default=False))
-        yield address, client, add_worker
+        yield address, client, scale
+
+
+def test_a_worker_that_lacks_something_is_named_before_any_work(
+    shared_server, command, tmp_path, cluster, clip, monkeypatch
+):
+    address, client, scale = cluster
+    scale(2)
+    right, wrong = client.nthreads()
+    for name, worker in (("wrong", wrong), ("right", right)):
+        (folder := tmp_path / name).mkdir()
+        (folder / "i3d.pt").write_text(name)
+        monkeypatch.setenv("EMOFEAT_WEIGHTS_DIR", str(folder))
+        client.run(
+            lambda path: os.environ.update(EMOFEAT_WEIGHTS_DIR=path), str(folder), workers=[worker]
+        )
+    how = ["--store", "store", "--features", "i3d", "--scheduler", address, "--json"]
+    code, out, _ = command("extract", clip, *how)
+    error = json.loads(out)["error"]
+    assert code == 2 and re.search(f"Worker [A-F] at {wrong} has other weights for i3d", error)
+    assert right not in error
+    assert not list(tmp_path.rglob("*.h5"))
 
 
 def test_a_worker_is_killed_and_the_result_equals_a_local_run(tmp_path, cluster):
-    address, client, add_worker = cluster
-    one, other = add_worker("one"), add_worker("other")
+    address, _, scale = cluster
+    one, other = scale(2)
     folder = sounds(tmp_path / "corpus", 24, seconds=10)
     extract_here(folder, tmp_path / "local", features=["prosody"])
-    client.wait_for_workers(2)
     how = ["--store", tmp_path / "store", "--features", "prosody", "--scheduler", address]
     with started("emofeat", "extract", folder, *how) as process:
         doomed = until(lambda: workers(one))
@@ -64,24 +102,6 @@ def test_a_worker_is_killed_and_the_result_equals_a_local_run(tmp_path, cluster)
     assert found.keys() == local.keys()
     for id, clip in local.items():
         assert_same(found[id]["prosody"], clip["prosody"])
-
-
-def test_a_worker_that_lacks_something_is_named_before_any_work(
-    tmp_path, cluster, clip, monkeypatch
-):
-    address, client, add_worker = cluster
-    for name in ("right", "wrong"):
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "i3d.pt").write_text(name)
-    for name in ("wrong", "right"):
-        monkeypatch.setenv("EMOFEAT_WEIGHTS_DIR", str(tmp_path / name))
-        add_worker(name)
-    client.wait_for_workers(2)
-    how = ["--store", tmp_path / "store", "--features", "i3d", "--scheduler", address]
-    error = emofeat("extract", clip, *how, code=2)["error"]
-    assert "Worker wrong" in error and "other weights for i3d" in error
-    assert "Worker right" not in error
-    assert not list(tmp_path.rglob("*.h5"))
 
 
 def test_each_thing_that_a_worker_must_reach(tmp_path):
@@ -125,22 +145,20 @@ def test_a_scheduled_run_takes_only_what_is_new(tmp_path, monkeypatch):
         assert [f"http://{address}" for address in listening(process)] == [served["ui"]]
         assert httpx.post(f"{served['api']}/deployments/filter", json={}).status_code == 401
 
+        api = httpx.Client(base_url=served["api"], auth=login, timeout=60)
+
         def listed(what):
-            return httpx.post(
-                f"{served['api']}/{what}/filter", json={}, auth=login, timeout=60
-            ).json()
+            return api.post(f"{what}/filter", json={}).json()
 
         def ended():
             return [run for run in listed("flow_runs") if run["deployment_id"] and run["end_time"]]
 
         # The first scheduled run is brought forward, so that no test waits for the clock.
-        first = until(lambda: listed("flow_runs"))[0]["id"]
+        first = until(lambda: listed("flow_runs"), pause=0.5)[0]["id"]
         now = {"scheduled_time": datetime.now(UTC).isoformat()}
         state = {"state": {"type": "SCHEDULED", "state_details": now}, "force": True}
-        httpx.post(
-            f"{served['api']}/flow_runs/{first}/set_state", json=state, auth=login
-        ).raise_for_status()
-        run = until(ended)[0]
+        api.post(f"flow_runs/{first}/set_state", json=state).raise_for_status()
+        run = until(ended, pause=0.5)[0]
         assert run["auto_scheduled"] and run["state"]["name"] == "ClipsFailed"
         assert "1 computed, 2 cached, 0 still being written, 1 failed" in run["state"]["message"]
         assert set(open_store(store)) == {"s0", "s1", "s2"}
@@ -165,18 +183,17 @@ def test_a_file_that_is_still_being_copied_waits(tmp_path):
     assert (report.waiting, report.computed, report.failed) == (["s0", "s1"], 0, [])
 
 
-def test_a_bad_schedule_is_refused(tmp_path):
-    found = emofeat("serve", tmp_path, "--store", tmp_path / "store", "--cron", "daily", code=2)
-    assert "schedule is not valid" in found["error"]
+def test_a_bad_schedule_is_refused(command):
+    code, out, _ = command("serve", ".", "--store", "store", "--cron", "daily", "--json")
+    assert code == 2 and "schedule is not valid" in json.loads(out)["error"]
 
 
 def test_without_its_last_worker_a_run_publishes_what_it_has_and_ends(
-    tmp_path, cluster, command, monkeypatch
+    shared_server, tmp_path, cluster, command, monkeypatch
 ):
-    address, client, add_worker = cluster
-    worker, store = add_worker("only"), tmp_path / "store"
+    address, _, scale = cluster
+    (worker,), store = scale(1), tmp_path / "store"
     folder = sounds(tmp_path / "corpus", 24, seconds=10)
-    client.wait_for_workers(1)
     monkeypatch.setattr("emofeat.flows.orchestration.cluster_checks.WAIT_SECONDS", 1)
     monkeypatch.setattr("emofeat.flows.orchestration.cluster_checks.LOOK_SECONDS", 0.5)
     monkeypatch.setattr("emofeat.flows.extraction.flow.FETCH_SECONDS", 1)
