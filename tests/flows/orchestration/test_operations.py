@@ -6,6 +6,7 @@ import re
 import signal
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
@@ -87,17 +88,24 @@ def test_a_worker_that_lacks_something_is_named_before_any_work(
     assert not list(tmp_path.rglob("*.h5"))
 
 
-def test_a_worker_is_killed_and_the_result_equals_a_local_run(tmp_path, cluster):
+def test_a_worker_is_killed_and_the_result_equals_a_local_run(
+    shared_server, command, tmp_path, cluster
+):
     address, _, scale = cluster
     one, other = scale(2)
     folder = sounds(tmp_path / "corpus", 24, seconds=10)
     extract_here(folder, tmp_path / "local", features=["prosody"])
     how = ["--store", tmp_path / "store", "--features", "prosody", "--scheduler", address]
-    with started("emofeat", "extract", folder, *how) as process:
+
+    def kill_at_work():
         doomed = until(lambda: workers(one))
         one.kill()
-        assert process.wait(180) == 0
-    until(lambda: gone(doomed) and not workers(other), 10)
+        return doomed
+
+    with ThreadPoolExecutor() as thread:
+        doomed = thread.submit(kill_at_work)
+        assert command("extract", folder, *how)[0] == 0
+    until(lambda: gone(doomed.result()) and not workers(other), 10)
     local, found = open_store(tmp_path / "local"), open_store(tmp_path / "store")
     assert found.keys() == local.keys()
     for id, clip in local.items():
