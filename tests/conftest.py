@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
+# Importing emofeat switches telemetry off, before any test imports a library.
 from emofeat.cli import main
 from emofeat.flows.orchestration import prefect_server
-from emofeat.pipeline.running import devices, units  # first, since it switches telemetry off
+from emofeat.pipeline.running import devices, units
 
 # Tests run on every core at once.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

@@ -14,6 +14,7 @@ from emofeat.features import built_in_recipes, load_recipe
 from emofeat.features.catalogue import BUILT_IN
 from emofeat.pipeline import Runtime, open_store
 from emofeat.pipeline.graph.identity import digest_of, identity_of
+from emofeat.pipeline.running import units
 from tests.support.extraction import assert_same, run
 from tests.support.recordings import picture, talking, voice, write
 
@@ -54,6 +55,8 @@ def stores(clips, seeded_folder, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EMOFEAT_WEIGHTS_DIR", str(seeded_folder))
         assert run(clips, together, EVERYTHING).failed == []
+        load = units.load_operators  # the networks are loaded already, but for another batch size
+        patch.setattr(units, "load_operators", lambda unit, _: load(unit, Runtime()))
         for name, options in EVERYTHING.items():
             run(clips[::-1], apart, {name: options}, Runtime(batch_size=1))
     return open_store(together), open_store(apart)

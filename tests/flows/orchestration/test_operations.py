@@ -49,16 +49,8 @@ def cluster(tmp_path_factory):
             while len(running) > count:
                 running.pop().kill()
             while len(running) < count:
-                arguments = [
-                    address,
-                    "--name",
-                    next(names),
-                    "--nthreads",
-                    1,
-                    "--no-nanny",
-                    *LOOPBACK,
-                ]
-                running.append(stack.enter_context(started("dask", "worker", *arguments, **quiet)))
+                line = [address, "--name", next(names), "--nthreads", 1, "--no-nanny", *LOOPBACK]
+                running.append(stack.enter_context(started("dask", "worker", *line, **quiet)))
             until(lambda: len(client.nthreads()) == count)
             return running
 
