@@ -12,12 +12,7 @@ from ...graph.keys import Part
 from ...store.folder import Store
 from ...store.shards import Shard
 from ...store.versions import History, Version, migrate
-from ..references import (
-    Holder,
-    run_records,
-    saved_feature,
-    unreferenced_tables,
-)
+from ..references import Holder, run_records, saved_feature, unreferenced_tables
 from ..rewriting import examine, remove_if_empty, salvage, tidy
 
 Check = Callable[[], None] | None

@@ -6,10 +6,7 @@ from dataclasses import replace
 from ....data_manifests import InputError, suggest
 from ...store.folder import Store
 from ...store.versions import History, Version
-from ..references import (
-    Holder,
-    referred,
-)
+from ..references import Holder, referred
 from .deleting import Check, forget_files, possible_reads, purge, remove_dataset, rewrite_versions
 from .report import DropReport
 
