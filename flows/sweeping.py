@@ -12,7 +12,7 @@ from ..data_manifests import InputError
 from ..models.results.runs import check_run_folder
 from ..models.training import Experiment, ExperimentSettings, TrainingProgress
 from ..models.zoo.catalogue import choose
-from ..pipeline.running.devices import cards
+from ..pipeline.running.devices import gpus
 from ..reports.runs import NAME, run_page
 from .orchestration.trainers import training_at_once
 
@@ -101,7 +101,7 @@ def sweep(
     and `search` that it has. A run is skipped if its folder holds the same experiment, finished.
     """
     began, out = perf_counter(), Path(out).expanduser()
-    cards(device)  # refuses one that is not here
+    gpus(device)  # refuses one that is not here
     sets = [tuple(s.split(",") if isinstance(s, str) else s or ()) for s in features]
     own_options = _options_by_model(models, options or {})
     own_search = _options_by_model(models, search or {})

@@ -19,7 +19,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-collect_ignore = [] if devices.cards("auto") else ["gpu"]
+collect_ignore = [] if devices.gpus("auto") else ["gpu"]
 
 
 def pytest_addoption(parser):

@@ -35,7 +35,7 @@ class Expression(FaceMeasure, Mapper):
     def columns(self) -> tuple[str, ...] | None:
         return EXPRESSIONS if self.output == "probabilities" else None
 
-    def uses_card(self) -> bool:
+    def uses_gpu(self) -> bool:
         return True
 
     def blueprint(self) -> Blueprint:

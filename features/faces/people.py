@@ -62,7 +62,7 @@ class Detecting(Scanner):
     def prepare(self, clips: Sequence[Clip]) -> bool:
         return any(map(has_video, clips))
 
-    def uses_card(self) -> bool:
+    def uses_gpu(self) -> bool:
         return self.detector == "faster_rcnn"
 
     def memory(self) -> int:

@@ -25,7 +25,7 @@ class Pretrained(Spec):
         """False if this clip certainly gives the network nothing to work on."""
         raise NotImplementedError
 
-    def uses_card(self) -> bool:
+    def uses_gpu(self) -> bool:
         return True
 
     def files(self) -> Weights:

@@ -19,8 +19,8 @@ from filelock import FileLock
 from ...data_manifests import staging_folder, unique_name
 from ...data_manifests.atomic import move_into_place
 from ...pipeline import Runtime, cache_folder, digest_of, read_json, write_json
-from ...pipeline.running.card import Card
-from ...pipeline.running.card_link import RemoteNetwork
+from ...pipeline.running.gpu_client import RemoteNetwork
+from ...pipeline.running.gpu_server import GpuServer
 
 EXPORT_FORMAT = 3
 Precision = Literal["float32", "bfloat16"]
@@ -75,17 +75,17 @@ def load_in_torch(
     runtime: Runtime,
     precision: Precision = "float32",
 ) -> Network:
-    """In the card's process if there is one, and else in this one."""
+    """In the GPU's process if there is one, and else in this one."""
     key = digest_of([identity, precision])
-    if runtime.card:
-        remote = RemoteNetwork(runtime.card, key, build, precision)
+    if runtime.gpu_address:
+        remote = RemoteNetwork(runtime.gpu_address, key, build, precision)
         return Network(remote, remote.notes)
     import torch
 
     torch.set_num_threads(runtime.threads)
-    card = Card(runtime.device)
-    loaded = card.load(key, build, precision)
-    return Network(lambda array, then=None: card.run(loaded, array, then), loaded.notes)
+    server = GpuServer(runtime.device)
+    loaded = server.load(key, build, precision)
+    return Network(lambda array, then=None: server.run(loaded, array, then), loaded.notes)
 
 
 @cache

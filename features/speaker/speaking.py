@@ -74,7 +74,7 @@ class Speaking(Scanner):
             WEIGHTS.fetch()
         return needed
 
-    def uses_card(self) -> bool:
+    def uses_gpu(self) -> bool:
         return True
 
     def memory(self) -> int:

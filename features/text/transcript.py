@@ -54,7 +54,7 @@ class Transcript(Pretrained, Scanner):
                 raise InputError(f"transcript.language: {self.model} has no '{self.language}'.")
         return True  # clips with text have rows, and need no weights
 
-    def uses_card(self) -> bool:
+    def uses_gpu(self) -> bool:
         return False  # the encoder does, but each worker holds a decoder
 
     def memory(self) -> int:

@@ -14,7 +14,7 @@ from prefect.context import SettingsContext, get_settings_context
 from ...data_manifests import InputError, counted
 from ...pipeline import Store, identity_of
 from ...pipeline.graph.nodes import Node
-from ...pipeline.running.devices import cards
+from ...pipeline.running.devices import gpus
 from ...pipeline.running.planner import Plan
 from .prefect_server import why_unusable
 
@@ -104,7 +104,7 @@ def _first_fault(
     except (InputError, OSError) as error:
         return f"cannot write to the store {store}: {error}"
     try:
-        cards(device)
+        gpus(device)
         if differing := [n.spec.kind for n in nodes if identity_of(n.spec) != n.identity]:
             return f"has other weights for {differing[0]} than this machine."
     except InputError as error:

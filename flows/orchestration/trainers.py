@@ -1,4 +1,4 @@
-"""Training several runs at once, each in a process with a card or a share of the cores."""
+"""Training several runs at once, each in a process with a GPU or a share of the cores."""
 
 import os
 import threading
@@ -13,7 +13,7 @@ from typing import Any
 
 from ...models.fitting import cores
 from ...models.training import Experiment, ExperimentSettings
-from ...pipeline.running.devices import cards
+from ...pipeline.running.devices import gpus
 from ...pipeline.running.limits import usable_memory
 from ...reports.runs import run_page
 
@@ -59,7 +59,7 @@ def training_at_once(
     runs: Mapping[Path, ExperimentSettings], store: str | Path, device: str
 ) -> Iterator[dict[Path, Callable[[], None]]]:
     """For each run's folder, a function that returns once it is trained, or raises its error."""
-    devices = cards(device) or ["cpu"] * max(1, min(cores(), usable_memory() // RUN_BYTES))
+    devices = gpus(device) or ["cpu"] * max(1, min(cores(), usable_memory() // RUN_BYTES))
     if len(devices := devices[: len(runs)]) == 1:
         yield {out: partial(_train, store, plan, out, devices[0]) for out, plan in runs.items()}
         return

@@ -101,7 +101,7 @@ class _Memory:
         self.device = device
         usual = min(usable_memory() / 4, MOST_HELD_BYTES)
         self.host = usual if limit is None else limit
-        self.card = torch.cuda.mem_get_info(device)[0] / 2 if device.type == "cuda" else 0
+        self.gpu = torch.cuda.mem_get_info(device)[0] / 2 if device.type == "cuda" else 0
 
 
 class _RowPacker:
@@ -145,11 +145,11 @@ class _RowPacker:
         flat = np.frombuffer(mapping or self.held, self.dtype)
         values = torch.from_numpy(flat.reshape(-1, *self.shape))
         times = torch.from_numpy(np.concatenate([*self.times, np.zeros((1, 2))]))
-        on_card = flat.nbytes < self.memory.card
-        if on_card:
-            self.memory.card -= flat.nbytes
+        on_gpu = flat.nbytes < self.memory.gpu
+        if on_gpu:
+            self.memory.gpu -= flat.nbytes
             values = values.to(self.memory.device)
-        streamed = not on_card and (self.file is not None or self.memory.device.type == "cuda")
+        streamed = not on_gpu and (self.file is not None or self.memory.device.type == "cuda")
         return PackedRows(values, times, np.array(self.offsets), streamed, mapping)
 
 

@@ -2,13 +2,13 @@
 
 import torch
 
-from ...pipeline.running.devices import cards, exact_float32
+from ...pipeline.running.devices import exact_float32, gpus
 
 
 def find_device(name: str) -> torch.device:
-    if not (found := cards(name)):
+    if not (found := gpus(name)):
         return torch.device("cpu")
     exact_float32()
-    # torch loads a card's solvers at their first use, and fails if two threads get there at once.
+    # torch loads a GPU's solvers at their first use, and fails if two threads get there at once.
     torch.linalg.cholesky(torch.eye(1, device=found[0]))
     return torch.device(found[0])

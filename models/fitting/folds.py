@@ -26,9 +26,9 @@ SEARCH_FOLDS = 3
 @contextmanager
 def _seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Repeatable random numbers and kernels, without disturbing the caller's."""
-    cards = [device] if device.type == "cuda" else []
+    gpus = [device] if device.type == "cuda" else []
     with (
-        torch.random.fork_rng(cards),
+        torch.random.fork_rng(gpus),
         torch.backends.cudnn.flags(
             enabled=True,
             benchmark=False,

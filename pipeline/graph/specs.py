@@ -34,7 +34,7 @@ class Runtime:
     device: str = "cpu"
     batch_size: int = 8
     threads: int = 1
-    card: str | None = None
+    gpu_address: str | None = None
     """The address of the process that runs networks on `device`, for all workers."""
 
 
@@ -113,7 +113,7 @@ class Spec(Options):
         """Roughly how many MB a worker needs for this, to decide how many workers fit."""
         return 0
 
-    def uses_card(self) -> bool:
+    def uses_gpu(self) -> bool:
         """Whether its network runs on a GPU where there is one. `memory` is then not a worker's."""
         return False
 

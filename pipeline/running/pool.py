@@ -17,7 +17,7 @@ import cloudpickle
 from ...data_manifests import InputError, counted
 from ..graph.specs import Runtime
 from ..store.folder import writing
-from .card_link import CardProcess
+from .gpu_client import GpuProcess
 from .planner import Unit
 from .subprocesses import spawn
 from .units import UnitReport
@@ -98,10 +98,10 @@ class Pool:
 
     def __init__(self, runtimes: Sequence[Runtime], idle_seconds: float = IDLE_SECONDS) -> None:
         devices = {runtime.device for runtime in runtimes} - {"cpu"}
-        self.cards = {device: CardProcess(device) for device in devices}
-        addresses = {device: card.address for device, card in self.cards.items()}
+        self.gpus = {device: GpuProcess(device) for device in devices}
+        addresses = {device: gpu.address for device, gpu in self.gpus.items()}
         self.workers = [
-            _Worker(replace(runtime, card=addresses.get(runtime.device)), idle_seconds)
+            _Worker(replace(runtime, gpu_address=addresses.get(runtime.device)), idle_seconds)
             for runtime in runtimes
         ]
         self.idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
@@ -193,7 +193,7 @@ class Pool:
         for worker in self.workers:
             worker.stop()
         self.threads.shutdown(cancel_futures=True)
-        for process in (*self.workers, *self.cards.values()):
+        for process in (*self.workers, *self.gpus.values()):
             process.close()
 
 

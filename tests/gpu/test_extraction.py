@@ -1,4 +1,4 @@
-"""Extraction on a real card."""
+"""Extraction on a real GPU."""
 
 from types import SimpleNamespace
 
@@ -9,8 +9,8 @@ import torch
 from emofeat.data_manifests import Clip
 from emofeat.flows import extract_here
 from emofeat.pipeline import open_store
-from emofeat.pipeline.running.card import Card
-from emofeat.pipeline.running.card_link import CardProcess, RemoteNetwork
+from emofeat.pipeline.running.gpu_client import GpuProcess, RemoteNetwork
+from emofeat.pipeline.running.gpu_server import GpuServer
 from tests.features.test_catalogue import EVERYTHING
 from tests.support.extraction import cosines
 from tests.support.recordings import talking, voice, write
@@ -21,7 +21,7 @@ FEATURES["regions"] = {"kind": "faces", "detector": "faster_rcnn"}
 
 @pytest.fixture(scope="module")
 def stores(seeded_folder, tmp_path_factory):
-    folder, clips = tmp_path_factory.mktemp("card"), []
+    folder, clips = tmp_path_factory.mktemp("gpu"), []
     for n, text in enumerate(["I am glad", "How awful", "Is it so", None]):
         path = write(folder / f"{n}.mp4", talking(8 + n, 9 * n), voice(0.5 + n / 7, 100 + 20 * n))
         clips.append(Clip(str(n), str(path), text=text))
@@ -34,9 +34,9 @@ def stores(seeded_folder, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", FEATURES)
-def test_the_card_gives_the_processors_values(stores, name):
-    on_card, on_cpu = stores
-    for id, clip in on_card.items():
+def test_the_gpu_gives_the_processors_values(stores, name):
+    on_gpu, on_cpu = stores
+    for id, clip in on_gpu.items():
         ours, expected = clip[name], on_cpu[id][name]
         assert (ours.reason, ours.start.tolist()) == (expected.reason, expected.start.tolist())
         if ours.values.dtype.kind == "f":
@@ -55,7 +55,7 @@ def test_bfloat16_is_near_float32(clip, tmp_path):
         assert 0.99 < cosines(stored[name].values, stored[f"{name}_halved"].values).min() < 1
 
 
-def test_batches_shrink_to_the_cards_memory():
+def test_batches_shrink_to_the_gpus_memory():
     third = torch.cuda.mem_get_info()[0] // 3
 
     class Greedy(torch.nn.Module):
@@ -63,10 +63,10 @@ def test_batches_shrink_to_the_cards_memory():
             torch.empty(len(rows) * third, dtype=torch.uint8, device=rows.device)
             return (2 * rows,)
 
-    card = Card("cuda:0")
-    network = card.load("a", lambda: SimpleNamespace(module=Greedy(), notes={}, other=None), "")
+    server = GpuServer("cuda:0")
+    network = server.load("a", lambda: SimpleNamespace(module=Greedy(), notes={}, other=None), "")
     rows = np.arange(16, dtype="f4")
-    (doubled,) = card.run(network, rows, None)
+    (doubled,) = server.run(network, rows, None)
     torch.cuda.empty_cache()
     assert doubled.tolist() == (2 * rows).tolist()
     assert network.most_rows <= 2
@@ -80,7 +80,7 @@ def test_a_cuda_error_fails_one_call_and_no_later_one():
     def blueprint():
         return SimpleNamespace(module=Lookup(), notes={}, other=None)
 
-    process = CardProcess("cuda:0")
+    process = GpuProcess("cuda:0")
     try:
         network = RemoteNetwork(process.address, "a", blueprint, "float32")
         with pytest.raises(OSError, match="failed twice"):

@@ -1,4 +1,4 @@
-"""Training on a real card."""
+"""Training on a real GPU."""
 
 import numpy as np
 import pytest
@@ -18,13 +18,13 @@ def scores(run, device, dataset):
 
 
 @pytest.mark.parametrize("model", LEARNERS)
-def test_a_model_repeats_itself_and_predicts_alike_without_the_card(model, tmp_path):
+def test_a_model_repeats_itself_and_predicts_alike_without_the_gpu(model, tmp_path):
     dataset = two_bit_store(tmp_path / "store")
     one, other = (quick(tmp_path / "store", tmp_path / n, model, device="cuda") for n in "ab")
     assert one.config["device"] == "cuda" and one.metrics["accuracy"] >= 0.8
-    on_card = scores(one, "cuda", dataset)
-    np.testing.assert_allclose(scores(other, "cuda", dataset), on_card, atol=1e-6)
-    np.testing.assert_allclose(scores(one, "cpu", dataset), on_card, atol=1e-4)
+    on_gpu = scores(one, "cuda", dataset)
+    np.testing.assert_allclose(scores(other, "cuda", dataset), on_gpu, atol=1e-6)
+    np.testing.assert_allclose(scores(one, "cpu", dataset), on_gpu, atol=1e-4)
 
 
 def test_the_default_model_in_a_new_process_with_many_threads(tmp_path, monkeypatch):
@@ -36,7 +36,7 @@ def test_the_default_model_in_a_new_process_with_many_threads(tmp_path, monkeypa
 
 
 @pytest.mark.parametrize("model", ["default", "concat"])
-def test_features_that_do_not_fit_on_the_card_give_the_same(model, tmp_path, monkeypatch):
+def test_features_that_do_not_fit_on_the_gpu_give_the_same(model, tmp_path, monkeypatch):
     dataset = two_bit_store(tmp_path / "store")
     expected = scores(quick(tmp_path / "store", tmp_path / "held", model), "cuda", dataset)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (0, 0))
@@ -45,14 +45,14 @@ def test_features_that_do_not_fit_on_the_card_give_the_same(model, tmp_path, mon
 
 
 @pytest.mark.parametrize("model", ["concat", "hmatn"])
-def test_a_card_without_bfloat16_learns_in_float16(model, tmp_path, monkeypatch):
+def test_a_gpu_without_bfloat16_learns_in_float16(model, tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: False)
     two_bit_store(tmp_path / "store")
     assert quick(tmp_path / "store", tmp_path / "run", model).metrics["accuracy"] >= 0.8
 
 
 @pytest.mark.parametrize(("model", "roles"), NETWORKS)
-def test_a_step_does_not_wait_for_the_card(model, roles, tmp_path):
+def test_a_step_does_not_wait_for_the_gpu(model, roles, tmp_path):
     store = two_bit_store(tmp_path, layout=LAYOUT).store.root
     options = {"roles": roles} if roles else None
     plan = Experiment(store, model=model, features=["face", "voice"], options=options)

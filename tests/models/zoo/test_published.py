@@ -248,7 +248,7 @@ def test_the_sentiment_rule(emotion, polarity, overall):
 
 @pytest.mark.parametrize("model", ["hmatn", "multi-feature", "gwo-fusion", "trimodal", "alnn-emr"])
 def test_trains_in_mixed_precision(model, tmp_path, monkeypatch):
-    """On CUDA where there is a card. Elsewhere the CPU's autocast at least checks the types."""
+    """On CUDA where there is a GPU. Elsewhere the CPU's autocast at least checks the types."""
     if not torch.cuda.is_available():
         autocast = torch.autocast
         monkeypatch.setattr(

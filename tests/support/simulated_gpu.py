@@ -1,4 +1,4 @@
-"""A card whose networks take time but no processor. Their outputs have the right shapes alone."""
+"""A GPU whose networks take time but no processor. Their outputs have the right shapes alone."""
 
 import os
 import time
@@ -6,25 +6,25 @@ from pathlib import Path
 
 import torch
 
-from emofeat.pipeline.running import card, card_link, devices
+from emofeat.pipeline.running import devices, gpu_client, gpu_server
 
 SECONDS_A_CALL, SECONDS_AN_IMAGE = 0.005, 0.0001
 
 
 def plug_in(patch, module=__name__, count=1):
     """`patch` is `setattr`, or that of a test's monkeypatch."""
-    patch(devices, "_usable_cards", lambda: [f"cuda:{n}" for n in range(count)])
-    patch(card_link.CardProcess, "module", module)
+    patch(devices, "_usable_gpus", lambda: [f"cuda:{n}" for n in range(count)])
+    patch(gpu_client.GpuProcess, "module", module)
 
 
-class OnTheProcessor(card.Card):
-    """Real values. With `CARD_LOG` it records each batch, holds 5 rows at most, and breaks once."""
+class OnTheProcessor(gpu_server.GpuServer):
+    """Real values. With `GPU_LOG` it records each batch, holds 5 rows at most, and breaks once."""
 
     def __init__(self, device):
         super().__init__("cpu")
 
     def forward(self, network, rows):
-        log = Path(os.environ["CARD_LOG"])
+        log = Path(os.environ["GPU_LOG"])
         calls = log.read_text().splitlines() if log.exists() else []
         with log.open("a") as file:
             print(os.getpid(), len(rows), file=file)
@@ -35,7 +35,7 @@ class OnTheProcessor(card.Card):
         return super().forward(network, rows)
 
 
-class Simulated(card.Card):
+class Simulated(gpu_server.GpuServer):
     def __init__(self, device):
         super().__init__("cpu")
         self.examples = {}
@@ -52,4 +52,4 @@ class Simulated(card.Card):
 
 
 if __name__ == "__main__":
-    card.main(OnTheProcessor if "CARD_LOG" in os.environ else Simulated)
+    gpu_server.main(OnTheProcessor if "GPU_LOG" in os.environ else Simulated)

@@ -1,4 +1,4 @@
-"""Starting a card's process, and calling it from a worker."""
+"""Starting a GPU's process, and calling it from a worker."""
 
 import os
 import socket
@@ -15,13 +15,13 @@ import numpy as np
 from .subprocesses import spawn
 
 
-class CardProcess:
+class GpuProcess:
     """It is started again whenever it dies. Only this user can open its socket's folder."""
 
-    module = f"{__package__}.card"
+    module = f"{__package__}.gpu_server"
 
     def __init__(self, device: str) -> None:
-        self.device, self.folder = device, TemporaryDirectory(prefix="emofeat-card-")
+        self.device, self.folder = device, TemporaryDirectory(prefix="emofeat-gpu-")
         self.address = str(Path(self.folder.name, "socket"))
         self.listener = socket.create_server(self.address, family=socket.AF_UNIX, backlog=1024)
         self.lock, self.closed = threading.Lock(), False
@@ -51,7 +51,7 @@ class CardProcess:
 
 
 class RemoteNetwork:
-    """One network in a card's process."""
+    """One network in a GPU's process."""
 
     def __init__(self, address: str, key: str, build: Callable[[], Any], precision: str) -> None:
         self.address, self.loading = address, cloudpickle.dumps((key, build, precision))

@@ -1,7 +1,7 @@
 """The default recipe beside a GPU, against decoding and faces alone on all cores.
 
-Without a GPU the card is simulated. Its networks then take time but no processor, which measures
-how well the cores are kept busy, and nothing about a real card.
+Without a GPU the GPU is simulated. Its networks then take time but no processor, which measures
+how well the cores are kept busy, and nothing about a real GPU.
 """
 
 import sys
@@ -12,14 +12,14 @@ from copies import copies
 from sides import CORPORA, extracted, parser, recordings, show, timed
 
 from emofeat.data_manifests import Clip, write_manifest
-from emofeat.pipeline.running.devices import cards
+from emofeat.pipeline.running.devices import gpus
 
 SIMULATE = f"""
 import sys
 sys.path.append({str(Path(__file__).parents[1])!r})
-from emofeat.pipeline.running import card_link, devices
-devices._usable_cards = lambda: ["cuda:0"]
-card_link.CardProcess.module = "tests.support.simulated_card"
+from emofeat.pipeline.running import gpu_client, devices
+devices._usable_gpus = lambda: ["cuda:0"]
+gpu_client.GpuProcess.module = "tests.support.simulated_gpu"
 """
 COMMAND = "from emofeat.cli import main; main()"
 # This decodes both streams, and tracks and crops as the default recipe does.
@@ -32,7 +32,7 @@ def main() -> None:
     arguments.add_argument("--clips", type=int, default=100, help="copies, no two alike")
     arguments.add_argument("--folder", type=Path, help="keep the copies here, and use them again")
     arguments.add_argument("--times", type=int, default=1, help="take each so often, cut anew")
-    options, is_real = arguments.parse_args(), bool(cards("auto"))
+    options, is_real = arguments.parse_args(), bool(gpus("auto"))
     with tempfile.TemporaryDirectory() as name:
         scratch, sources = Path(name), recordings(options.data, options.corpus)
         paths = copies(sources, (options.folder or scratch) / options.corpus, options.clips)
@@ -50,9 +50,9 @@ def main() -> None:
         line = ["extract", manifest, "--store", scratch / "store", "--json"]
         ours = timed(sys.executable, "-c", COMMAND if is_real else SIMULATE + COMMAND, *line)
     start = ours.printed["startup_seconds"]
-    print(f"{len(clips)} clips; the {'real' if is_real else 'simulated'} card starts in {start} s")
+    print(f"{len(clips)} clips; the {'real' if is_real else 'simulated'} GPU starts in {start} s")
     show(
-        ("against", "its seconds", "with the card", "ratio"),
+        ("against", "its seconds", "with the GPU", "ratio"),
         [(name, took, ours.seconds, ours.seconds / took) for name, took in others.items()],
     )
 

@@ -1,4 +1,4 @@
-"""Scheduling beside a GPU, with the card simulated."""
+"""Scheduling beside a GPU, with the GPU simulated."""
 
 import threading
 import time
@@ -14,14 +14,14 @@ from emofeat.features import load_recipe
 from emofeat.flows import extract_here
 from emofeat.pipeline import Graph, open_store
 from emofeat.pipeline.running import limits
-from emofeat.pipeline.running.card import Card
 from emofeat.pipeline.running.devices import is_built_for, runtimes
+from emofeat.pipeline.running.gpu_server import GpuServer
 from tests.support.extraction import cosines, run
 from tests.support.recordings import talking, voice, write
-from tests.support.simulated_card import plug_in
+from tests.support.simulated_gpu import plug_in
 
 
-def test_every_core_works_beside_the_cards(monkeypatch):
+def test_every_core_works_beside_the_gpus(monkeypatch):
     plug_in(monkeypatch.setattr, count=2)
     monkeypatch.setattr("emofeat.pipeline.running.devices.usable_cores", lambda: 3)
 
@@ -36,11 +36,9 @@ def test_every_core_works_beside_the_cards(monkeypatch):
         devices("cuda:2", "mfcc")
 
 
-def test_a_card_that_torch_was_not_built_for_is_passed_over():
+def test_a_gpu_that_torch_was_not_built_for_is_passed_over():
     built = ["sm_75", "sm_80", "sm_90", "sm_100", "compute_120"]
-    usable = [
-        card for card in [(6, 1), (7, 0), (8, 6), (11, 0), (13, 0)] if is_built_for(card, built)
-    ]
+    usable = [gpu for gpu in [(6, 1), (7, 0), (8, 6), (11, 0), (13, 0)] if is_built_for(gpu, built)]
     assert usable == [(8, 6), (13, 0)]
 
 
@@ -53,15 +51,15 @@ def test_workers_rows_share_a_batch_and_come_back_to_their_own():
             busy.wait()
             return (2 * rows,)
 
-    card = Card("cpu")
-    network = card.load(
+    server = GpuServer("cpu")
+    network = server.load(
         "a", lambda: SimpleNamespace(module=Doubling(), notes={}, other=None), "float32"
     )
     with ThreadPoolExecutor(4) as pool:
         calls = [
-            pool.submit(card.run, network, np.full((n, 2), n, "f4"), None) for n in (1, 2, 3, 4)
+            pool.submit(server.run, network, np.full((n, 2), n, "f4"), None) for n in (1, 2, 3, 4)
         ]
-        while sum(sizes) + sum(len(call.rows) for call in card.waiting) < 10:
+        while sum(sizes) + sum(len(call.rows) for call in server.waiting) < 10:
             time.sleep(0.01)
         busy.set()
     assert len(sizes) <= 2
@@ -70,9 +68,7 @@ def test_workers_rows_share_a_batch_and_come_back_to_their_own():
     ]
 
 
-def test_a_card_that_is_small_and_breaks_gives_the_processors_values(
-    tmp_path, monkeypatch, request
-):
+def test_a_gpu_that_is_small_and_breaks_gives_the_processors_values(tmp_path, monkeypatch, request):
     features = ["face_grid", "wav2vec2", "wav2vec2_stats"]
     recipe = dict.fromkeys(features) | {"wav2vec2_stats": {"layers": list(range(8))}}
     paths = [
@@ -80,13 +76,13 @@ def test_a_card_that_is_small_and_breaks_gives_the_processors_values(
     ]
     run(paths, tmp_path / "cpu", recipe)
     monkeypatch.syspath_prepend(request.config.rootpath)
-    monkeypatch.setenv("CARD_LOG", str(log := tmp_path / "log"))
+    monkeypatch.setenv("GPU_LOG", str(log := tmp_path / "log"))
     plug_in(monkeypatch.setattr)
     assert (
-        extract_here(paths, tmp_path / "card", recipe={"features": recipe}, workers=2).failed == []
+        extract_here(paths, tmp_path / "gpu", recipe={"features": recipe}, workers=2).failed == []
     )
     for ours, expected in zip(
-        *(open_store(tmp_path / s).values() for s in ("card", "cpu")), strict=True
+        *(open_store(tmp_path / s).values() for s in ("gpu", "cpu")), strict=True
     ):
         for name in features:
             assert cosines(ours[name].values, expected[name].values).min() > 0.9999

@@ -41,9 +41,9 @@ def main() -> None:
         for model in ("default", "concat"):  # loads the libraries
             seconds(stores[96], model, {}, "cuda")
         for model, options, clips in RUNS:
-            cpu, card = (seconds(stores[clips], model, options, on) for on in ("cpu", "cuda"))
-            rows.append((model, clips, cpu, card, cpu / card))
-    show(("model", "clips", "seconds on the cores", "on the card", "ratio"), rows)
+            cpu, gpu = (seconds(stores[clips], model, options, on) for on in ("cpu", "cuda"))
+            rows.append((model, clips, cpu, gpu, cpu / gpu))
+    show(("model", "clips", "seconds on the cores", "on the GPU", "ratio"), rows)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-"""A card's process: it holds the networks once, and runs them in batches for every worker.
+"""A GPU's process: it holds the networks once, and runs them in batches for every worker.
 
-Each connection has a thread that copies to and from the card on a stream of its own, so copies
+Each connection has a thread that copies to and from the GPU on a stream of its own, so copies
 overlap with the one thread that computes.
 """
 
@@ -44,7 +44,7 @@ class _Call:
     outcome: Future[Any] = field(default_factory=Future)
 
 
-class Card:
+class GpuServer:
     """Networks in torch on one device, which may also be the CPU."""
 
     def __init__(self, device: str) -> None:
@@ -141,7 +141,7 @@ class Card:
             return [output.float() for output in network.module(rows)]
 
 
-def _answer(card: Card, channel: Connection) -> None:
+def _answer(server: GpuServer, channel: Connection) -> None:
     """A connection names one network, then sends inputs for it."""
     network = None
     with channel, suppress(EOFError, OSError):
@@ -149,11 +149,11 @@ def _answer(card: Card, channel: Connection) -> None:
             message = channel.recv()
             try:
                 if network is None:
-                    answer: Any = (network := card.load(*message)).notes
+                    answer: Any = (network := server.load(*message)).notes
                 else:
-                    answer = card.run(network, *message)
+                    answer = server.run(network, *message)
             except Exception as error:
-                if _breaks_the_card(error):
+                if _breaks_the_gpu(error):
                     traceback.print_exc()
                     os._exit(1)  # nothing works on it again until a new process opens it
                 cause = f"{type(error).__name__}: {error}"
@@ -163,20 +163,20 @@ def _answer(card: Card, channel: Connection) -> None:
             channel.send(answer)
 
 
-def _breaks_the_card(error: Exception) -> bool:
+def _breaks_the_gpu(error: Exception) -> bool:
     text = str(error)
     return isinstance(error, RuntimeError) and any(
         word in text for word in ("CUDA error", "cuDNN error")
     )
 
 
-def main(kind: type[Card] = Card) -> None:
+def main(kind: type[GpuServer] = GpuServer) -> None:
     """Arguments: the device, and a socket that the parent listens on."""
     end_with_parent()
-    card, listener = kind(sys.argv[1]), socket.socket(fileno=int(sys.argv[2]))
+    server, listener = kind(sys.argv[1]), socket.socket(fileno=int(sys.argv[2]))
     while True:
         channel = Connection(listener.accept()[0].detach())
-        threading.Thread(target=_answer, args=(card, channel), daemon=True).start()
+        threading.Thread(target=_answer, args=(server, channel), daemon=True).start()
 
 
 if __name__ == "__main__":
