@@ -93,6 +93,13 @@ class DigestMemo:
                 write_json(self.file, self.known)
             self.grown = False
 
+    def replace(self, entries: dict[str, list[str]]) -> None:
+        """Save only these entries. If that fails, as on a full disk, delete the file."""
+        try:
+            write_json(self.file, entries)
+        except OSError:
+            self.file.unlink(missing_ok=True)
+
 
 def _digest_or_error(path: str) -> str | OSError:
     try:

@@ -140,7 +140,6 @@ def _import(importer: "_Importer", path: Path, modality: str | None) -> ImportRe
             return Outcome(replace(before, features=before.features | {name: feature}))
 
         publish(History(stored.store, stored.name), f"import {name}", name_it)
-    stored.store.keep_reserve(shards.paths())
     return report
 
 

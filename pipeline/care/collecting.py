@@ -8,20 +8,15 @@ from pathlib import Path
 
 from ...data_manifests import InputError
 from ..digests import DigestMemo, signature
-from ..files import remove, write_json
+from ..files import remove
 from ..store.folder import Store
 from ..store.leases import EXPIRY_SECONDS, claim, expired, leased_keys, running
 from ..store.versions import History
 from .compacting import FeatureGarbage, compact
+from .full_disk import Rewrites, rewriting
 from .listing import PinEntry
 from .references import Holder, holders, referred, unreferenced_tables
-from .rewriting import (
-    remove_if_empty,
-    set_aside,
-    size,
-    tidy,
-    with_room,
-)
+from .rewriting import remove_if_empty, set_aside, size, tidy
 
 KEEP_DAYS = 30
 
@@ -59,7 +54,8 @@ def collect_garbage(
     if not keep_days >= 0:
         raise InputError(f"--keep-days is 0 or more, not {keep_days}.")
     opened = Store(store).require()
-    return with_room(opened, lambda: _collect(Store(opened.root), yes, release_pins, keep_days))
+    with rewriting(opened) as rewrites:
+        return _collect(opened, yes, release_pins, keep_days, rewrites)
 
 
 def _expired_versions(history: History, keep_days: float) -> list[Path]:
@@ -73,7 +69,9 @@ def _expired_versions(history: History, keep_days: float) -> list[Path]:
     return []
 
 
-def _collect(opened: Store, yes: bool, release_pins: bool, keep_days: float) -> CollectReport:
+def _collect(
+    opened: Store, yes: bool, release_pins: bool, keep_days: float, rewrites: Rewrites
+) -> CollectReport:
     report = CollectReport(str(opened.root), yes)
     with claim(opened) if yes else nullcontext() as check:
         # A run publishes before it ends its lease, so in this order one of the two is seen.
@@ -93,7 +91,11 @@ def _collect(opened: Store, yes: bool, release_pins: bool, keep_days: float) -> 
                 p for history in histories for p in unreferenced_tables(history, set(versions))
             ],
             "pin": [pin.path for pin in orphans if release_pins],
-            "temporary": [path for path in opened.layout.temporaries() if _is_stale(path, leased)],
+            "temporary": [
+                path
+                for path in opened.layout.temporaries()
+                if path == opened.layout.reserve or _is_stale(path, leased)
+            ],
             "lease": expired(opened),
             "damaged": set_aside(opened),
         }
@@ -110,7 +112,7 @@ def _collect(opened: Store, yes: bool, release_pins: bool, keep_days: float) -> 
                 continue
             store, wanted = Store(opened.root), used.get(key)
             index, keep = store.shards(key).index, wanted or set()
-            found = compact(store, key, wanted, report.damaged, check)
+            found = compact(store, key, wanted, report.damaged, check, rewrites)
             if check:
                 check()
                 tidy(store, key, (keep - index.keys()).__contains__)
@@ -120,6 +122,7 @@ def _collect(opened: Store, yes: bool, release_pins: bool, keep_days: float) -> 
                 report.bytes += found.bytes
         if not busy:  # a run's new files are in the memo before they are in a dataset
             report.memo_entries = _prune_memo(opened, holding, yes)
+        rewrites.finish()
     return report
 
 
@@ -137,7 +140,7 @@ def _prune_memo(store: Store, holding: list[Holder], yes: bool) -> int:
     )
     alive = {p: entry for p, entry in memo.known.items() if p in used and _may_match(p, entry[0])}
     if (dead := len(memo.known) - len(alive)) and yes:
-        write_json(memo.file, alive)
+        memo.replace(alive)
     return dead
 
 

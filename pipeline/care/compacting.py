@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
+from functools import partial
 
 from ...data_manifests import InputError
 from ..store.folder import Store
 from ..store.leases import claim, leased_keys
 from ..store.shards import DamagedError, Shard
+from .full_disk import Rewrites
 from .rewriting import RowLocations, copy_rows, remove_shard, size
 
 MOST_SMALL_SHARDS = 8
@@ -50,6 +51,7 @@ def compact(
     wanted: set[str] | None,
     damaged: list[str],
     check: Callable[[], None] | None,
+    rewrites: Rewrites,
 ) -> FeatureGarbage:
     """Remove all but the `wanted` clip keys, and join small shards. Without `check`, a dry run."""
     shards = store.shards(key)
@@ -82,20 +84,23 @@ def compact(
     for path in dead:
         if check:
             remove_shard(path, check)
-    for group in (group for parts in alike.values() for group in _groups(parts)):
+
+    def join(group: list[_Remainder], check: Callable[[], None]) -> None:
         first = group[0].shard
-        if len(group) == 1 and len(group[0].rows) == len(first.clips):
-            continue
-        if check:
-            rows = {clip: at for part in group for clip, at in part.rows.items()}
-            try:
-                copy_rows(rows, first.path, first.provenance())
-            except DamagedError as error:
-                damaged.append(str(error.path))
-                continue
-            for part in group:
-                remove_shard(part.shard.path, check)
+        rows = {clip: at for part in group for clip, at in part.rows.items()}
+        try:
+            copy_rows(rows, first.path, first.provenance())
+        except DamagedError as error:
+            damaged.append(str(error.path))
+            found.shards_after += len(group) - 1
+            return
+        for part in group:
+            remove_shard(part.shard.path, check)
+
+    for group in (group for parts in alike.values() for group in _groups(parts)):
         found.shards_after -= len(group) - 1
+        if check and (len(group) > 1 or len(group[0].rows) < len(group[0].shard.clips)):
+            rewrites.attempt(partial(join, group, check), size(part.shard.path for part in group))
     return found
 
 
@@ -133,9 +138,8 @@ def _groups(parts: list[_Remainder]) -> Iterator[list[_Remainder]]:
 
 
 def after_extraction(store: Store, keys: Iterable[str]) -> None:
-    """Top up the reserve, and join small shards so that nightly runs do not slow down."""
+    """Join small shards so that nightly runs do not slow down."""
     shards = {key: store.shards(key).readable for key in keys if store.shards(key).index}
-    store.keep_reserve(shard.path for shard in chain(*shards.values()))
 
     def is_small(shard: Shard) -> bool:
         return max(size([shard.path]) / SHARD_BYTES, len(shard.clips) / SHARD_CLIPS) < SMALL
@@ -145,4 +149,4 @@ def after_extraction(store: Store, keys: Iterable[str]) -> None:
         with suppress(InputError, OSError), claim(store) as check:  # the next run tries again
             store.refresh()
             for key in set(crowded) - leased_keys(store):
-                compact(store, key, set(store.shards(key).index), [], check)
+                compact(store, key, set(store.shards(key).index), [], check, Rewrites())

@@ -4,20 +4,18 @@ The rows that stay are committed under a new name. Then the old receipt goes, an
 shard: a shard with no receipt is harmless, but a receipt with no shard means a loss.
 """
 
-import errno
 import secrets
 from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ..files import sync_folder, visible
-from ..store.folder import Store, writing
+from ..store.folder import Store
 from ..store.layout import receipt_path, receipts_folder, spec_path
 from ..store.shards import DamagedError, Result, Shard, file_checksum, write_shard
 
-Report = TypeVar("Report")
 RowLocations = dict[str, tuple[Shard, int]]
 """Each clip key's shard and its entry in that shard's index."""
 
@@ -148,16 +146,3 @@ def remove_if_empty(store: Store, key: str) -> None:
     for empty in (folder, receipts_folder(folder), store.layout.damaged / key):
         with suppress(OSError):
             empty.rmdir()
-
-
-def with_room(store: Store, work: Callable[[], Report]) -> Report:
-    """Do work that can safely be started again. If the disk is full, free the reserve for it."""
-    with writing(store.root):
-        try:
-            return work()
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                raise
-        for spare in (store.layout.reserve, store.layout.digests):
-            spare.unlink(missing_ok=True)
-        return work()

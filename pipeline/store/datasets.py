@@ -187,7 +187,6 @@ class StoredDataset(Mapping[str, StoredClip]):
             kept = [Member(c.record, c.digests) for c in now.values() if any(n in c for n in own)]
             snapshot["table"] = to_columns(kept) | {"failed": {}, "source": self.source}
             write_json(path, {"holder": str(holder.absolute()), **snapshot})
-        self.store.keep_reserve([path])
         return path
 
 

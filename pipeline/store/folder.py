@@ -1,9 +1,8 @@
 """Opening and creating a store's folder (docs/store.md)."""
 
-import os
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from ...data_manifests import UNFINISHED, InputError
@@ -13,7 +12,6 @@ from .feature_shards import FeatureShards
 from .layout import StoreLayout
 
 FORMAT = 2
-SMALLEST_RESERVE = 1 << 18
 
 
 @contextmanager
@@ -79,13 +77,6 @@ class Store:
 
     def write_format(self) -> None:
         write_json(self.layout.format, {"emofeat_store": FORMAT})
-
-    def keep_reserve(self, files: Iterable[Path]) -> None:
-        """Set aside room to rewrite the largest of these. `gc` and `drop` use it on a full disk."""
-        with suppress(OSError), self.layout.reserve.open("ab") as reserve:
-            wanted = SMALLEST_RESERVE + max((file.stat().st_size for file in files), default=0)
-            while (lacking := wanted - reserve.tell()) > 0:
-                reserve.write(os.urandom(min(lacking, 1 << 22)))  # zeros might be compressed
 
     def check_writable(self) -> None:
         with tempfile.NamedTemporaryFile(dir=self.root, prefix=".", suffix=UNFINISHED) as file:

@@ -13,7 +13,7 @@ class StoreLayout:
         self.features, self.receipts = root / "features", root / "receipts"
         self.datasets, self.pins, self.runs = root / "datasets", root / "pins", root / "runs"
         self.leases, self.damaged = root / "leases", root / "damaged"
-        self.reserve = root / "reserve"
+        self.reserve = root / "reserve"  # earlier releases kept free room in this file
 
     def versions(self, dataset: str) -> Path:
         return self.datasets / dataset / "versions"
@@ -31,9 +31,10 @@ class StoreLayout:
         return folder / "clips.json", folder / "features", folder / "former"
 
     def temporaries(self) -> list[Path]:
-        """Unfinished files, in the store's own folders only."""
+        """Unfinished files, in the store's own folders only, and any `reserve`."""
         folders = ["", "pins/", "runs/", "leases/", "features/*/", "receipts/*/", "datasets/**/"]
-        return [path for folder in folders for path in self.root.glob(f"{folder}.*{UNFINISHED}")]
+        patterns = [self.reserve.name, *(f"{folder}.*{UNFINISHED}" for folder in folders)]
+        return [path for pattern in patterns for path in self.root.glob(pattern)]
 
 
 def spec_path(feature_folder: Path) -> Path:

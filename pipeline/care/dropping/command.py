@@ -10,6 +10,7 @@ from ...store.datasets import open_history
 from ...store.folder import Store
 from ...store.leases import claim, running
 from ...store.versions import History
+from ..full_disk import Rewrites, rewriting
 from ..references import (
     ClipTable,
     Holder,
@@ -18,7 +19,6 @@ from ..references import (
     unfinished_ids,
     unreferenced_tables,
 )
-from ..rewriting import with_room
 from .names import drop_names
 from .people import Erasure
 from .report import DropReport
@@ -53,10 +53,8 @@ def drop(
     if whole_dataset and dataset is None:
         raise InputError("Name the dataset to drop with --dataset.")
     opened = Store(store).require()
-    return with_room(
-        opened,
-        lambda: _drop(Store(opened.root), clips, speakers, features, dataset, keep_untraced, yes),
-    )
+    with rewriting(opened) as rewrites:
+        return _drop(opened, clips, speakers, features, dataset, keep_untraced, yes, rewrites)
 
 
 def _drop(
@@ -67,6 +65,7 @@ def _drop(
     dataset: str | None,
     keep_untraced: bool,
     yes: bool,
+    rewrites: Rewrites,
 ) -> DropReport:
     report = DropReport(str(opened.root), yes)
     with claim(opened) if yes else nullcontext() as check:
@@ -93,8 +92,10 @@ def _drop(
             found = trace(
                 holding, {*clips}, {*speakers}, dataset, named.union(*map(unfinished_ids, runs))
             )
-            Erasure(opened, holding, found, {*clips}, dataset, keep_untraced).run(report, check)
+            Erasure(opened, holding, found, {*clips}, dataset, keep_untraced).run(
+                report, check, rewrites
+            )
         else:
             name = open_history(opened.root, dataset).name
-            drop_names(opened, holding, name, features, report, check)
+            drop_names(opened, holding, name, features, report, check, rewrites)
     return report

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import combinations
 from typing import get_args
 
 from ....data_manifests import UNFINISHED, unique_name
 from ...digests import DigestMemo
-from ...files import remove, write_json
+from ...files import remove
 from ...graph.keys import Part
 from ...store.folder import Store
 from ...store.shards import Shard
 from ...store.versions import History, Version, migrate
+from ..full_disk import Rewrites
 from ..references import Holder, run_records, saved_feature, unreferenced_tables
-from ..rewriting import examine, remove_if_empty, salvage, tidy
+from ..rewriting import examine, remove_if_empty, salvage, size, tidy
 
 Check = Callable[[], None] | None
 """Call before each deletion, to check that we still hold the lock. None in a dry run."""
@@ -22,7 +24,12 @@ EVERY_READS = [reads for n in range(len(PARTS) + 1) for reads in combinations(PA
 
 
 def purge(
-    store: Store, key: str, should_delete: Callable[[str], bool], check: Check, erase: bool = False
+    store: Store,
+    key: str,
+    should_delete: Callable[[str], bool],
+    check: Check,
+    rewrites: Rewrites,
+    erase: bool = False,
 ) -> set[str]:
     """Take clips out of a feature's shards and receipts. Gives the keys of those that it held.
 
@@ -37,7 +44,7 @@ def purge(
     if check:
         for path, held in contents.items():
             if (erase and path in unreadable) or not to_delete.isdisjoint(held):
-                salvage(examine(path), to_delete, check)
+                rewrites.attempt(partial(salvage, examine(path), to_delete, check), size([path]))
         index = Store(store.root).shards(key).index if to_delete else index
         tidy(store, key, lambda clip: clip not in index and not should_delete(clip))
         remove_if_empty(store, key)
@@ -55,7 +62,7 @@ def forget_files(store: Store, is_kept: Callable[[str, str], bool]) -> None:
     """`is_kept` is asked about each path in the digest memo, with its digest."""
     memo = DigestMemo(store.layout.digests)
     if memo.file.exists():
-        write_json(memo.file, {p: entry for p, entry in memo.known.items() if is_kept(p, entry[1])})
+        memo.replace({p: entry for p, entry in memo.known.items() if is_kept(p, entry[1])})
 
 
 def remove_dataset(store: Store, name: str) -> None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from ....data_manifests import InputError, suggest
 from ...store.folder import Store
 from ...store.versions import History, Version
+from ..full_disk import Rewrites
 from ..references import Holder, referred
 from .deleting import Check, forget_files, possible_reads, purge, remove_dataset, rewrite_versions
 from .report import DropReport
@@ -18,6 +19,7 @@ def drop_names(
     names: Sequence[str],
     report: DropReport,
     check: Check,
+    rewrites: Rewrites,
 ) -> None:
     """Some features of a dataset or, with no names, all of it. `store gc` ends a killed call."""
     own = [held for held in holding if held.dataset == dataset and held.kind != "pin"]
@@ -63,5 +65,6 @@ def drop_names(
     for key in (key for key in reads if key in keys or not names):
         ours = {clip for held in own for parts in reads[key] for clip in held.table.keys(parts)}
         ours -= used.get(key, set())
-        if ours and (to_delete := purge(store, key, ours.__contains__, check)):
+        if ours and (to_delete := purge(store, key, ours.__contains__, check, rewrites)):
             report.values[key] = len(to_delete)
+    rewrites.finish()

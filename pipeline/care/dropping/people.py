@@ -11,6 +11,7 @@ from ...graph.keys import Part, clip_key
 from ...store.clip_tables import Columns, Member, to_columns, to_members
 from ...store.folder import Store
 from ...store.versions import History, Version
+from ..full_disk import Rewrites
 from ..references import Holder, run_records, unreferenced_tables
 from ..rewriting import set_aside
 from .deleting import Check, forget_files, possible_reads, purge, remove_dataset, rewrite_versions
@@ -41,7 +42,7 @@ class Erasure:
         self.spared_files = {p for record in self.found.others for p in record.clip.files}
         self.files = {p for r in self.found.theirs for p in r.clip.files} - self.spared_files
 
-    def run(self, report: DropReport, check: Check) -> None:
+    def run(self, report: DropReport, check: Check, rewrites: Rewrites) -> None:
         theirs = self.found.theirs
         report.clips, report.overlapping = _by_dataset(theirs), _by_dataset(self.found.overlapping)
         report.runs = sorted({run for record in theirs if (run := record.holder.run)})
@@ -59,7 +60,7 @@ class Erasure:
             "them" + (f": {', '.join(report.runs)}." if report.runs else "."),
             "Exports, pages, Prefect's history, and copies or backups of the store.",
         ]
-        self._values(report, check)
+        self._values(report, check, rewrites)
         if check:
             for path in set_aside(self.store):
                 remove(path)
@@ -71,10 +72,11 @@ class Erasure:
                     or (self.keep_untraced and path not in self.files and digest not in digests)
                 ),
             )
+            rewrites.finish()
             self._runs()
             self._tables(check, report.datasets)
 
-    def _values(self, report: DropReport, check: Check) -> None:
+    def _values(self, report: DropReport, check: Check, rewrites: Rewrites) -> None:
         # Pins share their tables, and with them the very same clips.
         both = (self.found.theirs, self.found.others)
         sides = [{id(record.clip): record for record in side}.values() for side in both]
@@ -92,7 +94,7 @@ class Erasure:
             ) -> bool:
                 return clip not in spared and (clip in theirs or not self.keep_untraced)
 
-            if to_delete := purge(self.store, key, should_delete, check, erase=True):
+            if to_delete := purge(self.store, key, should_delete, check, rewrites, erase=True):
                 report.values[key] = len(to_delete)
                 report.untraced += len(to_delete - theirs)
 

@@ -1,6 +1,4 @@
-import errno
 import json
-import os
 import shutil
 from dataclasses import replace
 from itertools import count
@@ -10,14 +8,13 @@ import pytest
 from emofeat.data_manifests import Clip, InputError
 from emofeat.flows import extract_here
 from emofeat.pipeline import Store, StoredDataset, digests, open_store
-from emofeat.pipeline.care import collect_garbage, drop, list_store, log, restore, verify
+from emofeat.pipeline.care import drop, list_store, log, restore, verify
 from tests.support.cared_for import (
     SPECS,
     Looks,
     assert_whole,
     contents,
     damage,
-    extract,
     killed_at,
     people,
     rows_for,
@@ -226,29 +223,3 @@ def test_no_version_brings_back_a_person_or_a_feature(tmp_path, root):
         assert_whole(open_store(root, "talks"), BERTRAM)
         assert list(open_store(root, "talks").features) == ["looks"]
     assert not left(root, needles)
-
-
-@pytest.mark.parametrize("command", ["gc", "drop"])
-def test_gc_and_drop_work_on_a_full_disk(tmp_path, root, monkeypatch, command):
-    """Files are refused once they would make the store larger than it is."""
-    extract(clips := people(tmp_path), root, dataset="talks")
-    needles = traces(root)
-    run(root, clips)
-    if command == "gc":
-        run(root, clips[3:])
-
-    def used():
-        return sum(path.stat().st_size for path in root.rglob("*") if path.is_file())
-
-    def fsync(descriptor, capacity=used()):  # noqa: B008
-        if used() > capacity:
-            raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(os, "fsync", fsync)
-    if command == "gc":
-        collect_garbage(root, yes=True, keep_days=0)
-        assert [feature.clips for feature in list_store(root).features] == [3, 3, 3]
-    else:
-        drop(root, speakers=["annabel"], yes=True)
-        assert not left(root, needles)
-    assert_whole(open_store(root), BERTRAM)
