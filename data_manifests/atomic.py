@@ -2,11 +2,13 @@
 
 import os
 import secrets
-import subprocess
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+
+from .subprocesses import spawn
 
 UNFINISHED = ".tmp"
 
@@ -38,8 +40,10 @@ def atomic_write(path: Path) -> Iterator[Path]:
 def staging_folder(parent: Path) -> Iterator[Path]:
     """A hidden folder for large unfinished files. It is removed even if this process is killed."""
     folder = parent.absolute() / f".{unique_name()}{UNFINISHED}"
-    # The shell waits until its input closes, which it does however this process ends.
-    command = ["sh", "-c", 'read -r _; rm -rf -- "$0"', folder]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
-        folder.mkdir(parents=True)
-        yield folder
+    with spawn(f"{__package__}.subprocesses.staging_cleaner", str(folder)) as cleaner:
+        try:
+            folder.mkdir(parents=True)
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+            cleaner.kill()

@@ -2,21 +2,27 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 from ..data_manifests import InputError
+from ..models.fitting import cores
 from ..models.results.runs import check_run_folder
 from ..models.training import Experiment, ExperimentSettings, TrainingProgress
 from ..models.zoo.catalogue import choose
+from ..pipeline.graph.specs import Runtime
 from ..pipeline.running.devices import gpus
+from ..pipeline.running.limits import usable_memory
+from ..pipeline.running.pool import Pool, WorkerLostError
 from ..reports.runs import NAME, run_page
-from .orchestration.trainers import training_at_once
 
 LONGEST_NAME = 200
+RUN_BYTES = 3 << 30
 
 
 @dataclass(frozen=True)
@@ -36,38 +42,56 @@ def _name(model: str | Path, features: Sequence[str] | None, seed: int) -> str:
     return re.sub(r"[^\w+.-]", "_", "_".join(parts))[:LONGEST_NAME] + f"_seed{seed}"
 
 
+def _train(
+    store: str | Path, settings: ExperimentSettings, out: Path, runtime: Runtime, _progress: object
+) -> str | None:
+    """Train one run in a worker process. Returns the reason if it fails."""
+    try:
+        run_page(Experiment(store, **settings).run(out, runtime.device))
+    except (InputError, OSError) as error:
+        return str(error)
+    except Exception as error:  # one bad model must not cost a night's other runs
+        return f"{type(error).__name__}: {error}"
+    return None
+
+
 def _train_all(
     waiting: Mapping[Path, ExperimentSettings],
     store: str | Path,
     device: str,
     progress: TrainingProgress | None,
 ) -> dict[Path, str]:
-    """One task for each run. Gives the failures."""
+    """Train several runs at once, each on a GPU or a share of the cores. Returns the failures."""
     from .orchestration.prefect_server import prefect_api
 
-    # The runs start at once, and Prefect's tasks then follow them.
-    with training_at_once(waiting, store, device) as outcomes, prefect_api():
-        from prefect import flow, task
-        from prefect.cache_policies import NO_CACHE
+    devices = gpus(device) or ["cpu"] * max(1, min(cores(), usable_memory() // RUN_BYTES))
+    devices = devices[: len(waiting)]
+    runtimes = [Runtime(name, threads=max(1, cores() // len(devices))) for name in devices]
+    failures: dict[Path, str] = {}
+    with closing(Pool(runtimes, for_training=True)) as pool:
+        runs = {out: pool.call(partial(_train, store, plan, out)) for out, plan in waiting.items()}
 
-        # Run folders, not Prefect, record what is finished.
-        @task(name="train", task_run_name="{out.name}", cache_policy=NO_CACHE, persist_result=False)
-        def train_one(out: Path) -> None:
-            outcomes[out]()
+        def wait_for(out: Path) -> None:
+            if reason := runs[out].result():
+                raise InputError(reason)
 
-        @flow(name="emofeat-sweep", persist_result=False)
-        def train_each() -> None:
-            for done, out in enumerate(waiting):
-                if progress:
-                    progress(out.name, done, len(waiting))
-                try:
-                    train_one(out)
-                except Exception as error:  # one bad model must not cost a night's other runs
-                    known = isinstance(error, InputError | OSError)
-                    failures[out] = str(error) if known else f"{type(error).__name__}: {error}"
+        with prefect_api():
+            from prefect import flow, task
+            from prefect.cache_policies import NO_CACHE
 
-        failures: dict[Path, str] = {}
-        train_each()
+            train_one = task(name="train", cache_policy=NO_CACHE, persist_result=False)(wait_for)
+
+            @flow(name="emofeat-sweep", persist_result=False)
+            def train_each() -> None:
+                for done, out in enumerate(waiting):
+                    if progress:
+                        progress(out.name, done, len(waiting))
+                    try:
+                        train_one(out)
+                    except (InputError, WorkerLostError) as error:
+                        failures[out] = str(error)
+
+            train_each()
     return failures
 
 

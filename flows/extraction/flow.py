@@ -122,11 +122,6 @@ def _hand_out(state: _Run, clips: int, running: dict[int, Any]) -> bool:
     left, heard = len(cluster.units), time.monotonic()
     while left:
         for number, unit in islice(units, max(0, cluster.width() - len(running))):
-            # Many cores finish units faster than Prefect starts tasks. Only a UI would miss one.
-            if not state.has_ui and (report := cluster.finished(number)):
-                state.total.add(report)
-                finished.put(number)
-                continue
             packed = cloudpickle.dumps(unit)  # or Prefect and Dask would each walk every clip
             arguments = cluster.run, cluster.device, cluster.workers, number, packed
             running[number] = future = extract_unit.submit(*arguments)

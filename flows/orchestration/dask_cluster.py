@@ -63,8 +63,6 @@ class Cluster:
     units: list[Unit]
     width: Callable[[], int]
     """How many tasks to keep in flight."""
-    finished: Callable[[int], UnitReport | None] = lambda number: None
-    """The report of a unit that ran ahead of its task."""
 
 
 def work(run: str, device: str, workers: int | None, number: int, unit: Unit) -> UnitReport:
@@ -103,7 +101,7 @@ def local(run: str, pool: Pool, units: list[Unit]) -> Iterator[Cluster]:
     ):
         try:
             address = cast(SpecCluster, cluster).scheduler_address
-            yield Cluster(run, address, "cpu", None, units, lambda: width, pool.finished)
+            yield Cluster(run, address, "cpu", None, units, lambda: width)
         except (KeyboardInterrupt, InputError):
             pool.close()  # or Dask would wait for its tasks. A fault of Prefect's leaves it working
             raise

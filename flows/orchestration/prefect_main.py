@@ -13,8 +13,8 @@ from importlib import metadata
 from pathlib import Path
 
 from ...data_manifests import atomic_write
+from ...data_manifests.subprocesses import end_with_parent
 from ...pipeline import cache_folder
-from ...pipeline.running.subprocesses import end_with_parent
 
 
 def main(descriptor: str, kept: str | None = None) -> None:

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from ...data_manifests import InputError
-from ...pipeline.running.subprocesses import spawn
+from ...data_manifests.subprocesses import spawn
 
 START_SECONDS = 180
 SERVER_BYTES = 20 << 20

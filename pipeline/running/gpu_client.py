@@ -12,7 +12,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from .subprocesses import spawn
+from ...data_manifests.subprocesses import spawn
 
 
 class GpuProcess:

@@ -19,8 +19,8 @@ from typing import Any
 import numpy as np
 
 from ...data_manifests import InputError
+from ...data_manifests.subprocesses import end_with_parent
 from .devices import exact_float32
-from .subprocesses import end_with_parent
 
 MOST_ROWS = 256
 Reduction = Callable[[Sequence[Any]], Sequence[Any]]

@@ -7,30 +7,35 @@ import queue
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from multiprocessing import Pipe
+from typing import Any, TypeVar
 
 import cloudpickle
 
 from ...data_manifests import InputError, counted
+from ...data_manifests.subprocesses import spawn
 from ..graph.specs import Runtime
 from ..store.folder import writing
 from .gpu_client import GpuProcess
 from .planner import Unit
-from .subprocesses import spawn
-from .units import UnitReport
+from .units import UnitReport, run_unit
 
 IDLE_SECONDS = 60  # on a cluster nobody may be left to stop a worker whose run was killed
 RETRY_SECONDS = (0.2, 2.0)
 LASTING_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
-ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"), "1"
-)
+THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS")
 # glibc would otherwise hand each frame's memory back, and fault it in again for the next.
 REUSE_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 log = logging.getLogger("emofeat")
+
+Result = TypeVar("Result")
+Task = Callable[[Runtime, Callable[[int], None]], Result]
+"""Runs in a worker. Its second argument reports the index of the clip that it has reached."""
 
 
 def stall_seconds() -> float:
@@ -38,14 +43,16 @@ def stall_seconds() -> float:
     return float(os.environ.get("EMOFEAT_STALL_SECONDS", 600))
 
 
-class _Lost(Exception):
+class WorkerLostError(Exception):
     def __init__(self, cause: str, index: int | None) -> None:
+        super().__init__(cause)
         self.cause, self.index = cause, index
 
 
 class _Worker:
-    def __init__(self, runtime: Runtime, idle_seconds: float) -> None:
+    def __init__(self, runtime: Runtime, idle_seconds: float, threads: int) -> None:
         self.runtime, self.idle_seconds = runtime, idle_seconds
+        self.limits = dict.fromkeys(THREAD_LIMITS, str(threads))
         self.process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
@@ -53,18 +60,18 @@ class _Worker:
             self.close()
             self.channel, theirs = Pipe()
             with theirs:
-                env, number = {**os.environ, **ONE_THREAD, **REUSE_MEMORY}, theirs.fileno()
+                env, number = {**os.environ, **self.limits, **REUSE_MEMORY}, theirs.fileno()
                 # What libraries print goes to standard error, and never into a command's JSON.
                 how = {"env": env, "stdout": 2, "pass_fds": [number]}
                 self.process = spawn(
                     f"{__package__}.worker", str(number), str(self.idle_seconds), **how
                 )
 
-    def run(self, unit: Unit, at: Callable[[int], None]) -> UnitReport:
+    def run(self, task: Task[Any], at: Callable[[int], None]) -> Any:
         assert self.process is not None
         index = None
         try:
-            self.channel.send_bytes(cloudpickle.dumps((unit, self.runtime)))
+            self.channel.send_bytes(cloudpickle.dumps((task, self.runtime)))
             # Loading is not timed: the first export of a large network takes minutes.
             while self.channel.poll(None if index is None else stall_seconds()):
                 if not isinstance(message := self.channel.recv(), int):
@@ -72,12 +79,12 @@ class _Worker:
                 at(index := message)
             else:
                 self.stop()
-                raise _Lost(f"it hung its worker for {stall_seconds():g} s", index)
+                raise WorkerLostError(f"it hung its worker for {stall_seconds():g} s", index)
         except (EOFError, OSError):
             self.stop()
             code = self.process.returncode
             how = f"signal {-code}" if code < 0 else f"exit code {code}"
-            raise _Lost(f"it crashed its worker ({how})", index) from None
+            raise WorkerLostError(f"it crashed its worker ({how})", index) from None
         if isinstance(message, Exception):
             raise message
         return message
@@ -94,14 +101,27 @@ class _Worker:
 
 
 class Pool:
-    """One process for each runtime. Any number of threads may hand it units."""
+    """One process for each runtime. Any number of threads may hand it work.
 
-    def __init__(self, runtimes: Sequence[Runtime], idle_seconds: float = IDLE_SECONDS) -> None:
-        devices = {runtime.device for runtime in runtimes} - {"cpu"}
+    Extraction workers share one process for each GPU, and their libraries use one thread. With
+    `for_training`, each worker opens its GPU itself, and its libraries use its runtime's threads.
+    """
+
+    def __init__(
+        self,
+        runtimes: Sequence[Runtime],
+        idle_seconds: float = IDLE_SECONDS,
+        for_training: bool = False,
+    ) -> None:
+        devices = set() if for_training else {runtime.device for runtime in runtimes} - {"cpu"}
         self.gpus = {device: GpuProcess(device) for device in devices}
         addresses = {device: gpu.address for device, gpu in self.gpus.items()}
         self.workers = [
-            _Worker(replace(runtime, gpu_address=addresses.get(runtime.device)), idle_seconds)
+            _Worker(
+                replace(runtime, gpu_address=addresses.get(runtime.device)),
+                idle_seconds,
+                runtime.threads if for_training else 1,
+            )
             for runtime in runtimes
         ]
         self.idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
@@ -121,26 +141,42 @@ class Pool:
                 self.started[number] = self.threads.submit(self._on_idle_worker, number, unit)
             return self.started[number]
 
-    def finished(self, number: int) -> UnitReport | None:
-        """The report of a submitted unit, once it has one."""
-        future = self.started[number]
-        return future.result() if future.done() else None
-
     def run(self, units: Iterable[Unit]) -> UnitReport:
         """Compute these units, and forget them."""
         numbered = enumerate(units)
         return summed([self.threads.submit(self._on_idle_worker, *pair) for pair in numbered])
 
-    def _on_idle_worker(self, number: int, unit: Unit) -> UnitReport:
+    def call(self, task: Task[Result]) -> Future[Result]:
+        """Run a task once. If its worker crashes, the future raises `WorkerLostError`."""
+
+        def on_idle_worker() -> Result:
+            with self._idle_worker() as worker:
+                self._start(worker)
+                return worker.run(task, lambda index: None)
+
+        return self.threads.submit(on_idle_worker)
+
+    @contextmanager
+    def _idle_worker(self) -> Iterator[_Worker]:
         worker = self.idle.get()
         try:
-            report = self._run(worker, unit, lambda index: self.progress(number, index))
-            self.progress(number, len(unit.jobs))
-            seconds = sum(report.stages.values())
-            log.debug("Unit %d: %s in %.1f s.", number, counted(len(unit.jobs), "clip"), seconds)
-            return report
+            yield worker
         finally:
             self.idle.put(worker)
+
+    def _start(self, worker: _Worker) -> None:
+        with self.lock:
+            if self.closed:
+                raise InputError("The run was stopped.")
+            worker.start()
+
+    def _on_idle_worker(self, number: int, unit: Unit) -> UnitReport:
+        with self._idle_worker() as worker:
+            report = self._run(worker, unit, lambda index: self.progress(number, index))
+        self.progress(number, len(unit.jobs))
+        seconds = sum(report.stages.values())
+        log.debug("Unit %d: %s in %.1f s.", number, counted(len(unit.jobs), "clip"), seconds)
+        return report
 
     def _run(self, worker: _Worker, unit: Unit, at: Callable[[int], None]) -> UnitReport:
         total = UnitReport()
@@ -148,13 +184,10 @@ class Pool:
         while waiting:
             jobs, tries = waiting.pop()
             last_try = tries >= len(RETRY_SECONDS)
-            with self.lock:
-                if self.closed:
-                    raise InputError("The run was stopped.")
-                worker.start()
+            self._start(worker)
             try:
-                report = worker.run(replace(unit, jobs=jobs), at)
-            except _Lost as lost:
+                report = worker.run(partial(run_unit, replace(unit, jobs=jobs)), at)
+            except WorkerLostError as lost:
                 if lost.index is None and not last_try:
                     waiting.append((jobs, tries + 1))
                 elif lost.index is None:

@@ -1,4 +1,4 @@
-"""A worker process: it holds the models, and runs each unit that its parent sends."""
+"""A worker process: it holds the models, and runs each task that its parent sends."""
 
 import logging
 import math
@@ -9,15 +9,14 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from ...data_manifests import InputError
-from .subprocesses import end_with_parent
-from .units import run_unit
+from ...data_manifests.subprocesses import end_with_parent
 
 
 def serve(channel: Connection, idle_seconds: float) -> None:
     while channel.poll(None if idle_seconds == math.inf else idle_seconds):
         try:
-            unit, runtime = channel.recv()
-            channel.send(run_unit(unit, runtime, channel.send))
+            task, runtime = channel.recv()
+            channel.send(task(runtime, channel.send))
         except EOFError:
             return
         except InputError as error:
@@ -26,7 +25,7 @@ def serve(channel: Connection, idle_seconds: float) -> None:
             channel.send(OSError(error.errno, error.strerror or str(error)))
         except Exception as error:
             traceback.print_exc()
-            channel.send(InputError(f"A worker could not run its features: {error!r}"))
+            channel.send(InputError(f"A worker could not do its work: {error!r}"))
 
 
 if __name__ == "__main__":

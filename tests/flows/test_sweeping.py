@@ -35,6 +35,17 @@ def test_a_sweep_trains_what_is_missing_and_survives_a_bad_model(
     assert (again.runs, again.trained, again.skipped) == (report.runs, 0, 4)
 
 
+def test_a_crash_costs_one_run(shared_server, store, tmp_path):
+    crash = "\nimport os\nNet.forward = lambda *_, **__: os._exit(3)\n"
+    (tmp_path / "mine.py").write_text(OWN + crash)
+    models = [f"{tmp_path}/mine.py:Net", "majority"]
+    report = sweep(store, tmp_path / "runs", models=models, split="official")
+    assert [run.name for run in report.runs] == ["majority_seed0"]
+    assert [failure["reason"] for failure in report.failed] == [
+        "it crashed its worker (exit code 3)"
+    ]
+
+
 def test_a_run_is_not_finished_once_anything_that_it_depends_on_changes(store, tmp_path):
     run, clips = train(store, tmp_path / "run", model="majority"), clips_of()
     write_manifest(clips[::-1], tmp_path / "same.csv")

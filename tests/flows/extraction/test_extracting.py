@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from types import SimpleNamespace
 
 import pytest
@@ -60,18 +60,6 @@ def test_a_run_that_is_mostly_done_does_not_start_prefect(prefect_at_once):
         return _ends_soon([Future()], SimpleNamespace(done=done, total=10))
 
     assert [ends_soon(done) for done in (0, 5, 6)] == [False, False, True]
-
-
-def test_units_that_ran_ahead_of_prefect_are_counted_and_need_no_task(
-    shared_server, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(
-        "emofeat.flows.extraction.run._ends_soon", lambda futures, _: bool(wait(futures).not_done)
-    )
-    monkeypatch.delattr("emofeat.flows.extraction.flow.extract_unit")
-    (sounds(tmp_path / "corpus", 5) / "bad.wav").write_text("not media")
-    report = extract(tmp_path / "corpus", tmp_path / "s", features=["mfcc"], workers=2)
-    assert (report.computed, len(report.failed)) == (5, 1) and report.stages["mfcc"] > 0
 
 
 def test_the_main_job_and_its_reruns(prefect_at_once, shared_server, command, tmp_path, clip):

@@ -1,16 +1,20 @@
-"""Subprocesses that exit when their parent does, even if it is killed."""
+"""Subprocesses that exit when their parent does, even if it is killed.
+
+There is one way to notice a parent's death. The child reads from a pipe that the parent holds open
+and never writes to, so the read returns only when the operating system closes the parent's end.
+"""
 
 import os
-import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from subprocess import PIPE, Popen
 from typing import Any
 
 
 def spawn(
-    module: str, *arguments: str, env: Mapping[str, str], **how: Any
-) -> subprocess.Popen[Any]:
+    module: str, *arguments: str, env: Mapping[str, str] = os.environ, stdin: Any = PIPE, **how: Any
+) -> Popen[Any]:
     """Run a module that calls `end_with_parent`.
 
     multiprocessing would import the user's script again, and cannot be used in a Dask worker.
@@ -18,23 +22,24 @@ def spawn(
     # The child finds what this process does, such as a user's own features. The current folder
     # comes last, so that a `random.py` there hides nothing.
     folders = sorted((path or os.curdir for path in sys.path), key=lambda path: path == os.curdir)
-    return subprocess.Popen(
+    return Popen(
         [sys.executable, "-P", "-m", module, *arguments],
-        stdin=subprocess.PIPE,
+        stdin=stdin,
         env={**env, "PYTHONPATH": os.pathsep.join(folders)},
         start_new_session=True,  # Ctrl-C reaches the parent alone, which then stops its children
         **how,
     )
 
 
-def end_with_parent(tidy: Callable[[], None] = lambda: None) -> None:
-    """Exit once standard input closes, as it does when the parent dies."""
+def end_with_parent(tidy: Callable[[], None] = lambda: None, pipe: int = 0) -> threading.Thread:
+    """Call `tidy` and exit once `pipe`, by default standard input, has no writer left."""
 
     def watch() -> None:
         try:
-            os.read(0, 1)
+            os.read(pipe, 1)
             tidy()
         finally:
             os._exit(0)
 
-    threading.Thread(target=watch, daemon=True).start()
+    (watcher := threading.Thread(target=watch, daemon=True)).start()
+    return watcher

@@ -1,0 +1,3 @@
+"""Starting subprocesses that never outlive their parent."""
+
+from .lifetime import end_with_parent, spawn
