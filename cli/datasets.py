@@ -242,6 +242,7 @@ def import_(
         "Columns left out": report.skipped_columns,
         "Ids that match no clip": report.unmatched,
         "Clips that the source lacks": report.missing,
+        "Clips whose earlier values are replaced": report.replaced,
         "Clips without a valid row": [clip["id"] for clip in report.empty],
     }
     lines += [f"{what} ({len(items):,}): {some(items)}." for what, items in listed.items() if items]

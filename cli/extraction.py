@@ -68,7 +68,9 @@ def _losses(found: "ExtractReport | Forecast") -> list[str]:
     listed = {
         "Leaving the dataset; `emofeat store restore` undoes that": found.removed,
         "Vanished from their folder, and kept until --prune": found.missing,
-        "Recordings that have changed": found.replaced,
+        "Clips with another recording, segment, face, channel or text": found.replaced,
+        "Clips with another label, speaker or other column": found.relabelled,
+        "Dropped from this manifest, and kept for another source": found.listed_elsewhere,
     }
     return [f"{what} ({len(ids):,}): {some(ids)}." for what, ids in listed.items() if ids]
 
@@ -87,6 +89,13 @@ def _described(report: "ExtractReport") -> list[Any]:
     if len(report.failed) > len(failed):
         parts.append("--json lists the other failures.")
     parts += _losses(report)
+    for name, ids in report.lost_imports.items():
+        parts.append(
+            f"The import '{name}' is now missing for {counted(len(ids), 'clip')} whose content "
+            f"changed: {some(ids)}. Import it again for them."
+        )
+    if report.new_settings:
+        parts.append(f"Features that now have other settings: {some(report.new_settings)}.")
     for name, ids in report.stranded.items():
         parts.append(f"{name} keeps its earlier settings, since these lack the new: {some(ids)}.")
     counts = {"computed": report.computed, "cached": report.cached, "failed": len(report.failed)}

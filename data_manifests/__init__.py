@@ -8,7 +8,7 @@ from .frame_labels import FrameLabels, read_frame_labels
 from .garbage_collector import paused_gc
 from .manifests import read_manifest, write_manifest
 from .media_files import absolute, frame_files, parts
-from .names import SPLIT_NAMES, name_key, natural_order
+from .names import SPLIT_NAMES, name_key, natural_order, person_key
 from .sources import Source, read_sources
 from .tables.cells import numeric_cells
 from .tables.table import column_key

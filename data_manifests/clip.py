@@ -1,10 +1,11 @@
 """The clip record: one row of a manifest."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, fields, replace
 
 from .errors import InputError
+from .names import person_key, spellings
 
 FACES = ("speaker", "left", "right")
 
@@ -50,31 +51,49 @@ class Clip:
         return [path for path in (self.path, self.audio_path, self.frame_labels) if path]
 
 
+COLUMNS = [field.name for field in fields(Clip) if field.name != "extra"]
+
+
 def qualified_speaker(clip: Clip) -> str | None:
     corpus = clip.extra.get("corpus")
     return f"{corpus}/{clip.speaker}" if corpus and clip.speaker else clip.speaker
 
 
 def with_distinct_speakers(clips: Sequence[Clip]) -> list[Clip]:
-    """A name that several corpora use, such as `03`, becomes `ravdess/03` and `emodb/03`.
+    """The clips with one name for each person, and one person for each name.
 
-    Where one of its clips names no corpus, it may be one person after all, and stays as it is.
+    A person gets their most frequent spelling. A name that several corpora use, such as `03`,
+    becomes `ravdess/03` and `emodb/03`. If one of its clips names no corpus, it may be one person
+    after all, and stays as it is.
     """
     corpora: dict[str, set[str | None]] = defaultdict(set)
     for clip in clips:
         if clip.speaker:
-            corpora[clip.speaker.casefold()].add(clip.extra.get("corpus"))
-    shared = {name for name, found in corpora.items() if len(found) > 1 and all(found)}
-    return [
-        replace(clip, speaker=qualified_speaker(clip))
-        if (clip.speaker or "").casefold() in shared
-        else clip
+            corpora[person_key(clip.speaker)].add(clip.extra.get("corpus"))
+    shared = {person for person, found in corpora.items() if len(found) > 1 and all(found)}
+    names = [
+        qualified_speaker(clip) if person_key(clip.speaker or "") in shared else clip.speaker
         for clip in clips
+    ]
+    spelling = spellings(filter(None, names), person_key)
+    return [
+        replace(clip, speaker=spelling[name]) if name and spelling[name] != clip.speaker else clip
+        for clip, name in zip(clips, names, strict=True)
     ]
 
 
-def following(clips: Sequence[Clip], face: str) -> list[Clip]:
-    """With this as the `face` of those that have none."""
-    if face not in FACES:
-        raise InputError(f"The face to follow is speaker, left or right, and not '{face}'.")
-    return [clip if clip.face else replace(clip, face=face) for clip in clips]
+def updated(stored: Clip, row: Clip, columns: Collection[str]) -> Clip:
+    """A stored clip with a row's cells in these columns. Its id and its other fields stay."""
+    cells = {name: getattr(row, name) for name in COLUMNS if name in columns and name != "id"}
+    extra = {name: cell for name, cell in stored.extra.items() if name not in columns}
+    extra |= {name: cell for name, cell in row.extra.items() if name in columns}
+    return replace(stored, **cells, extra=extra)
+
+
+def check_face(face: str) -> str | None:
+    """The value of a clip's `face` that the option `--face` stands for."""
+    if face not in (*FACES, "prominent"):
+        raise InputError(
+            f"The face to follow is speaker, left, right or prominent, and not '{face}'."
+        )
+    return face if face in FACES else None

@@ -1,5 +1,7 @@
 """Turning rows into clips: ids are made unique, and spellings are unified."""
 
+import hashlib
+import json
 import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -8,7 +10,7 @@ from typing import Any
 from .clip import Clip
 from .errors import InputError
 from .media_files import MEDIA_SUFFIXES, parts
-from .names import spellings
+from .names import label_key, person_key, spellings
 
 Draft = tuple[dict[str, Any], str]
 """A clip's fields, of which `id` may be absent, and where they were found."""
@@ -16,11 +18,14 @@ Draft = tuple[dict[str, Any], str]
 
 def finish(drafts: Sequence[Draft]) -> list[Clip]:
     records = [fields for fields, _ in drafts]
-    for key in ("label", "speaker", "split"):
-        spelling = spellings(fields[key] for fields in records if fields.get(key))
-        for fields in records if spelling else ():
-            fields[key] = spelling.get(fields.get(key) or "")
+    for column, key in (("label", label_key), ("speaker", person_key), ("split", label_key)):
+        filled = [fields for fields in records if fields.get(column)]
+        spelling = spellings((fields[column] for fields in filled), key)
+        for fields in filled:
+            fields[column] = spelling[fields[column]]
     unnamed = [fields for fields in records if not fields.get("id")]
+    _name_texts([fields for fields in unnamed if not fields["path"]])
+    unnamed = [fields for fields in unnamed if fields["path"]]
     uses = Counter(fields["path"] for fields in unnamed)
     names = _file_names(list(uses))
     for fields in unnamed:
@@ -35,6 +40,23 @@ def finish(drafts: Sequence[Draft]) -> list[Clip]:
             )
         seen[fields["id"]] = where
     return [Clip(**fields) for fields in records]
+
+
+def _name_texts(records: list[dict[str, Any]]) -> None:
+    """Give each row of text alone an id from its text, dialogue and turn.
+
+    Rows that agree in all three are numbered in the order of their other cells, so that the order
+    of the rows never matters.
+    """
+    by_id: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for fields in records:
+        said = [fields["text"], *map(fields["extra"].get, ("dialogue", "turn"))]
+        by_id[f"text-{hashlib.sha256(json.dumps(said).encode()).hexdigest()[:12]}"].append(fields)
+    for id, alike in by_id.items():
+        if len(alike) > 1:
+            alike.sort(key=lambda fields: json.dumps(fields, sort_keys=True))
+        for number, fields in enumerate(alike, 1):
+            fields["id"] = id if number == 1 else f"{id}~{number}"
 
 
 def _segment_name(fields: dict[str, Any]) -> str:

@@ -7,14 +7,13 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
-from dataclasses import fields, replace
 from functools import cache
 from itertools import compress, count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from .clip import FACES, Clip
+from .clip import COLUMNS, FACES, Clip, updated
 from .drafts import Draft, finish
 from .errors import InputError
 from .garbage_collector import paused_gc
@@ -25,7 +24,6 @@ from .tables.table import NUMBER, Table
 from .tables.writing import write_csv
 
 MAX_CLIPS = 1_000_000
-COLUMNS = [field.name for field in fields(Clip) if field.name != "extra"]
 PATH_COLUMNS = ("path", "audio_path", "frame_labels")
 NUMBER_COLUMNS = ("start", "end", "valence", "arousal", "fps", "channel", "audio_track")
 ANCHORS = ("path", "text")
@@ -46,27 +44,21 @@ def with_changes(table: Table, clips: Mapping[str, Clip]) -> list[Clip]:
     """The clips whose ids a table lists, with its columns in place of their own."""
     for row in (row for row, id in enumerate(table.column("id")) if not id):
         raise InputError(f"{table.where(row)}: the id is empty. Fill it, or remove the row.")
-    changed = []
-    for row in finish(_drafts(table, [], None)):
-        clip = clips.get(row.id, row)
-        kept = {key: cell for key, cell in clip.extra.items() if key not in table.keys}
-        given = {key: getattr(row, key) for key in table.keys if key in COLUMNS}
-        changed.append(replace(clip, **given, extra=kept | row.extra))
-    return changed
+    rows = finish(_drafts(table, [], None))
+    return [updated(clips.get(row.id, row), row, table.keys) for row in rows]
 
 
 def manifest_drafts(table: Table, notes: list[str], folder: Path | None = None) -> list[Draft]:
     """Paths are relative to `folder`, which is the table's own by default."""
     drafts = _drafts(table, notes, folder)
-    texts = [(n, record, at) for n, (record, at) in enumerate(drafts, 1) if not record["path"]]
-    for number, record, where in texts:
+    texts = [(record, where) for record, where in drafts if not record["path"]]
+    for record, where in texts:
         if "text" not in record or "audio_path" in record:
             raise InputError(
                 f"{where}: the path is empty. Name the clip's file, or remove the row."
             )
-        record.setdefault("id", f"text{number}")
     if texts:
-        notes.append(f"Clips with no path are text alone ({len(texts):,}): {texts[0][2]}.")
+        notes.append(f"Clips with no path are text alone ({len(texts):,}): {texts[0][1]}.")
     return drafts
 
 

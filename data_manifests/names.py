@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -22,10 +23,25 @@ def name_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def spellings(names: Iterable[str]) -> dict[str, str]:
-    """For each name, the most frequent way of writing it: `happy` for `Happy.`, `1` for `1.0`."""
+def label_key(name: str) -> str:
+    """What two spellings of one label have in common: `happy` for `Happy.`, and `1` for `1.0`."""
+    return re.sub(r"(?<=[0-9])\.0$|\.$", "", name_key(name))
+
+
+@lru_cache(1 << 16)
+def person_key(name: str) -> str:
+    """Two speaker names are the same person if, and only if, this gives the same text for both.
+
+    It ignores what `label_key` ignores, and the leading zeros of a name that is a number, also
+    after a corpus: `Ann` is `ann`, `07` is `7`, and `ravdess/07` is `ravdess/7`.
+    """
+    return re.sub(r"(^|/)0+(?=[0-9]+$)", r"\1", label_key(name))
+
+
+def spellings(names: Iterable[str], key: Callable[[str], str] = label_key) -> dict[str, str]:
+    """For each name, the most frequent way of writing the names that have its key."""
     counts = Counter(names)
-    keys = {name: re.sub(r"(?<=[0-9])\.0$|\.$", "", name_key(name)) for name in counts}
+    keys = {name: key(name) for name in counts}
     ranked = sorted(counts, key=lambda name: (counts[name], name == keys[name], name))
     best = {keys[name]: name for name in ranked}
     return {name: best[keys[name]] for name in counts}

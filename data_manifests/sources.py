@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from .clip import Clip
 from .drafts import Draft, finish
@@ -31,6 +32,8 @@ class Source:
     """For each clip, the manifest or folder that lists it; empty for a loose file."""
     own_ids: list[bool]
     """For each clip, whether the user gave its id. The others are made from file names."""
+    columns: list[frozenset[str]]
+    """For each clip, the fields and extra columns that its source has, be they filled or empty."""
     manifests: list[str] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -44,7 +47,7 @@ def read_sources(sources: Sequence[str | Path]) -> Source:
     paths = dict.fromkeys(_existing(source) for source in given)
     rows: list[tuple[Draft, str]] = []
     found: dict[str, tuple[Draft, str]] = {}  # a file that is reached twice is one clip
-    notes, folders, manifests = [], [], []
+    notes, folders, headers = [], [], {}
     for path in paths:
         if os.path.isdir(path):  # noqa: PTH112
             inside, remarks = folder_drafts(path)
@@ -52,11 +55,13 @@ def read_sources(sources: Sequence[str | Path]) -> Source:
             notes += remarks
             folders.append(path)
         elif parts(path)[2] in TABLE_SUFFIXES:
-            rows += [(draft, path) for draft in manifest_drafts(read_table(path, ANCHORS), notes)]
-            manifests.append(path)
+            table = read_table(path, ANCHORS)
+            rows += [(draft, path) for draft in manifest_drafts(table, notes)]
+            headers[path] = frozenset(table.keys)
         else:
             found.setdefault(path, (({"path": path}, path), ""))
     rows += found.values()
+    manifests = list(headers)
     drafts, origins = [draft for draft, _ in rows], [origin for _, origin in rows]
     if not drafts:
         raise NoClipsError(
@@ -68,10 +73,16 @@ def read_sources(sources: Sequence[str | Path]) -> Source:
     name = location.name if location.is_dir() else location.stem
     name = re.sub(r"[,/\\:\x00-\x1f]", "_", re.sub(r"^[\s.]+", "", name))[:60].strip()
     own_ids = [bool(fields.get("id")) for fields, _ in drafts]
+    columns = [headers.get(origin) or _filled(fields) for (fields, _), origin in rows]
     clips = finish(drafts)
     return Source(
-        clips, name or "clips", str(location), origins, own_ids, manifests, folders, notes
+        clips, name or "clips", str(location), origins, own_ids, columns, manifests, folders, notes
     )
+
+
+def _filled(fields: dict[str, Any]) -> frozenset[str]:
+    """What a folder, or a file that is given directly, says about a clip."""
+    return frozenset([*fields, *fields.get("extra", ())])
 
 
 def _existing(source: str | Path) -> str:

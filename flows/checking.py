@@ -20,7 +20,7 @@ from ..data_manifests import (
     read_sources,
     some,
 )
-from ..data_manifests.manifests import COLUMNS
+from ..data_manifests.clip import COLUMNS
 from ..data_manifests.media_files import IMAGE_SUFFIXES, is_lfs_pointer
 from ..data_manifests.spacing import frame_positions
 from ..features.media.container import Probe, probe

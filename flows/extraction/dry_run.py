@@ -42,7 +42,9 @@ class Forecast:
     removed: list[str]
     missing: list[str]
     replaced: list[str]
-    """These three are as in `ExtractReport`."""
+    relabelled: list[str]
+    listed_elsewhere: list[str]
+    """These five are as in `ExtractReport`."""
     features: dict[str, FeatureForecast]
     workers: int
     estimated_seconds: float
@@ -83,6 +85,8 @@ def forecast(request: Request) -> Forecast:
         removed=update.preview.removed,
         missing=update.preview.missing,
         replaced=update.preview.replaced,
+        relabelled=update.preview.relabelled,
+        listed_elsewhere=update.preview.listed_elsewhere,
         features=forecasts,
         workers=len(found),
         estimated_seconds=round(seconds / max(1, min(len(found), len(plan.jobs))), 1),
@@ -109,7 +113,8 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
             )
         elif before != value:
             yield f"{kind}.{name} from {before} to {value}"
-    yield from (f"{kind}'s {part}" for part in ("weights", "version") if old[part] != new[part])
+    parts = ("weights", "version", "prerequisites")
+    yield from (f"{kind}'s {part}" for part in parts if old.get(part) != new.get(part))
     for pair in zip(old["inputs"], new["inputs"], strict=False):
         yield from _changes(*pair)
 

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import compress
+from typing import Any
 
 from ...data_manifests import paused_gc
+from ...pipeline import same_meaning
 from ...pipeline.running.planner import Plan
-from ...pipeline.store.changes import Outcome
+from ...pipeline.store.updating import SourceOutcome
 from .update import Update
 
 
@@ -44,7 +46,15 @@ class ExtractReport:
     missing: list[str] = field(default_factory=list)
     """Clips whose files have vanished from a folder. They stay until they are pruned."""
     replaced: list[str] = field(default_factory=list)
-    """Clips whose files have other bytes than before."""
+    """Clips with other bytes than before, or another segment, face, channel, track or text."""
+    relabelled: list[str] = field(default_factory=list)
+    """Clips with another label, speaker or other column than before."""
+    listed_elsewhere: list[str] = field(default_factory=list)
+    """Clips that their manifest has dropped. They stay, because another source lists them."""
+    lost_imports: dict[str, list[str]] = field(default_factory=dict)
+    """By the name of each import, the replaced clips for which it is now missing."""
+    new_settings: list[str] = field(default_factory=list)
+    """Features that the dataset had with other settings."""
     stranded: dict[str, list[str]] = field(default_factory=dict)
     """Features that kept their earlier settings, with the clips that would have lost them."""
     seconds: float = 0.0
@@ -54,10 +64,16 @@ class ExtractReport:
     """Seconds by stage, summed over the workers."""
     notes: list[str] = field(default_factory=list)
 
+    def as_record(self) -> dict[str, Any]:
+        """What the store keeps of this run. Changed clips are named in the dataset's versions."""
+        changes = ("removed", "missing", "replaced", "relabelled", "listed_elsewhere")
+        emptied: dict[str, Any] = {name: [] for name in changes}
+        return asdict(replace(self, **emptied, lost_imports={}, stranded={}))
+
 
 @paused_gc()
 def summarise(
-    update: Update, plan: Plan, failed: Mapping[str, str], outcome: Outcome
+    update: Update, plan: Plan, failed: Mapping[str, str], outcome: SourceOutcome
 ) -> ExtractReport:
     work = {job.clip.id: job.keep for job in plan.jobs}
     work |= {twin: work[first] for twin, first in plan.twins.items()}
@@ -71,6 +87,7 @@ def summarise(
         keys = list(compress(plan.clip_keys[plan.graph[key].reads], succeeded))
         empty = plan.store.shards(key).coverage(keys).empty
         features[name] = FeatureCounts(computed[key], done - computed[key], empty)
+    after = outcome.contents.features
     return ExtractReport(
         store=str(plan.store.root),
         dataset=update.name,
@@ -83,6 +100,15 @@ def summarise(
         removed=outcome.removed,
         missing=outcome.missing,
         replaced=outcome.replaced,
+        relabelled=outcome.relabelled,
+        listed_elsewhere=outcome.listed_elsewhere,
+        lost_imports=outcome.lost_imports,
+        new_settings=[
+            name
+            for name, feature in update.before.features.items()
+            if not same_meaning(feature.identity, after.get(name, feature).identity)
+            and feature.kind != "imported"
+        ],
         stranded=outcome.stranded,
         notes=list(update.source.notes),
     )

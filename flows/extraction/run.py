@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import closing
-from dataclasses import asdict, replace
 from importlib import import_module
 
 from ...data_manifests import InputError, counted, paused_gc, unique_name
@@ -75,11 +74,9 @@ def run_extraction(
             report.seconds = round(time.time() - began, 3)
             report.startup_seconds = round(min(done.began - began, report.seconds), 3)
             if plan.jobs:
-                # Clips that only left or went missing are named in the dataset's versions.
-                record = asdict(replace(report, removed=[], missing=[], replaced=[], stranded={}))
                 write_json(
                     store.layout.runs / f"{unique_name()}.json",
-                    record | {"keys": plan.keys},
+                    report.as_record() | {"keys": plan.keys},
                     indent=2,
                 )
     if plan.jobs:

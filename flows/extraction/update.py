@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ...data_manifests import (
@@ -14,16 +15,18 @@ from ...data_manifests import (
     read_sources,
     some,
 )
-from ...data_manifests.clip import following
+from ...data_manifests.clip import COLUMNS
 from ...features.recipes.reading import load_recipe
 from ...pipeline import Graph, Spec, Store
 from ...pipeline.digests import DigestMemo, digest_clips
+from ...pipeline.importing.storing import migrate_imports
 from ...pipeline.running.devices import check_device
 from ...pipeline.running.planner import Plan, make_plan
-from ...pipeline.store.changes import ClipsChange, Outcome, is_stored, name_features
-from ...pipeline.store.clip_tables import Member
+from ...pipeline.store.changes import Outcome, is_stored, name_features, note_lost_imports
+from ...pipeline.store.clip_tables import GIVEN_DIRECTLY, Member
 from ...pipeline.store.datasets import check_name
 from ...pipeline.store.publishing import newest_contents, publish
+from ...pipeline.store.updating import SourceOutcome, SourceUpdate
 from ...pipeline.store.versions import Contents, History, Version
 from .request import Recipe, Request, Sources
 
@@ -37,8 +40,6 @@ class Update:
             specs = load_recipe(request.recipe, request.features)
         self.request, self.store = request, Store(request.store)
         self.source = _source(request.sources)
-        if request.face:
-            self.source = replace(self.source, clips=following(self.source.clips, request.face))
         self.name = check_name(
             self.source.name if request.dataset is None else request.dataset, "dataset"
         )
@@ -60,13 +61,13 @@ class Update:
                     f"'{name}' is an imported feature of dataset '{self.name}'. Give the "
                     "extracted one another name in a recipe."
                 )
-        digests, unread = digest_clips(self.source.clips, self.memo, request.settle)
-        self.change = ClipsChange(self.source, digests, unread, request.dataset, request.prune)
-        self.preview = self.change.apply(self.before, lambda member: False)
-        ids = self.preview.ids
-        self.unread = {ids[row]: reason for row, reason in unread.items()}
-        self.waiting = [ids[row] for row, d in enumerate(digests) if not d and row not in unread]
-        readable = {id for id, found in zip(ids, digests, strict=True) if found}
+        digest = partial(digest_clips, memo=self.memo, settle=request.settle)
+        self.change = SourceUpdate(
+            self.source, digest, request.dataset is not None, request.prune, request.face
+        )
+        self.preview = self.change.apply(self.before, {}, lambda member: False)
+        self.unread, self.waiting = self.preview.unread, self.preview.waiting
+        readable = set(self.preview.ids).difference(self.unread, self.waiting)
         members = self.preview.contents.members
         self._refuse_stranding(readable)
         wanted = [member for member in members if member.clip.id in readable]
@@ -80,7 +81,8 @@ class Update:
         self._upgraded = {
             n: f for n, f in trial.contents.features.items() if f.earlier and n in self.specs
         }
-        for name, ids in trial.stranded.items():
+        if trial.stranded:
+            name, ids = next(iter(trial.stranded.items()))
             raise InputError(
                 f"Dataset '{self.name}' has '{name}' with other settings, and these would take it "
                 f"from {counted(len(ids), 'clip')} that this run does not reach ({some(ids)}). "
@@ -106,12 +108,13 @@ class Update:
         ]
 
     @paused_gc()
-    def publish(self, failed: Mapping[str, str]) -> Outcome:
+    def publish(self, failed: Mapping[str, str]) -> SourceOutcome:
         """`failed` has the clips that failed while they were computed."""
         rows = {row: failed[id] for row, id in enumerate(self.preview.ids) if id in failed}
-        change = replace(self.change, failed={**self.change.failed, **rows})
+        if self.preview.added or self.preview.replaced:
+            migrate_imports(self.history, self.before)
 
-        def apply(before: Contents) -> Outcome:
+        def apply(before: Contents) -> SourceOutcome:
             is_as_planned = before is self.before and not rows
             store = self.store
             if before is not self.before:
@@ -120,8 +123,8 @@ class Update:
             outcome = (
                 self.preview
                 if is_as_planned
-                else change.apply(
-                    before, lambda member: any(is_stored(store, f, member) for f in known)
+                else self.change.apply(
+                    before, rows, lambda member: any(is_stored(store, f, member) for f in known)
                 )
             )
             # A name that this run did not mean to move stays where another run has moved it.
@@ -133,6 +136,7 @@ class Update:
                 or self.before.features.get(name, before.features[name]).key != feature.key
             }
             name_features(store, outcome, ours)
+            note_lost_imports(store, before, outcome)
             return outcome
 
         return publish(self.history, f"extract {self.source.location}".strip(), apply, self.seen)
@@ -156,4 +160,6 @@ def _source(sources: Sources) -> Source:
         paths = {name: getattr(clip, name) for name in ("path", "audio_path", "frame_labels")}
         return replace(clip, **{name: absolute(path) for name, path in paths.items() if path})
 
-    return Source(list(map(located, clips)), "clips", "", [""] * len(clips), [True] * len(clips))
+    origins, own_ids = [GIVEN_DIRECTLY] * len(clips), [True] * len(clips)
+    columns = [frozenset(COLUMNS).union(*(clip.extra for clip in clips))] * len(clips)
+    return Source(list(map(located, clips)), "clips", "", origins, own_ids, columns)

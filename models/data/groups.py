@@ -5,13 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
 from ...data_manifests import Clip, InputError, numeric_cells, some
-from .records import column
+from .records import cell_key, column
 
 FEWEST_IN_A_GROUP = 8
 
 
 def group_of(clip: Clip, name: str) -> str:
-    return (column(clip, name) or "").casefold()
+    return cell_key(name, column(clip, name) or "")
 
 
 def in_small_groups(clips: Sequence[Clip], name: str) -> list[bool]:

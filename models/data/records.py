@@ -13,6 +13,7 @@ from ...data_manifests import (
     absolute,
     column_key,
     numeric_cells,
+    person_key,
     read_sources,
     some,
     suggest,
@@ -21,6 +22,8 @@ from ...data_manifests.manifests import ANCHORS, with_changes
 from ...data_manifests.tables.reading import TABLE_SUFFIXES, read_table
 from ...pipeline import StoredClip, StoredDataset
 from ...pipeline.digests import digest
+from ...pipeline.store.clip_tables import Member
+from ...pipeline.store.matching import match_ids
 
 GROUPING_FIELDS = ("label", "speaker", "split")
 FIELDS = (*GROUPING_FIELDS, "id", "face", "valence", "arousal")
@@ -34,6 +37,11 @@ def column(clip: Clip, name: str) -> str | None:
     """A clip's text in a manifest column."""
     value = getattr(clip, name) if name in FIELDS else clip.extra.get(name)
     return None if value in (None, "") else str(value)
+
+
+def cell_key(name: str, cell: str) -> str:
+    """Two cells of this column belong to the same group if this gives the same text for both."""
+    return person_key(cell) if name == "speaker" else cell.casefold()
 
 
 def columns(clips: Sequence[Clip]) -> list[str]:
@@ -83,7 +91,9 @@ def _passing(cells: set[str], name: str, sign: str, wanted: str) -> set[str]:
     named = set()
     for value in [wanted] if wanted in cells else map(str.strip, wanted.split(",")):
         number = numeric_cells([value]).get(value, math.nan)
-        equal = {c for c in cells if c.casefold() == value.casefold() or numbers.get(c) == number}
+        equal = {cell for cell in cells if cell_key(name, cell) == cell_key(name, value)}
+        if name != "speaker":
+            equal |= {cell for cell in cells if numbers.get(cell) == number}
         if value and not equal and sign != "!=":
             raise InputError(f"No clip's `{name}` is '{value}'. {suggest(value, cells - {''})}")
         named |= equal
@@ -134,11 +144,9 @@ def _listed(dataset: StoredDataset, manifest: Path) -> list[Clip]:
         if "id" in table.keys and "path" not in table.keys:
             return with_changes(table, stored)
     source = read_sources([manifest])
-    ids = {(clip.path, clip.selection): clip.id for clip in stored.values() if clip.path}
-    return [
-        clip if own else replace(clip, id=ids.get((clip.path, clip.selection), clip.id))
-        for clip, own in zip(source.clips, source.own_ids, strict=True)
-    ]
+    members = [Member(clip.record, clip.digests) for clip in dataset.values()]
+    ids = match_ids(source, [None] * len(source.clips), members)
+    return [replace(clip, id=id) for clip, id in zip(source.clips, ids, strict=True)]
 
 
 def _is_same_file(path: str, stored: StoredClip) -> bool:

@@ -13,6 +13,7 @@ Identity = dict[str, Any]
 def identity_of(spec: Spec, of_nested: Callable[[Spec], Identity] | None = None) -> Identity:
     """`of_nested` gives the identity of each input, and of any other spec in a field."""
     of_nested, inputs = of_nested or identity_of, spec.inputs()
+    prerequisites = list(map(of_nested, spec.prerequisites()))
 
     def is_hashed(name: str, value: Any) -> bool:
         unset = name in spec.hashed_if_set and value is None
@@ -25,6 +26,7 @@ def identity_of(spec: Spec, of_nested: Callable[[Spec], Identity] | None = None)
         "fields": {n: as_json(value, of_nested) for n, value in spec if is_hashed(n, value)},
         "weights": spec.weight_digests(),
         "inputs": list(map(of_nested, inputs)),
+        **({"prerequisites": prerequisites} if prerequisites else {}),
     }
 
 
@@ -39,7 +41,10 @@ def key_of(identity: Mapping[str, Any]) -> str:
 
 
 def same_meaning(one: Identity, other: Identity) -> bool:
-    """Whether two features differ only by fault fixes, so that a model can use either."""
+    """Whether two features differ only by fault fixes, so that a model can use either.
+
+    Prerequisites only choose what a feature looks at, so a change in them counts as a fix.
+    """
     return _without_versions(one) == _without_versions(other)
 
 
@@ -50,5 +55,6 @@ def _without_versions(value: Any) -> Any:
         return value
     if {"kind", "version", "weights", "inputs"} <= value.keys():
         # Stores of format 1 list the digests of freshly downloaded weights in any order.
-        value = value | {"version": None, "weights": sorted(value["weights"])}
+        weights = sorted(value["weights"])
+        value = value | {"version": None, "prerequisites": None, "weights": weights}
     return {name: _without_versions(item) for name, item in value.items()}

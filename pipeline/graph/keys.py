@@ -55,6 +55,11 @@ def clip_key(reads: Iterable[Part], clip: Clip, digests: Digests) -> str:
     return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:32]
 
 
+def content_of(clip: Clip, digests: Digests) -> tuple[object, ...]:
+    """Equal for clips with the same media bytes, segment, face, channel, track and text."""
+    return digests.video, digests.audio, clip.selection, clip.fps, clip.text
+
+
 # The fields of a clip that each part's share of the key stands for.
 _FIELDS: dict[Part, tuple[str, ...]] = {
     "video": ("path", "start", "end", "fps"),

@@ -87,7 +87,8 @@ class Spec(Options):
         """Scanners with `keep` that some clips need. They finish in a pass of their own, so the
         operator can read them to their end without holding frames. They follow its inputs.
 
-        They are not in the key: the parts of a clip that it `reads` must stand for them.
+        They count in the feature's key. The parts of a clip that it `reads` must cover what they
+        read, for the clips that use them.
         """
         return ()
 

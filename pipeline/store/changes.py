@@ -1,21 +1,16 @@
-"""What a run asks of a dataset, in a form that can be applied to whichever version is newest."""
+"""How a dataset's next version differs from the last, and which features its names stand for."""
 
-import os
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
-from operator import attrgetter
 
-from ...data_manifests import InputError, Source, counted, parts, paused_gc
-from ...data_manifests.tables.reading import TABLE_SUFFIXES
 from ..graph.feature import Feature
 from ..graph.identity import same_meaning
-from ..graph.keys import Digests, clip_key
+from ..graph.keys import clip_key, content_of
 from .clip_tables import Member
 from .folder import Store
-from .matching import Matching
 from .versions import Contents
 
-_media = attrgetter("path", "audio_path", "selection", "fps", "frame_labels", "text")
+LABELS = ("label", "valence", "arousal", "speaker", "split", "extra")
 
 
 @dataclass
@@ -23,31 +18,42 @@ class Outcome:
     """A dataset's next version, and how it differs. The lists hold ids."""
 
     contents: Contents
-    ids: list[str] = field(default_factory=list)
-    """Of each of the source's clips."""
     added: list[str] = field(default_factory=list)
+    moved: list[str] = field(default_factory=list)
+    """Clips whose files have another path."""
     relabelled: list[str] = field(default_factory=list)
+    """Clips with another label, speaker or other column, or with that cell erased."""
     replaced: list[str] = field(default_factory=list)
-    """Clips whose recording has other bytes than before."""
+    """Clips with other content: other bytes, or another segment, face, channel, track or text."""
     removed: list[str] = field(default_factory=list)
-    missing: list[str] = field(default_factory=list)
-    """Clips that stay, though their files have vanished from a folder."""
+    lost_imports: dict[str, list[str]] = field(default_factory=dict)
+    """By the name of each import, the replaced clips whose new content it has no values for."""
     stranded: dict[str, list[str]] = field(default_factory=dict)
     """By the name of each feature that keeps its settings, the clips that would have lost it."""
 
     def compare(self, old: Mapping[str, Member], new: Mapping[str, Member]) -> None:
         """Note which of the `new` clips are added or changed."""
-        for id, member in new.items():
+        for id, (clip, digests, _) in new.items():
             if id not in old:
                 self.added.append(id)
-            elif member.digests != old[id].digests:
+                continue
+            before, digests_before, _ = old[id]
+            if (before, digests_before) == (clip, digests):
+                continue
+            if content_of(before, digests_before) != content_of(clip, digests):
                 self.replaced.append(id)
-            elif member.clip != old[id].clip:
+            elif before.files != clip.files:
+                self.moved.append(id)
+            labels = [(getattr(before, name), getattr(clip, name)) for name in LABELS]
+            labels.append((digests_before.frame_labels, digests.frame_labels))
+            if any(one != other for one, other in labels):
                 self.relabelled.append(id)
 
     def counts(self) -> dict[str, int]:
-        names = ("added", "removed", "relabelled", "replaced")
-        return {name: len(ids) for name in names if (ids := getattr(self, name))}
+        """The numbers of clips that `store log` shows."""
+        names = ("added", "removed", "moved", "relabelled", "replaced")
+        counts = {name: len(ids) for name in names if (ids := getattr(self, name))}
+        return counts | {f"lost {name}": len(ids) for name, ids in self.lost_imports.items()}
 
 
 def is_stored(store: Store, feature: Feature, member: Member) -> bool:
@@ -58,7 +64,10 @@ def is_stored(store: Store, feature: Feature, member: Member) -> bool:
 def name_features(
     store: Store, outcome: Outcome, features: Mapping[str, Feature], promised: Container[str] = ()
 ) -> None:
-    """Point names at features, unless that takes one from a clip. `promised` ids will get them."""
+    """Update each feature's key, unless a clip would lose its values.
+
+    The clips with the `promised` ids are about to get values under the new keys.
+    """
     named = dict(outcome.contents.features)
     for name, feature in features.items():
         before = named.get(name, feature)
@@ -81,106 +90,13 @@ def name_features(
     outcome.contents = replace(outcome.contents, features=named)
 
 
-@dataclass
-class ClipsChange:
-    """Add or update a source's clips, and remove those that it says have left."""
-
-    source: Source
-    digests: Sequence[Digests | None]
-    """Of each clip; None where its files cannot be read, or are still being written."""
-    failed: Mapping[int, str]
-    """Reasons, by the clip's row in the source."""
-    dataset: str | None
-    """As the user named it. A name that was only derived from the source may be another's."""
-    prune: bool = False
-
-    @paused_gc()
-    def apply(self, before: Contents, has_values: Callable[[Member], bool]) -> Outcome:
-        matching = Matching(self.source, self.digests, [*before.former, *before.members])
-        self._refuse_namesake(before, matching)
-        outcome, old = Outcome(before, matching.ids), {m.clip.id: m for m in before.members}
-        listed, unstored = {}, []
-        for row, id in enumerate(matching.ids):
-            clip, digests, earlier = self.source.clips[row], self.digests[row], old.get(id)
-            origin = self.source.origins[row] or (earlier.origin if earlier else "")
-            member = Member(
-                clip if clip.id == id else replace(clip, id=id), digests or Digests("", ""), origin
-            )
-            if digests and (row not in self.failed or has_values(member)):
-                listed[id] = member
-            elif earlier:  # a file that is out of reach or broken does not cost a clip what it has
-                same = _media(earlier.clip) == _media(clip)
-                listed[id] = Member(member.clip if same else earlier.clip, earlier.digests, origin)
-            elif row in self.failed:
-                unstored.append(member)
-        outcome.compare(old, listed)
-        staying = self._unlisted(
-            [m for id, m in old.items() if id not in listed], matching, outcome
-        )
-        if outcome.removed and not any(self.digests):
-            raise InputError(
-                f"No clip of {self.source.location} can be read, and it would take "
-                f"{counted(len(outcome.removed), 'clip')} out of the dataset. Correct its paths."
-            )
-        order = [id for id in old if id in listed or id in staying] if staying else []
-        members = dict.fromkeys(order) | listed | staying
-        former = {
-            m.clip.id: m
-            for m in (*unstored, *before.former, *map(old.__getitem__, outcome.removed))
-        }
-        elsewhere = (
-            {id for id, m in (former | old).items() if m.origin not in self._origins}
-            if before.failed
-            else set()
-        )
-        failed = {
-            id: why for id, why in before.failed.items() if id in elsewhere and id not in listed
-        }
-        outcome.contents = Contents(
-            list(filter(None, members.values())),
-            before.features,
-            failed | {matching.ids[row]: reason for row, reason in self.failed.items()},
-            [member for id, member in former.items() if id not in members],
-            self.source.location or before.source,
-        )
-        return outcome
-
-    @property
-    def _origins(self) -> list[str]:
-        return [*self.source.manifests, *self.source.folders]
-
-    def _unlisted(
-        self, members: list[Member], matching: Matching, outcome: Outcome
-    ) -> dict[str, Member]:
-        """Of the clips that the source does not list, those that stay."""
-        source, staying = self.source, {}
-        folders = tuple(f"{folder}/" for folder in source.folders)
-        for member in members:
-            is_row = parts(member.origin)[2] in TABLE_SUFFIXES
-            if member.origin in matching.moved and (
-                homes := source.manifests if is_row else source.folders
-            ):
-                member = member._replace(origin=homes[0])
-            in_folder = member.origin in source.folders or member.clip.path.startswith(folders)
-            vanished = in_folder and not os.path.exists(member.clip.path)  # noqa: PTH110
-            if member.origin in source.manifests or (self.prune and (vanished or source.manifests)):
-                outcome.removed.append(member.clip.id)
-                continue
-            staying[member.clip.id] = member
-            if vanished:
-                outcome.missing.append(member.clip.id)
-        return staying
-
-    def _refuse_namesake(self, before: Contents, matching: Matching) -> None:
-        """Two corpora that each have a `clips.csv`, or a folder `clips`, are not one dataset."""
-        if self.dataset or not before.members or before.source == self.source.location:
-            return
-        known = {member.origin for member in before.members}
-        recordings = {member.digests.video for member in before.members}
-        all_known = all(digests and digests.video in recordings for digests in self.digests)
-        if not (matching.copied or all_known or known.intersection(self._origins)):
-            name = self.source.name
-            raise InputError(
-                f"The store's dataset '{name}' holds other recordings, from {before.source}. "
-                f"Name these with --dataset, or give --dataset {name} to add them to that one."
-            )
+def note_lost_imports(store: Store, before: Contents, outcome: Outcome) -> None:
+    """An import stays with the content that it was made for, so a replaced clip may lose it."""
+    if not outcome.replaced:
+        return
+    old, new = ({m.clip.id: m for m in side.members} for side in (before, outcome.contents))
+    for name, feature in outcome.contents.features.items():
+        if feature.kind == "imported":
+            had = (id for id in outcome.replaced if is_stored(store, feature, old[id]))
+            if lost := [id for id in had if not is_stored(store, feature, new[id])]:
+                outcome.lost_imports[name] = lost

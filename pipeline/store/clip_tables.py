@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import fields
+from functools import cache
 from itertools import chain, pairwise, repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -12,6 +13,9 @@ from ..graph.keys import Digests
 
 CLIP_FIELDS = [field.name for field in fields(Clip)]
 ROWS_IN_A_PART = 1024  # on average
+GIVEN_DIRECTLY = ""
+"""The origin of a clip that was added as a single file, or as a `Clip`."""
+SEPARATOR = "\0"  # between a clip's origins, since no path can contain it
 
 Columns = dict[str, Any]
 """`clips` and `digests` map names to columns, and `origins` is a column."""
@@ -22,8 +26,8 @@ class Member(NamedTuple):
 
     clip: Clip
     digests: Digests
-    origin: str = ""
-    """The manifest or folder that listed it."""
+    origins: tuple[str, ...] = (GIVEN_DIRECTLY,)
+    """The manifests and folders that list it, sorted."""
 
 
 @paused_gc()
@@ -42,8 +46,13 @@ def to_columns(members: Sequence[Member]) -> Columns:
             "audio": [None if d.audio == d.video else d.audio for d in found],
             "frame_labels": [digests.frame_labels for digests in found],
         },
-        "origins": [member.origin for member in members],
+        "origins": [SEPARATOR.join(member.origins) for member in members],
     }
+
+
+@cache
+def split_origins(joined: str) -> tuple[str, ...]:
+    return tuple(joined.split(SEPARATOR))
 
 
 def _column(table: Columns, name: str) -> list[Any]:
@@ -56,7 +65,8 @@ def to_members(table: Columns) -> list[Member]:
     clips = map(Clip, *(_column(table, name) for name in CLIP_FIELDS))
     found = zip(*(table["digests"][name] for name in Digests._fields), strict=True)
     digests = (Digests(video, audio or video, labels) for video, audio, labels in found)
-    return list(map(Member, clips, digests, table.get("origins") or repeat("")))
+    origins = map(split_origins, table.get("origins") or repeat(GIVEN_DIRECTLY))
+    return list(map(Member, clips, digests, origins))
 
 
 def joined(tables: Sequence[Columns]) -> Columns:

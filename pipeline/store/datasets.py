@@ -13,7 +13,7 @@ from ..files import write_json
 from ..graph.feature import Feature
 from ..graph.keys import Digests, clip_key
 from ..graph.rows import Rows
-from .clip_tables import Member, joined, to_columns
+from .clip_tables import GIVEN_DIRECTLY, Member, joined, split_origins, to_columns
 from .folder import Store
 from .leases import lease
 from .versions import History, Version
@@ -119,6 +119,11 @@ class StoredDataset(Mapping[str, StoredClip]):
                 f"Dataset '{self.name}' has no feature '{name}'. {suggest(name, self.features)}"
             )
         return self.features[name]
+
+    def origins(self) -> set[str]:
+        """The manifests and folders that list its clips."""
+        saved = set(self._table.get("origins", ()))
+        return {origin for each in saved for origin in split_origins(each)} - {GIVEN_DIRECTLY}
 
     def __contains__(self, id: object) -> bool:
         return id in self._row_of

@@ -1,111 +1,149 @@
-"""Which clip of a dataset each listed clip is, so that an id stays with its recording."""
+"""Which stored clip each row of a source is, so that an id stays with its recording or text."""
 
 # ruff: noqa: PTH110 - a Path for each of 100,000 clips is too slow
 
 import os
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, compress, count
-from operator import attrgetter
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import chain, count
 
-from ...data_manifests import Clip, InputError, Source
+from ...data_manifests import Clip, Source
+from ...data_manifests.clip import COLUMNS
 from ..graph.keys import Digests
 from .clip_tables import Member
 
-_file = attrgetter("path", "selection")
+CHOICES = ("face", "channel", "audio_track")
+TURN = ("dialogue", "turn")
+
+Key = Callable[[Clip, str | None], Hashable]
+"""From a clip and the digest of its file, which is None if unknown, to what must be equal."""
 
 
-def _content(clip: Clip, digests: Digests) -> tuple[object, ...]:
-    return digests.video, digests.audio, clip.selection
+def match_ids(
+    source: Source, digests: Sequence[Digests | None], stored: Sequence[Member]
+) -> list[str]:
+    """The lasting id of each of a source's rows. A row with an id of its own keeps that id.
+
+    Any other row is the stored clip that the first of these rules finds, and else a new clip:
+
+    1. The same segment of the same file with the same bytes, or the same text.
+    2. The same segment of the same bytes, in a file that has been moved, renamed or copied.
+    3. The same segment of the same file, which now has other bytes or cannot be read.
+    4. A clip of this same manifest whose row was edited, so that it would get the same id.
+
+    The face, channel and track must agree too, and for text the dialogue and turn. If the source
+    has no such column, any value agrees, provided that this leaves exactly one stored clip.
+    """
+    matching = _Matching(source, digests, stored)
+    matching.match(lambda clip, digest: (_whole_row(clip), digest), only_text=True)
+    matching.match(lambda clip, digest: (clip.path, digest))
+    if matching.rows:
+        matching.match_moved_files()
+        matching.match(lambda clip, digest: clip.path)
+        matching.match_edited_rows()
+        matching.name_new_clips()
+    return matching.ids
 
 
-class Matching:
-    """`ids` has the lasting id of each of a source's clips."""
+def _whole_row(clip: Clip) -> Hashable:
+    """Tells apart the rows that have the same text, such as two people's "Yeah."."""
+    return *(getattr(clip, name) for name in COLUMNS[1:]), frozenset(clip.extra.items())
 
+
+def _segment_or_text(clip: Clip) -> Hashable:
+    return (clip.start or 0, clip.end) if clip.path else clip.text
+
+
+def _choices(clip: Clip, columns: Iterable[str]) -> Hashable:
+    if clip.path:
+        return tuple(getattr(clip, name) for name in CHOICES if name in columns)
+    return tuple(clip.extra.get(name) for name in TURN if name in columns)
+
+
+class _Matching:
     def __init__(
-        self, source: Source, digests: Sequence[Digests | None], known: Sequence[Member]
+        self, source: Source, digests: Sequence[Digests | None], stored: Sequence[Member]
     ) -> None:
-        self.source, self.digests = source, digests
-        self.known = {member.clip.id: member for member in known}
-        self.copied = self._copied_origins()
-        self.moved = {origin for origin in self.copied if not os.path.exists(origin)}
+        self.source, self.digests = source, [found and found.video for found in digests]
         pairs = zip(source.clips, source.own_ids, strict=True)
         self.ids = [clip.id if own else "" for clip, own in pairs]
-        self._taken = set(self.ids)
-        self._match_unnamed()
-        self._check_own_ids()
+        self.rows = [row for row, id in enumerate(self.ids) if not id]
+        """The rows that have no id yet."""
+        self.used = {member.clip.id for member in stored}.union(self.ids) if self.rows else set()
+        given = set(self.ids)
+        self.free = {m.clip.id: m for m in stored if m.clip.id not in given} if self.rows else {}
+        """The stored clips that no row has taken yet."""
 
-    def _copied_origins(self) -> set[str]:
-        """Other manifests and folders, most of whose recordings this source lists."""
-        given, listed = {"", *self.source.origins}, {d.video for d in self.digests if d}
-        balance: Counter[str] = Counter()
-        for member in self.known.values():
-            if member.origin not in given:
-                balance[member.origin] += 1 if member.digests.video in listed else -1
-        return set(+balance)
+    def _take(self, row: int, member: Member) -> None:
+        self.ids[row] = member.clip.id
+        del self.free[member.clip.id]
 
-    def _take(self, row: int, candidates: Iterable[Member]) -> None:
-        for member in candidates:
-            if member.clip.id not in self._taken:
-                self.ids[row] = member.clip.id
-                self._taken.add(member.clip.id)
-                return
+    def match(
+        self, key: Key, among: Callable[[Member], bool] | None = None, only_text: bool = False
+    ) -> None:
+        """Give each row a stored clip with an equal key, segment or text, and choices."""
+        clips, every = self.source.clips, frozenset(CHOICES + TURN)
+        rows = [row for row in self.rows if not (only_text and clips[row].path)]
+        members = list(filter(among, self.free.values())) if rows else []
+        for columns in dict.fromkeys([every, *(every & self.source.columns[row] for row in rows)]):
+            if not (rows := [row for row in rows if not self.ids[row]]):
+                break
 
-    def _unnamed(self) -> Iterator[tuple[int, Clip, Digests | None]]:
-        return (
-            (n, self.source.clips[n], self.digests[n]) for n, id in enumerate(self.ids) if not id
-        )
+            def full_key(clip: Clip, digest: str | None, columns: frozenset = columns) -> Hashable:
+                return key(clip, digest), _segment_or_text(clip), _choices(clip, columns)
 
-    def _match_unnamed(self) -> None:
-        by_file = {_file(member.clip): member for member in self.known.values()}
-        for row, clip, digests in self._unnamed():  # the same bytes in the same file
-            member = by_file.get(_file(clip))
-            if member and (digests is None or digests.video == member.digests.video):
-                self._take(row, [member])
-        if all(self.ids):
-            return
-        rows = zip(self.source.clips, self.digests, strict=True)
-        now_at = {clip.path: digests.video for clip, digests in rows if digests}
-        by_content = defaultdict(list)
-        for member in (m for m in self.known.values() if m.clip.id not in self._taken):
-            by_content[_content(member.clip, member.digests)].append(member)
+            candidates: dict[Hashable, deque[Member]] = defaultdict(deque)
+            for member in members:
+                if member.clip.id in self.free:
+                    candidates[full_key(member.clip, member.digests.video)].append(member)
+            for row in rows:
+                found = candidates.get(full_key(clips[row], self.digests[row]))
+                is_only_one = found and len(found) == 1
+                has_these_columns = every & self.source.columns[row] == columns
+                if found and (columns == every or (has_these_columns and is_only_one)):
+                    self._take(row, found.popleft())
+        self.rows = [row for row in self.rows if not self.ids[row]]
 
-        def has_left(member: Member) -> bool:
+    def match_moved_files(self) -> None:
+        """A file with its old name may be a copy. Under another name, the old file must be gone."""
+        listed = dict(zip((clip.path for clip in self.source.clips), self.digests, strict=True))
+        wanted = {self.digests[row] for row in self.rows} - {None, ""}
+        self.rows.sort(key=lambda row: self.source.clips[row].path)
+
+        def is_unlisted(member: Member) -> bool:
+            path, digest = member.clip.path, member.digests.video
+            return digest in wanted and listed.get(path) != digest
+
+        def is_gone(member: Member) -> bool:
             path = member.clip.path
-            replaced = now_at.get(path, member.digests.video) != member.digests.video
-            return replaced or member.origin in self.copied or not os.path.exists(path)
+            return is_unlisted(member) and (bool(listed.get(path)) or not os.path.exists(path))
 
-        for row, clip, digests in self._unnamed():  # a file that was moved or renamed
-            twins = by_content.get(_content(clip, digests), []) if digests else []
-            self._take(row, filter(has_left, sorted(twins, key=lambda m: m.clip.id != clip.id)))
-        for row, clip, digests in self._unnamed():  # a file written anew, cut anew, or mistyped
-            namesake = self.known.get(clip.id)
-            mistyped = namesake and digests is None and namesake.origin == self.source.origins[row]
-            is_same = namesake and (namesake.clip.path == clip.path or mistyped)
-            self._take(row, filter(None, [by_file.get(_file(clip)), namesake if is_same else None]))
-        for row, clip, _ in self._unnamed():
-            self.ids[row] = self._free_id(clip)
-            self._taken.add(self.ids[row])
+        for depth in (3, 2, 1):  # identical files are told apart by their folders' names
+            self.match(
+                lambda clip, digest, depth=depth: (*clip.path.split("/")[-depth:], digest),
+                is_unlisted,
+            )
+        self.match(lambda clip, digest: digest, is_gone)
 
-    def _free_id(self, clip: Clip) -> str:
-        """The clip's usual id, with as many of its folders before it as make it new."""
-        folders = clip.path.strip("/").split("/")[: -1 - clip.id.count("/")]
-        longer = ("/".join([*folders[-depth:], clip.id]) for depth in range(1, len(folders) + 1))
-        candidates = chain([clip.id], longer, (f"{clip.id}~{number}" for number in count(2)))
-        return next(id for id in candidates if id not in self._taken and id not in self.known)
+    def match_edited_rows(self) -> None:
+        """The row has another segment, face, channel or track, or a path that cannot be read."""
+        for row in self.rows:
+            clip, origin = self.source.clips[row], self.source.origins[row]
+            member = self.free.get(clip.id)
+            if member and origin in member.origins and origin in self.source.manifests:
+                is_mistyped = self.digests[row] is None
+                if clip.path and (member.clip.path == clip.path or is_mistyped):
+                    self._take(row, member)
 
-    def _check_own_ids(self) -> None:
-        """A manifest may give its own clip a new file, as after a conversion, but no other's."""
-        source = self.source
-        listed = {clip.path for clip in source.clips}
-        rows = zip(source.clips, self.digests, source.origins, strict=True)
-        for clip, digests, origin in compress(rows, source.own_ids):
-            member = self.known.get(clip.id)
-            if not member or not digests or member.clip.path == clip.path:
-                continue
-            is_own = member.origin in (origin, *self.copied) and member.clip.path not in listed
-            if member.digests.video not in (digests.video, "") and not is_own:
-                raise InputError(
-                    f"The id '{clip.id}' belongs to the recording {member.clip.path}, and cannot "
-                    f"pass to {clip.path}. Give that another id, or another --dataset."
-                )
+    def name_new_clips(self) -> None:
+        """Each gets its usual id, with as many of its folders before it as make that id new."""
+        rows = (row for row in self.rows if not self.ids[row])
+        for row in sorted(rows, key=lambda row: self.source.clips[row].id):
+            clip = self.source.clips[row]
+            folders = clip.path.strip("/").split("/")[: -1 - clip.id.count("/")]
+            longer = ("/".join([*folders[n:], clip.id]) for n in reversed(range(len(folders))))
+            numbered = (f"{clip.id}~{number}" for number in count(2))
+            self.ids[row] = next(
+                id for id in chain([clip.id], longer, numbered) if id not in self.used
+            )
+            self.used.add(self.ids[row])

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 from .changes import Outcome
 from .versions import Contents, History, migrate
+
+Changed = TypeVar("Changed", bound=Outcome)
 
 
 def newest_contents(history: History) -> tuple[int | None, Contents]:
@@ -16,9 +19,9 @@ def newest_contents(history: History) -> tuple[int | None, Contents]:
 def publish(
     history: History,
     command: str,
-    change: Callable[[Contents], Outcome],
+    change: Callable[[Contents], Changed],
     seen: tuple[int | None, Contents] | None = None,
-) -> Outcome:
+) -> Changed:
     """Apply a change to the newest version, and again whenever another run gets there first.
 
     The caller holds a lease. `seen` spares reading a version again that it has already read.

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from emofeat.data_manifests import Clip, InputError, read_corpus
-from emofeat.pipeline import Rows, importing, open_store
-from emofeat.pipeline.importing import import_features
+from emofeat.pipeline import Rows, open_store
+from emofeat.pipeline.importing import import_features, storing
 from tests.support.layouts import lay_out
 from tests.support.stores import make_store
 
@@ -107,9 +107,9 @@ def test_a_refused_table_changes_nothing(store, text, message):
     assert files(store) == before
 
 
-@pytest.mark.parametrize("held", [importing.HELD_BYTES, 0])
+@pytest.mark.parametrize("held", [storing.HELD_BYTES, 0])
 def test_a_folder_of_arrays(store, tmp_path, monkeypatch, held):
-    monkeypatch.setattr(importing, "HELD_BYTES", held)
+    monkeypatch.setattr(storing, "HELD_BYTES", held)
     folder = lay_out(tmp_path / "npy", "sad/notes.txt")
     np.save(folder / "007.npy", np.asfortranarray(np.arange(4.0).reshape(2, 2)))
     np.save(folder / "sad/b.npy", np.array([5, 6], ">i2"))

@@ -138,7 +138,7 @@ def test_a_namesake_that_shares_one_file_is_refused():
     with pytest.raises(InputError, match="holds other recordings"):
         extract("B/clips", "store")
     extract("B/clips", "store", dataset="clips")
-    assert list(held()) == ["1", "2", "clips/1", "3"]
+    assert held() == {"1": "B/clips/1.wav", "2": "A/clips/2.wav", "3": "B/clips/3.wav"}
 
 
 def test_of_two_namesakes_at_once_one_is_refused():

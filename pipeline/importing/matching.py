@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ..data_manifests import Clip, InputError, name_key, parts
-from ..data_manifests.media_files import MEDIA_SUFFIXES
+from ...data_manifests import Clip, InputError, name_key, parts
+from ...data_manifests.media_files import MEDIA_SUFFIXES
 
 
 def _bare(name: str) -> str:

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from ..data_manifests import InputError, suggest
-from ..data_manifests.feature_files import ImportedRows
-from ..data_manifests.media_files import stated_frame_rate
-from ..data_manifests.spacing import ends_of
-from .import_matching import names_recording
-from .store.datasets import StoredClip
+from ...data_manifests import InputError, suggest
+from ...data_manifests.feature_files import ImportedRows
+from ...data_manifests.media_files import stated_frame_rate
+from ...data_manifests.spacing import ends_of
+from ..store.datasets import StoredClip
+from .matching import names_recording
 
 UNKNOWN_SECONDS = 1.0
 """The length of a clip about which neither its segment nor a stored feature says anything."""

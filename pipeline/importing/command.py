@@ -1,7 +1,5 @@
-"""Features made elsewhere, stored so that they train like extracted ones (docs/datasets.md)."""
+"""Reading a source of imported features, and naming its values in a dataset (docs/datasets.md)."""
 
-import hashlib
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -9,27 +7,22 @@ from pathlib import Path
 
 import numpy as np
 
-from ..data_manifests import InputError, absolute, counted, some, suggest
-from ..data_manifests.feature_files import ImportedRows, read_feature_files
-from .graph.feature import Feature
-from .graph.keys import Part, clip_key
-from .graph.rows import Rows
-from .import_matching import match_names, names_recording
-from .import_times import Clock
-from .store.changes import Outcome
-from .store.datasets import StoredDataset, check_name, open_store
-from .store.folder import Store
-from .store.leases import lease
-from .store.publishing import publish
-from .store.shards import Result
-from .store.versions import Contents, History
+from ...data_manifests import InputError, absolute, counted, some, suggest
+from ...data_manifests.feature_files import ImportedRows, read_feature_files
+from ..graph.feature import Feature
+from ..graph.rows import Rows
+from ..store.changes import Outcome
+from ..store.clip_tables import Member
+from ..store.datasets import StoredDataset, check_name, open_store
+from ..store.leases import lease
+from ..store.publishing import publish
+from ..store.shards import DamagedError
+from ..store.versions import Contents, History
+from .matching import match_names, names_recording
+from .storing import KIND, NO_MATCH, rows_digest, store_import
+from .times import Clock
 
-KIND = "imported"
-READS: tuple[Part, ...] = ("id", "video")
 MODALITIES = ("video", "audio", "text")
-HELD_BYTES = 256 << 20
-"""The most rows kept in memory, and so the size of a shard. The rest are read a second time."""
-NO_MATCH = "not in the imported source"
 
 
 @dataclass
@@ -58,9 +51,11 @@ class ImportReport:
     """The `id` and `reason` of each clip whose file could not be read."""
     skipped_columns: tuple[str, ...] = ()
     kept: int = 0
-    """How many of the missing clips keep their values from an earlier import of this name."""
+    """How many missing or failed clips keep their values from an earlier import of this name."""
+    replaced: list[str] = field(default_factory=list)
+    """Clips that had other values under this name. `store restore` brings those back."""
     written: bool = False
-    """False where the store held these very values already."""
+    """False where the dataset had these very values under this name already."""
 
 
 def import_features(
@@ -98,60 +93,37 @@ def import_features(
 
 def _import(importer: "_Importer", path: Path, modality: str | None) -> ImportReport:
     stored, report, name = importer.stored, importer.report, importer.report.name
+    members = [Member(clip.record, clip.digests) for clip in importer.clips.values()]
+    for member in members:  # the first clip that has rows decides the columns
+        importer.counted_rows(member)
+        if importer.first is not None:
+            break
 
-    digests, held, room = {}, {}, HELD_BYTES
-    for key, id in importer.ids.items():
-        rows = importer.rows(id)
-        importer.count(id, rows)
-        digests[key] = _digest(key, rows)
-        if (room := room - rows.values.nbytes) >= 0:
-            held[key] = rows
-    if report.imported == report.kept:
-        raise _nothing_imported(path, stored, report)
-    importer.check_kept()
+    def check() -> None:
+        if report.imported == report.kept:
+            raise _nothing_imported(path, stored, report)
+        importer.check_kept()
 
-    content = hashlib.sha256(b"".join(sorted(digests.values()))).hexdigest()
-    identity = {"content": content, "columns": report.columns, "modality": modality}
-    report.key = f"{KIND}-{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]}"
-    recipe = {"kind": KIND, "source": path.name}
-    feature = Feature(report.key, READS, modality, report.columns, recipe, identity)
-    with lease(stored.store, [feature.key]):
-        shards = Store(stored.store.root).shards(feature.key)
-        absent = [key for key in importer.ids if key not in shards]
-        results, room = {}, HELD_BYTES
-        for key in absent:
-            if (rows := held.pop(key, None)) is None:
-                rows = importer.rows(importer.ids[key])
-                if _digest(key, rows) != digests[key]:
-                    raise InputError(f"{path} changed during the import. Import it again.")
-            results[key] = Result(rows)
-            if (room := room - rows.values.nbytes) < 0 or key == absent[-1]:
-                shards.write(feature, results)
-                for result in results.values():
-                    result.discard()
-                results, room = {}, HELD_BYTES
-        report.written = bool(absent)
+    like = Feature("", (), modality, report.columns, {"kind": KIND, "source": path.name}, {})
+    with store_import(stored.store, like, members, importer.counted_rows, check) as feature:
 
         def name_it(before: Contents) -> Outcome:
             if name in before.features and before.features[name].key == feature.key:
                 return Outcome(before)
             if before.features.get(name) != stored.features.get(name):
                 raise InputError(f"Another command has just set '{name}'. Import it again.")
-            return Outcome(replace(before, features=before.features | {name: feature}))
+            report.written = True
+            features = before.features | {name: feature}
+            return Outcome(replace(before, features=features), replaced=report.replaced)
 
         publish(History(stored.store, stored.name), f"import {name}", name_it)
+    report.key = feature.key
     return report
 
 
-def _digest(key: str, rows: Rows) -> bytes:
-    digest = hashlib.sha256(f"{key} {rows.reason} {rows.values.shape}".encode())
-    for array in (rows.values, rows.start, rows.end, rows.valid):
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.digest()
-
-
 def _nothing_imported(path: Path, stored: StoredDataset, report: ImportReport) -> InputError:
-    for clip in (*report.failed, *report.empty):
+    if unusable := report.failed + report.empty:
+        clip = unusable[0]
         return InputError(f"Nothing in {path} could be imported. {clip['id']}: {clip['reason']}")
     return InputError(
         f"No id in {path} matches a clip of dataset '{stored.name}'. It has "
@@ -170,8 +142,7 @@ class _Importer:
         clock: Clock,
     ) -> None:
         self.stored, self.clips = stored, dict(stored.items())
-        self.ids = {clip_key(READS, c.record, c.digests): id for id, c in self.clips.items()}
-        """By clip key."""
+        self.counted: set[str] = set()
         self.names = match_names(given, [clip.record for clip in self.clips.values()])
         self.read = lru_cache(16)(lambda name: given[name]())
         self.errors: dict[str, str] = {}
@@ -182,14 +153,22 @@ class _Importer:
         self.report.unmatched = [name for name in given if name not in used]
         self.report.missing = [id for id in self.clips if id not in self.names]
 
-    def rows(self, id: str) -> Rows:
+    def counted_rows(self, member: Member) -> Rows:
+        """A clip's rows. The report counts them the first time that they are asked for."""
+        rows = self._rows(id := member.clip.id)
+        if id not in self.counted:
+            self.counted.add(id)
+            self._count(id, rows)
+        return rows
+
+    def _rows(self, id: str) -> Rows:
         if (name := self.names.get(id)) is None:
-            return self._earlier_rows(id)
+            return self._earlier_rows(id) or Rows.empty(NO_MATCH)
         try:
             series = self.read(name)
         except (InputError, OSError) as error:
             self.errors[id] = str(error)
-            return Rows.empty("its imported file could not be read")
+            return self._earlier_rows(id) or Rows.empty("its imported file could not be read")
         if not series.values.size:
             return Rows.empty("no rows in the imported source")
         values = self._like_the_first(name, series)
@@ -208,11 +187,10 @@ class _Importer:
         values = np.where(finite[inside], values[inside], np.float32(0))
         return Rows(values, start[inside], end[inside], valid[inside])
 
-    def _earlier_rows(self, id: str) -> Rows:
-        """A source that says nothing of a clip takes nothing from it."""
-        if not (rows := self.clips[id].get(self.report.name)):
-            return Rows.empty(NO_MATCH)
-        self.kept_shape = rows.values.shape[1:]
+    def _earlier_rows(self, id: str) -> Rows | None:
+        """A clip keeps its earlier values where the source lacks it or its file is unreadable."""
+        if rows := self.clips[id].get(self.report.name):
+            self.kept_shape = rows.values.shape[1:]
         return rows
 
     def check_kept(self) -> None:
@@ -227,16 +205,26 @@ class _Importer:
                 "another --name."
             )
 
-    def count(self, id: str, rows: Rows) -> None:
+    def _count(self, id: str, rows: Rows) -> None:
         report = self.report
         report.imported += bool(len(rows))
-        report.kept += bool(len(rows)) and id not in self.names
+        if id not in self.names or id in self.errors:
+            report.kept += bool(len(rows))
+        elif self._replaces_values(id, rows):
+            report.replaced.append(id)
         report.rows += len(rows)
         report.invalid_rows += len(rows) - int(rows.valid.sum())
         if id in self.errors:
             report.failed.append({"id": id, "reason": self.errors[id]})
         elif rows.reason and id in self.names:
             report.empty.append({"id": id, "reason": rows.reason})
+
+    def _replaces_values(self, id: str, rows: Rows) -> bool:
+        try:
+            earlier = self.clips[id].get(self.report.name)
+        except DamagedError:  # importing again is how lost values are repaired
+            return False
+        return bool(earlier) and rows_digest(earlier) != rows_digest(rows)
 
     def _like_the_first(self, name: str, series: ImportedRows) -> np.ndarray:
         """The values, with their columns in the order that the first clip has them."""

@@ -1,0 +1,125 @@
+"""Storing imported values under the content of their clips."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from ...data_manifests import InputError
+from ..graph.feature import Feature
+from ..graph.keys import Part, clip_key
+from ..graph.rows import Rows
+from ..store.changes import Outcome, is_stored
+from ..store.clip_tables import Member
+from ..store.folder import Store
+from ..store.leases import lease
+from ..store.publishing import publish
+from ..store.shards import Result
+from ..store.versions import Contents, History
+
+KIND = "imported"
+HELD_BYTES = 256 << 20
+"""The most rows kept in memory, and so the size of a shard. The rest are read a second time."""
+NO_MATCH = "not in the imported source"
+
+
+@contextmanager
+def store_import(
+    store: Store,
+    like: Feature,
+    members: Sequence[Member],
+    rows_of: Callable[[Member], Rows],
+    check: Callable[[], None] = lambda: None,
+) -> Iterator[Feature]:
+    """Store each clip's rows as an imported feature, and keep `gc` away until the block ends.
+
+    The new feature takes its modality, columns and recipe from `like`, and its key is a digest of
+    all its values. `check` is called after every clip has been read and before anything is written.
+    """
+    digests, held, room = [], {}, HELD_BYTES
+    for number, member in enumerate(members):
+        digests.append(rows_digest(rows := rows_of(member)))
+        if (room := room - rows.values.nbytes) >= 0:
+            held[number] = rows
+    check()
+
+    reads = _parts_read(like.modality, members, digests)
+    numbers = {clip_key(reads, m.clip, m.digests): number for number, m in enumerate(members)}
+    pairs = sorted(key.encode() + digests[number] for key, number in numbers.items())
+    content = hashlib.sha256(b"".join(pairs)).hexdigest()
+    identity = {"content": content, "columns": like.columns, "modality": like.modality}
+    key = f"{KIND}-{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]}"
+    feature = Feature(key, reads, like.modality, like.columns, like.recipe, identity)
+    with lease(store, [key]):
+        shards = Store(store.root).shards(key)
+        absent = [clip for clip in numbers if clip not in shards]
+        results, room = {}, HELD_BYTES
+        for clip in absent:
+            if (rows := held.pop(number := numbers[clip], None)) is None:
+                rows = rows_of(members[number])
+                if rows_digest(rows) != digests[number]:
+                    raise InputError("The source changed during the import. Import it again.")
+            results[clip] = Result(rows)
+            if (room := room - rows.values.nbytes) < 0 or clip == absent[-1]:
+                shards.write(feature, results)
+                for result in results.values():
+                    result.discard()
+                results, room = {}, HELD_BYTES
+        yield feature
+
+
+def rows_digest(rows: Rows) -> bytes:
+    digest = hashlib.sha256(f"{rows.reason}".encode())
+    if len(rows):
+        digest.update(f"{rows.values.shape}".encode())
+        for array in (rows.values, rows.start, rows.end, rows.valid):
+            digest.update(np.ascontiguousarray(array).data)
+    return digest.digest()
+
+
+def _parts_read(
+    modality: str | None, members: Sequence[Member], digests: Sequence[bytes]
+) -> tuple[Part, ...]:
+    """The parts of a clip that its imported values are found by: its whole content, as a rule.
+
+    Values that describe a recording's video or sound do not depend on its transcript. Where two
+    clips with the same content have different values, the id must match as well as the content.
+    """
+    reads: list[Part] = ["audio", "face", "video"]
+    if modality not in ("video", "audio") or not all(member.clip.path for member in members):
+        reads.append("text")
+    keys = [clip_key(reads, member.clip, member.digests) for member in members]
+    if len(set(keys)) < len(set(zip(keys, digests, strict=True))):
+        reads.append("id")
+    return tuple(sorted(reads))
+
+
+def migrate_imports(history: History, contents: Contents) -> None:
+    """Store again, by content, the imports that an earlier emofeat stored by id and video alone.
+
+    Call this before clips change, or an old import would stay attached to other sound or text.
+    """
+    store = history.store
+    old = {n: f for n, f in contents.features.items() if f.kind == KIND and "audio" not in f.reads}
+    if not old:
+        return
+    with ExitStack() as leases:
+        leases.enter_context(lease(store, [feature.key for feature in old.values()]))
+        new = {}
+        for name, feature in old.items():
+
+            def rows_of(member: Member, feature: Feature = feature) -> Rows:
+                key = clip_key(feature.reads, member.clip, member.digests)
+                return store.shards(feature.key).read(key)
+
+            members = [member for member in contents.members if is_stored(store, feature, member)]
+            new[name] = leases.enter_context(store_import(store, feature, members, rows_of))
+
+        def migrated(before: Contents) -> Outcome:
+            features = {n: new[n] if f == old.get(n) else f for n, f in before.features.items()}
+            return Outcome(replace(before, features=features))
+
+        publish(history, "migration of imports", migrated)
