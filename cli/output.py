@@ -15,7 +15,10 @@ from rich.text import Text
 
 Face = Annotated[
     str | None,
-    typer.Option(metavar="speaker|left|right", help="Whom to follow in clips that do not say."),
+    typer.Option(
+        metavar="speaker|left|right|prominent",
+        help="Whom to follow in clips whose row names no face. The dataset remembers it.",
+    ),
 ]
 Json = Annotated[
     bool, typer.Option("--json", help="Print one JSON value, and everything else on stderr.")
