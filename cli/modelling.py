@@ -323,7 +323,7 @@ def predict(
         Path | None, typer.Option("-o", "--out", metavar="table.csv", help="Also write a table.")
     ] = None,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace an earlier table.")
+        bool, typer.Option("--overwrite", help="Replace the file that -o names.")
     ] = False,
     face: Face = None,
     trust_code: Annotated[
@@ -387,4 +387,5 @@ def predict(
             "the model was trained on these speakers.",
             table("score", "value", rows=scores),
         ]
-    finish(asdict(found), as_json, *shown, *notes, *found.notes, faults=bool(found.failed))
+    result = {name: value for name, value in asdict(found).items() if name != "sources"}
+    finish(result, as_json, *shown, *notes, *found.notes, faults=bool(found.failed))

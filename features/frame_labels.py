@@ -17,6 +17,7 @@ MOST_DIFFERENCE = 0.05
 
 class FrameLabelRows(Scanner):
     kind = "frame_labels"
+    default_input = False
     version = 2
     dtype = "any"
     reads = ("video", "frame_labels")

@@ -20,6 +20,7 @@ from ..models.data.records import matching
 from ..models.inference import Prediction, Predictions, score_predictions
 from ..models.results.runs import Run
 from ..pipeline import Spec, StoredClip, identity_of, open_store, same_meaning
+from ..pipeline.care.exporting import source_files
 from ..pipeline.running.devices import runtimes
 from ..pipeline.running.limits import header_threads, usable_cores
 from ..pipeline.running.planner import Plan
@@ -154,11 +155,12 @@ class Predictor:
             files = [
                 _as_file(m, rate, Path(folder, f"samples{n}.wav")) for n, m in enumerate(listed)
             ]
-            clips = read_sources(files).clips
+            source = read_sources(files)
+            sources = [*source.manifests, *(path for clip in source.clips for path in clip.files)]
             request = Request(
                 [], Path(folder, "store"), workers=self.workers, device=self.device, face=face
             )
-            return self._result(*self._from_media(clips, window, request), began)
+            return self._result(*self._from_media(source.clips, window, request), sources, began)
 
     def predict_stored(
         self, store: str | Path, ids: Sequence[str] = (), dataset: str | None = None
@@ -167,13 +169,15 @@ class Predictor:
         began, stored = perf_counter(), open_store(store, dataset)
         asked = [stored[id] for id in dict.fromkeys(ids or stored)]
         said = self.bundle.apply(self.bundle.with_companions(asked), self.without)[: len(asked)]
-        return self._result(said, [], [(clip, clip.record) for clip in asked], began)
+        pairs = [(clip, clip.record) for clip in asked]
+        return self._result(said, [], pairs, list(source_files(stored)), began)
 
     def _result(
         self,
         said: list[Prediction],
         failed: list[dict[str, str]],
         stored: Sequence[tuple[StoredClip, Clip]],
+        sources: list[str],
         began: float,
     ) -> Predictions:
         for clip in (clip for clip in said if clip.scores is None):
@@ -182,7 +186,7 @@ class Predictor:
         bundle, notes = self.bundle, []
         metrics, seconds = _metrics(bundle, stored, said, notes), perf_counter() - began
         return Predictions(
-            bundle.name, bundle.task, self.features, said, failed, seconds, metrics, notes
+            bundle.name, bundle.task, self.features, said, failed, seconds, metrics, notes, sources
         )
 
     def _in_own_pool(self, plan: Plan, request: Request) -> UnitReport:

@@ -1,5 +1,6 @@
 """What a model says of new clips, as a flat table."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,11 +14,11 @@ if TYPE_CHECKING:
     from ..models.inference import Predictions
 
 
-def check_table(out: str | Path, overwrite: bool) -> Path:
+def check_table(out: str | Path, overwrite: bool, sources: Iterable[str] = ()) -> Path:
     path = Path(out).expanduser()
     if path.suffix.lower() not in FLAT_SUFFIXES:
         raise InputError(f"{path}: a table is written as .csv, .tsv or .parquet. Name it so.")
-    check_destination(path, False, overwrite)
+    check_destination(path, False, overwrite, sources)
     return path
 
 
@@ -25,7 +26,7 @@ def write_table(
     predictions: "Predictions", out: str | Path, by_window: bool = False, overwrite: bool = False
 ) -> Path:
     """A row for each clip, or for each of its windows. One with no answer has empty cells."""
-    path, task = check_table(out, overwrite), predictions.task
+    path, task = check_table(out, overwrite, predictions.sources), predictions.task
     rows = [row for clip in predictions.clips for row in (by_window and clip.windows) or [clip]]
     nothing = [np.nan] * len(task.names)
     answers = np.array([list(row.scores.values()) if row.scores else nothing for row in rows], "f4")

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic import BaseModel, NonNegativeFloat
 from safetensors.torch import load_file, save
 
 from ..data_manifests import InputError
 from ..pipeline import Feature, StoredClip, read_json, write_json
+from ..pipeline.validation import validated
 from .bundled_weights import with_own_weights
 from .data.groups import dialogue_of, group_of
 from .data.inputs import Input
@@ -24,6 +26,26 @@ from .zoo.catalogue import MODELS, choose
 FORMAT = 1
 # What models did, before these were options, when bundles had no format number.
 UNNUMBERED_OPTIONS = {"tanh": True}
+
+
+class _ClipSeconds(BaseModel):
+    median: NonNegativeFloat
+    long: NonNegativeFloat
+    longest: NonNegativeFloat
+
+
+class _SavedBundle(BaseModel):
+    """The entries of `bundle.json`. The first bundles lack those that have defaults."""
+
+    model: str
+    options: dict[str, Any]
+    task: dict[str, Any]
+    inputs: list[Input]
+    features: dict[str, Any]
+    clip_seconds: _ClipSeconds
+    where: list[str] = []
+    normalise: str | None = None
+    context: Context | None = None
 
 
 @dataclass(frozen=True)
@@ -77,27 +99,23 @@ class Bundle:
             entries = read_json(folder / "bundle.json")
             if entries.get("emofeat_bundle", 0) > FORMAT:
                 raise InputError(f"{folder} was written by a newer emofeat. Upgrade emofeat.")
-            if entries["model"] not in MODELS and not trust_code:
+            saved = validated(_SavedBundle, entries)
+            if saved.model not in MODELS and not trust_code:
                 raise InputError(
-                    f"This model is the Python code {entries['model']}, which would be run. If you "
+                    f"This model is the Python code {saved.model}, which would be run. If you "
                     "trust it and this bundle, give --trust-code (in Python, trust_code=True)."
                 )
             unnumbered = {} if "emofeat_bundle" in entries else UNNUMBERED_OPTIONS
-            choice = choose(entries["model"], unnumbered | entries["options"], lenient=True)
-            inputs = [Input(**e | {"shape": tuple(e["shape"])}) for e in entries["inputs"]]
-            model = choice.kind(inputs, read_task(entries["task"]), choice.options)
+            choice = choose(saved.model, unnumbered | saved.options, lenient=True)
+            model = choice.kind(saved.inputs, read_task(saved.task), choice.options)
             model.restore(load_file(folder / "model.safetensors"))
-            features = {name: Feature.from_json(e) for name, e in entries["features"].items()}
+            features = {name: Feature.from_json(e, name) for name, e in saved.features.items()}
+            if lacking := model.shapes.keys() - features.keys():
+                raise ValueError(f"it has no record of the feature '{min(lacking)}'")
             for name, feature in features.items():
                 features[name] = replace(feature, recipe=with_own_weights(feature.recipe, folder))
-            context = entries.get("context")
-            applied = (
-                entries.get("where", ()),
-                entries.get("normalise"),
-                context and Context(**context),
-            )
-            model = model.to(torch_device)
-            return cls(choice.name, model, features, entries["clip_seconds"], *applied)
+            applied = dict(saved.clip_seconds), saved.where, saved.normalise, saved.context
+            return cls(choice.name, model.to(torch_device), features, *applied)
 
     def apply(self, clips: Sequence[StoredClip], without: Sequence[str] = ()) -> list[Prediction]:
         """Predict from stored features, treating those named in `without` as missing.

@@ -197,6 +197,8 @@ class Predictions:
     metrics: dict[str, Any] | None = None
     """Where clips have labels: the scores over them, as in a run's metrics."""
     notes: list[str] = field(default_factory=list)
+    sources: list[str] = field(default_factory=list, repr=False)
+    """The manifests and files that the clips were read from. A table never replaces these."""
 
 
 def score_predictions(

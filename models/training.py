@@ -15,7 +15,7 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from ..data_manifests import InputError, counted, suggest
-from ..pipeline import lease, write_json
+from ..pipeline import lease, open_store, write_json
 from .bundle import Bundle
 from .bundled_weights import copy_weights
 from .data.examples import Examples
@@ -76,7 +76,7 @@ class Experiment:
     def __init__(self, store: str | Path, **settings: Unpack[ExperimentSettings]) -> None:
         for name in settings.keys() - ExperimentSettings.__annotations__.keys():
             raise TypeError(f"There is no argument '{name}'.")
-        get = settings.get
+        self.store, self.settings, get = store, settings, settings.get
         split, test_dataset, self.seed = get("split"), get("test_dataset"), get("seed", 0)
         if not 0 <= self.seed < 2**32:
             raise InputError(f"The seed is a whole number from 0 to {2**32 - 1}, not {self.seed}.")
@@ -260,6 +260,14 @@ class Experiment:
             if reasons := Counter(why_absent(clip, item.name) for clip in absent):
                 causes = ", ".join(f"{count} {reason}" for reason, count in reasons.items())
                 yield f"{item.name} is missing for {len(absent)} clips ({causes})."
+            stored = (clip.stored for clip in self.clips)
+            if old := sum(
+                c.locate(item.name)[0] is not c.dataset.feature(item.name) for c in stored
+            ):
+                yield (
+                    f"{old:,} of the {len(self.clips):,} clips have {item.name} values from before "
+                    "an upgrade of that feature. Extract them again to bring them up to date."
+                )
 
     def _choices(self, fits: Sequence[Mapping[str, Any]]) -> Iterator[str]:
         """Notes on what the search chose, and on any sampling."""
@@ -299,7 +307,13 @@ class Experiment:
             ),
             without_spinning(),
         ):
-            return self._run(out, device, progress)
+            # The lease may have waited for `store drop`, whose clips must not get into the run.
+            current = Experiment(self.store, **self.settings) if self._has_lost_clips() else self
+            return current._run(out, device, progress)
+
+    def _has_lost_clips(self) -> bool:
+        datasets = self.chosen.datasets
+        return not all(d.keys() <= open_store(d.store.root, d.name).keys() for d in datasets)
 
     def _run(self, out: str | Path, device: str, progress: TrainingProgress | None) -> Run:
         began, out, torch_device = perf_counter(), Path(out).expanduser(), find_device(device)

@@ -14,9 +14,12 @@ from ..data_manifests import Clip, frame_files, paused_gc
 from ..data_manifests.spacing import frame_positions
 from .files import read_json, write_json
 from .graph.keys import Digests
+from .validation import validated
 
 # Some file systems keep times to 2 s, so a younger file could change again and look the same.
 SETTLED_SECONDS = 2.0
+Entries = dict[str, tuple[str, str]]
+"""The signature and the digest of each path."""
 
 
 def signature(path: str) -> tuple[str, float]:
@@ -46,7 +49,7 @@ def digest(path: Path) -> str:
 
 
 class DigestMemo:
-    """Digests by path and signature, in one file. Losing that file only costs time."""
+    """Digests by path and signature, in one file. A lost or damaged file only costs time."""
 
     def __init__(self, file: Path) -> None:
         self.file = file
@@ -54,11 +57,10 @@ class DigestMemo:
         self.grown = False
 
     @cached_property
-    def known(self) -> dict[str, list[str]]:
+    def known(self) -> Entries:
         """Read on first use, under the run's lease, so that it brings no dropped path back."""
         with suppress(OSError, ValueError):
-            if isinstance(saved := read_json(self.file), dict):
-                return saved
+            return validated(Entries, read_json(self.file))
         return {}
 
     def digests(self, paths: Iterable[str], settle: float = 0) -> dict[str, str | OSError]:
@@ -83,7 +85,7 @@ class DigestMemo:
             for path, result in zip(unread, pool.map(_digest_or_error, unread), strict=True):
                 found[path] = result
                 if unread[path] and isinstance(result, str):
-                    self.known[path] = [self.signatures[path], result]
+                    self.known[path] = self.signatures[path], result
                     self.grown = True
         return {path: found[path] for path in given if path in found}
 
@@ -93,7 +95,7 @@ class DigestMemo:
                 write_json(self.file, self.known)
             self.grown = False
 
-    def replace(self, entries: dict[str, list[str]]) -> None:
+    def replace(self, entries: Entries) -> None:
         """Save only these entries. If that fails, as on a full disk, delete the file."""
         try:
             write_json(self.file, entries)

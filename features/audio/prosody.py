@@ -1,6 +1,7 @@
 """`prosody`, whose columns after the first two equal librosa's, and `audio_stats`."""
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -25,6 +26,7 @@ def _frame_means(samples: np.ndarray, width: int) -> np.ndarray:
 
 class Prosody(SoundFeature):
     kind = "prosody"
+    measured_where: ClassVar = {"pitch": "voicing"}
 
     min_pitch: float = Field(default=65.0, ge=50, le=200)
     max_pitch: float = Field(default=600.0, gt=200, le=2000)

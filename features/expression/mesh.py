@@ -58,10 +58,14 @@ class Landmarks(FaceMeasure, Scanner):
     """In pixels of the upright picture. `z` is on the same scale, and grows with distance."""
 
     kind = "landmarks"
+    default_input = False
     published = mediapipe.LANDMARKER
 
     def inputs(self) -> tuple[Spec, ...]:
         return self.faces, Video()
+
+    def keeps_cells(self) -> bool:
+        return True
 
     def columns(self) -> tuple[str, ...]:
         return ("x", "y", "z")

@@ -82,6 +82,7 @@ class People(Detecting):
     """
 
     kind = "people"
+    default_input = False
 
     def columns(self) -> tuple[str, ...]:
         return (*self.face_columns(), "across", "person", "shot")

@@ -27,6 +27,7 @@ class Faces(Detecting):
     """A row for each frame, in pixels of the upright picture; not valid where there is no face."""
 
     kind = "faces"
+    default_input = False
     reads = ("face",)
 
     detector: Literal["mtcnn", "haar", "faster_rcnn", "frame", "cropped"] = "mtcnn"  # pyright: ignore

@@ -20,6 +20,7 @@ class Images(Scanner):
     """Rows of square uint8 images with channels last, which a network can take."""
 
     dtype = "uint8"
+    default_input = False
 
     size: int = Field(default=224, ge=8, le=2048)
     steps: tuple[Step, ...] = ()

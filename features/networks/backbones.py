@@ -51,6 +51,9 @@ class Backbone(Pretrained, Mapper):
             raise ValueError(f"`grid` needs a layer's name as `output`, not '{self.output}'")
         return self
 
+    def keeps_cells(self) -> bool:
+        return self.grid is not None
+
     def tap(self) -> tuple[Any, int]:
         """The torch module, and the side of the images that it was trained on."""
         raise NotImplementedError

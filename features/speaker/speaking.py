@@ -58,6 +58,7 @@ class Speaking(Scanner):
     """A row for each frame, with a score for each place of `people`. Above 0 is speaking."""
 
     kind = "speaking"
+    default_input = False
     keep = True
     empty = "no face"
 

@@ -28,6 +28,7 @@ class Transcript(Pretrained, Scanner):
     """One row of text, or for long sound one for each stretch of up to 30 seconds."""
 
     kind = "transcript"
+    default_input = False
     dtype = "str"
     reads = ("text",)
     keep = True

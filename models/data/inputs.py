@@ -8,8 +8,6 @@ from ...data_manifests import InputError, some, suggest
 from ...pipeline import Feature, Rows, StoredClip, StoredDataset, same_meaning
 from .labels import FRAME_LABELS
 
-NOT_BY_DEFAULT = ("faces", "people", "speaking", "landmarks")  # places in the picture
-NOT_BY_DEFAULT += ("crops", "spectrogram_image", "transcript", FRAME_LABELS)
 COARSE_CELLS = 16
 
 
@@ -81,20 +79,19 @@ def check_same(name: str, trained: Feature, found: Feature) -> None:
 def _describe(name: str, clips: Sequence[StoredClip]) -> Input | str:
     """The feature as an input, or why it cannot be one."""
     feature = clips[0].dataset.feature(name)
-    if FRAME_LABELS in (name, feature.kind, *feature.reads):
+    if FRAME_LABELS in (name, *feature.reads):
         return "holds the labels, or is computed from them"
     example: Rows | None = next((clip[name] for clip in clips if length(clip, name)), None)
     if example is None:
         stored = next((clip for clip in clips if name in clip), None)
         return f"is empty for every clip ({stored.extent(name)[1] if stored else 'not extracted'})"
     if example.values.dtype.kind == "U":
-        return "is text; `bert` and `sentiment` turn it into numbers"
+        return "is text, and a model needs numbers, such as those of a text embedding"
     shape = example.values.shape[1:] or (1,)
     single = all(length(clip, name) <= 1 for clip in clips)
     image = example.values.dtype == "uint8" and len(shape) == 3
     is_grid = len(shape) == 3 and not image
-    cells = is_grid and (math.prod(shape[:2]) <= COARSE_CELLS or bool(feature.recipe.get("grid")))
-    cells |= feature.kind == "landmarks"
+    cells = feature.keeps_cells or (is_grid and math.prod(shape[:2]) <= COARSE_CELLS)
     return Input(name, shape, single, image, feature.kind, feature.modality, cells=cells)
 
 
@@ -103,7 +100,7 @@ def find_inputs(
 ) -> list[Input]:
     """The named features, or else every one that is fit to learn from."""
     if names is None:
-        usual = [n for n, f in dataset.features.items() if not {n, f.kind} & set(NOT_BY_DEFAULT)]
+        usual = [name for name, feature in dataset.features.items() if feature.default_input]
         found = [_describe(name, clips) for name in usual]
         inputs = [item for item in found if isinstance(item, Input) and not item.image]
     else:

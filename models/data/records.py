@@ -18,6 +18,7 @@ from ...data_manifests import (
     some,
     suggest,
 )
+from ...data_manifests.clip import updated
 from ...data_manifests.manifests import ANCHORS, with_changes
 from ...data_manifests.tables.reading import TABLE_SUFFIXES, read_table
 from ...pipeline import StoredClip, StoredDataset
@@ -28,6 +29,10 @@ from ...pipeline.store.matching import match_ids
 GROUPING_FIELDS = ("label", "speaker", "split")
 FIELDS = (*GROUPING_FIELDS, "id", "face", "valence", "arousal")
 CONDITION = re.compile(r"(.+?)(!=|>=|<=|==?|>|<)(.*)", re.DOTALL)
+FILES = {"path": "video", "audio_path": "audio", "frame_labels": "frame_labels"}
+"""The fields of a clip that name files, each with the name of its digest."""
+OPTIONAL_CONTENT = ("audio_path", "frame_labels", "channel", "audio_track", "face", "fps", "text")
+"""Where a manifest lacks one of these columns, the stored values count."""
 ORDERS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 Where = str | Sequence[str] | Mapping[str, str | Sequence[str]]
 """Conditions such as `sex=female`, `label!=calm,neutral` and `age>=30`, or values by column."""
@@ -113,22 +118,7 @@ def records(dataset: StoredDataset, manifest: str | Path | None, notes: list[str
         )
     found = [clip for clip in listed if clip.id in dataset]
     for clip in found:
-        stored = dataset[clip.id].record
-        if not _is_same_file(clip.path, dataset[clip.id]):
-            raise InputError(
-                f"Clip '{clip.id}' is {clip.path} in {manifest}, but its stored features are "
-                f"from {stored.path}. Extract that manifest first."
-            )
-        if not clip.path and clip.text != stored.text:
-            raise InputError(
-                f"Clip '{clip.id}' has another text in {manifest} than in the store. "
-                "Extract that manifest first."
-            )
-        if (clip.start or 0, clip.end) != (stored.start or 0, stored.end):
-            raise InputError(
-                f"Clip '{clip.id}' has another start or end in {manifest} than in the store. "
-                "Extract that manifest first."
-            )
+        _check_content(clip, dataset[clip.id], manifest)
     if absent:
         notes.append(f"{len(absent)} clips failed in extraction and are left out ({some(absent)}).")
     return found
@@ -146,14 +136,34 @@ def _listed(dataset: StoredDataset, manifest: Path) -> list[Clip]:
     source = read_sources([manifest])
     members = [Member(clip.record, clip.digests) for clip in dataset.values()]
     ids = match_ids(source, [None] * len(source.clips), members)
-    return [replace(clip, id=id) for clip, id in zip(source.clips, ids, strict=True)]
+    return [
+        updated(replace(clip, id=id), stored.get(id, clip), {*OPTIONAL_CONTENT} - columns)
+        for clip, id, columns in zip(source.clips, ids, source.columns, strict=True)
+    ]
 
 
-def _is_same_file(path: str, stored: StoredClip) -> bool:
+def _check_content(clip: Clip, stored: StoredClip, manifest: str | Path) -> None:
+    """Refuse a row that differs from the stored clip in anything that features are made from."""
+    record = stored.record
+    clip = replace(clip, face=clip.face or record.face)  # `extract --face` fills empty cells
+    for name in ("path", "start", "end", *OPTIONAL_CONTENT):
+        given, before = getattr(clip, name), getattr(record, name)
+        same = (given or 0) == (before or 0) if name == "start" else given == before
+        if not same and name in FILES and given and before:
+            same = _is_same_file(given, before, getattr(stored.digests, FILES[name]))
+        if not same:
+            given, before = (
+                "an empty cell" if v in (None, "") else f"'{v}'" for v in (given, before)
+            )
+            raise InputError(
+                f"Clip '{clip.id}' has {given} as its `{name}` in {manifest}, but its stored "
+                f"features are from {before}. Extract that manifest first."
+            )
+
+
+def _is_same_file(path: str, stored_path: str, stored_digest: str) -> bool:
     """By its bytes where it has moved, and by its name on a machine that lacks the media."""
-    if path == stored.record.path:
-        return True
     try:
-        return digest(Path(path)) == stored.digests.video
+        return digest(Path(path)) == stored_digest
     except OSError:
-        return Path(path).name == Path(stored.record.path).name
+        return Path(path).name == Path(stored_path).name

@@ -135,7 +135,7 @@ def replacing(path: Path, config: dict[str, Any]) -> Iterator[Path]:
         write_json(path / MARKER, {"emofeat_run": FORMAT, **config}, indent=2)
         for pin in map(Path, earlier.get("pins", [])):
             # A copied run lists the original's pins, which must stay.
-            with suppress(OSError, ValueError, KeyError):
+            with suppress(OSError, ValueError, KeyError, TypeError):
                 if pin.parent.name == "pins" and path.samefile(read_json(pin)["holder"]):
                     pin.unlink()
     finally:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...data_manifests import InputError, some
+from ...pipeline.validation import validated
 from .classes import Classes, Soft
 from .multilabel import Multilabel, listed
 from .numbers import Numbers
@@ -20,8 +21,7 @@ DIMENSIONS = ("valence", "arousal")
 def read_task(entry: Mapping[str, Any]) -> Task:
     """From a run or a bundle. Format 1 of runs had the flag `classes` in place of `kind`."""
     kind = entry.get("kind") or ("classes" if entry["classes"] else "numbers")
-    lists = {name: tuple(entry[name]) for name in ("names", "signed") if name in entry}
-    return TASKS[kind](entry["target"], merged=entry.get("merged", {}), **lists)
+    return validated(TASKS[kind], {name: value for name, value in entry.items() if name != "kind"})
 
 
 def infer_kind(cells: LabelCells) -> str:

@@ -1,22 +1,19 @@
 """`store export`: a dataset's values, for tools that do not read a store."""
 
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...data_manifests import (
-    InputError,
-    some,
-    staging_folder,
-    suggest,
-)
+from ...data_manifests import InputError, some, staging_folder, suggest
 from ...data_manifests.atomic import move_into_place
 from ...data_manifests.tables.flat import FLAT_SUFFIXES, write_flat
-from ..store.datasets import open_store
+from ..store.datasets import StoredDataset, open_store
 from ..store.leases import lease
 from .flattening import by_clip, by_step, is_readable
-from .formats import Column, is_export, write_hdf5, write_npy, write_parquet
+from .formats import Column, is_npy_export, write_hdf5, write_npy, write_parquet
 from .rewriting import size
 
 WRITERS = {"hdf5": write_hdf5, "npy": write_npy, "parquet": write_parquet}
@@ -76,12 +73,13 @@ def export(
     stored = open_store(store, dataset)
     if path.is_relative_to(stored.store.root.resolve()):
         raise InputError(f"{path} is inside the store. Export to another place.")
-    check_destination(path, format == "npy", overwrite)
     given = features.split(",") if isinstance(features, str) else features
-    chosen = {name: stored.feature(name) for name in (stored.features if given is None else given)}
-    if not chosen:
-        raise InputError(f"There is no feature to export. {suggest('', stored.features)}")
     with lease(stored.store, stored.feature_keys()), staging_folder(path.parent) as staging:
+        stored = open_store(store, stored.name)  # again, since the lease may have waited for `drop`
+        check_destination(path, format == "npy", overwrite, source_files(stored))
+        chosen = {n: stored.feature(n) for n in (stored.features if given is None else given)}
+        if not chosen:
+            raise InputError(f"There is no feature to export. {suggest('', stored.features)}")
         clips = list(stored.values())
         columns = [Column(name, feature, clips) for name, feature in chosen.items()]
         new = staging / f"new.{format}"
@@ -114,14 +112,32 @@ def export(
     )
 
 
-def check_destination(path: Path, is_folder: bool, overwrite: bool) -> None:
+def source_files(dataset: StoredDataset) -> Iterator[str]:
+    """The paths of a dataset's manifests, media and frame labels."""
+    yield from (dataset.source, *dataset.origins())
+    for clip in dataset.values():
+        yield from clip.record.files
+
+
+def check_destination(
+    path: Path, is_folder: bool, overwrite: bool, sources: Iterable[str] = ()
+) -> None:
+    """Refuse to replace anything without `overwrite`, and ever to replace one of the `sources`."""
     if not path.exists():
         return
     if path.is_dir() != is_folder:
         raise InputError(f"{path} is a {'file' if is_folder else 'folder'}. Choose another name.")
     if is_folder and not any(path.iterdir()):
         return
-    if not is_export(path):
-        raise InputError(f"{path} holds what no export wrote. Choose another name.")
+    if is_folder and not is_npy_export(path):
+        raise InputError(f"{path} holds files that no export wrote. Choose another name.")
+    replaced = (path / "clips.csv" if is_folder else path).stat()
+    for source in sources:
+        with suppress(OSError):  # media may be on another machine
+            if os.path.samestat(Path(source).stat(), replaced):
+                raise InputError(
+                    f"Writing {path} would replace {source}, which these clips were read from. "
+                    "Choose another name."
+                )
     if not overwrite:
         raise InputError(f"{path} exists. Choose another name, or replace it with --overwrite.")

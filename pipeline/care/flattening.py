@@ -28,14 +28,14 @@ def _names(column: Column) -> list[str]:
 
 
 def _measured(column: Column, rows: Rows) -> np.ndarray:
-    """(rows, values), NaN where nothing was measured. A frame that is not voiced has no pitch."""
+    """(rows, values), NaN where nothing was measured."""
     if not len(rows):
         return np.zeros((0, len(_names(column))), np.float32)
     values = rows.values.reshape(len(rows), -1).astype(np.float32)
     values[~rows.valid] = np.nan
-    if column.feature.kind == "prosody":
-        pitch, voicing = map((column.feature.columns or ()).index, ("pitch", "voicing"))
-        values[values[:, voicing] == 0, pitch] = np.nan
+    for pair in column.feature.measured_where.items():
+        measured, condition = map((column.feature.columns or ()).index, pair)
+        values[values[:, condition] == 0, measured] = np.nan
     return values
 
 

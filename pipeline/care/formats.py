@@ -27,10 +27,6 @@ BATCH_CLIPS = 8192
 NOT_EXTRACTED = "not extracted"
 NUMBERS = ("start", "end", "valence", "arousal", "fps")
 TIMES = np.dtype([("start", "f8"), ("end", "f8"), ("valid", "?")])
-# A row for each step, for each clip, or of predictions. No manifest has such columns.
-FLAT_HEADER = re.compile(
-    r"id,path,((.*,)?time(,\w+_\w+|,transcript)|.*_mean,.*_std\b)|id,start,end,predicted"
-)
 WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", re.IGNORECASE)
 
 
@@ -216,30 +212,14 @@ def write_parquet(path: Path, clips: Sequence[StoredClip], columns: Sequence[Col
             writer.write_table(part(entries))
 
 
-def is_export(path: Path) -> bool:
-    """Whether an export wrote this file, or everything in this folder."""
+def is_npy_export(folder: Path) -> bool:
+    """Whether the folder's own `clips.csv` and `features.json` account for every file in it."""
     try:
-        if path.is_dir():
-            return _only_exported_files(path)
-        if path.suffix.lower() in (".csv", ".tsv"):
-            with path.open(encoding="utf-8") as file:
-                return bool(FLAT_HEADER.match(file.readline().replace("\t", ",")))
-        if h5py.is_hdf5(path):
-            with h5py.File(path, "r", locking=False) as file:
-                features: Any = file["features"]
-                own = all("feature" in group.attrs for group in features.values())
-                return own and set(file) == {"clips", "features"}
-        import pyarrow.parquet as pq
-
-        return b"emofeat" in (pq.read_schema(path).metadata or {})
-    except (InputError, OSError, ValueError, LookupError, TypeError):
+        files = read_table(folder / "clips.csv", ["npy"]).column("npy")
+        titles = [entry["folder"] for entry in read_json(folder / "features.json").values()]
+        listed = {Path(*parts) for parts in product(("values", "times"), titles, files)}
+    except (InputError, OSError, ValueError, LookupError, TypeError, AttributeError):
         return False
-
-
-def _only_exported_files(folder: Path) -> bool:
-    files = read_table(folder / "clips.csv", ["npy"]).column("npy")
-    titles = [entry["folder"] for entry in read_json(folder / "features.json").values()]
-    written = {Path(*parts) for parts in product(("values", "times"), titles, files)}
-    written |= {Path("clips.csv"), Path("features.json")}
+    listed |= {Path("clips.csv"), Path("features.json")}
     present = (path for path in folder.rglob("*") if not path.is_dir() or path.is_symlink())
-    return all(p.relative_to(folder) in written or p.name == ".DS_Store" for p in present)
+    return all(p.relative_to(folder) in listed or p.name == ".DS_Store" for p in present)

@@ -13,7 +13,8 @@ from ..store.feature_shards import Coverage
 from ..store.folder import Store
 from ..store.leases import running
 from ..store.shards import DamagedError
-from .references import Holder, holders, names_of, referred, run_records, saved_feature
+from .records import run_records
+from .references import Holder, holders, names_of, referred, saved_feature
 from .rewriting import set_aside, size
 
 

@@ -9,15 +9,16 @@ from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 
-from ...data_manifests import Clip, InputError
+from ...data_manifests import InputError
 from ..files import read_json, visible
 from ..graph.feature import Feature
-from ..graph.keys import Digests, Part, clip_key
+from ..graph.keys import Part, clip_key
 from ..store.clip_tables import to_members
 from ..store.datasets import open_version
 from ..store.folder import Store
 from ..store.layout import spec_path
 from ..store.versions import History
+from .records import read_pin
 
 Kind = Literal["dataset", "earlier", "former", "pin"]
 
@@ -90,8 +91,10 @@ def holders(
     tables: list[ClipTable] = []
     for path in visible(store.layout.pins, ".json"):
         with reading(path):
-            saved = read_json(path)
-            features = {name: Feature.from_json(entry) for name, entry in saved["features"].items()}
+            saved = read_pin(path)
+            features = {
+                name: Feature.from_json(entry, name) for name, entry in saved["features"].items()
+            }
             if (table := next((t for t in tables if t.saved == saved["table"]), None)) is None:
                 tables.append(table := ClipTable(saved["table"]))
             found.append(Holder("pin", path, saved["dataset"], table, features, saved["holder"]))
@@ -168,23 +171,10 @@ def ids_of(holder: Holder, name: str, keys: Container[str]) -> list[str]:
 
 def saved_feature(store: Store, key: str) -> Feature | None:
     """What a feature's folder says of it, if that can be read."""
-    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+    with suppress(FileNotFoundError, ValueError):
         feature = Feature.from_json(read_json(spec_path(store.shards(key).folder)))
-        clip_key(feature.reads, Clip("", ""), Digests("", ""))  # refuses unknown parts
         return feature if feature.key == key else None
     return None
-
-
-def run_records(store: Store) -> dict[Path, dict[str, Any]]:
-    """Oldest first. One that cannot be read is empty."""
-    records: dict[Path, dict[str, Any]] = {}
-    for path in visible(store.layout.runs, ".json"):
-        with suppress(FileNotFoundError):
-            try:
-                records[path] = dict(read_json(path))
-            except (ValueError, TypeError):
-                records[path] = {}
-    return records
 
 
 def unfinished_ids(record: Mapping[str, Any]) -> set[str]:

@@ -1,10 +1,14 @@
 """The record that a store keeps of each feature."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ..validation import validated
 from .keys import Part
+
+# Releases that did not record `default_input` left out the features with these kinds or names.
+_FORMERLY_LEFT_OUT = {"faces", "people", "speaking", "landmarks", "crops", "spectrogram_image"}
+_FORMERLY_LEFT_OUT |= {"transcript", "frame_labels"}
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,10 @@ class Feature:
     """What each upstream feature that is stored along with it reads, by key: face tracks, say."""
     earlier: tuple["Feature", ...] = ()
     """Versions of it from before an upgrade, newest first, for clips that have no newer values."""
+    default_input: bool = True
+    """This and the next two fields are copied from the `Spec`, which describes them."""
+    keeps_cells: bool = False
+    measured_where: dict[str, str] = field(default_factory=dict)
 
     @property
     def with_earlier(self) -> tuple["Feature", ...]:
@@ -35,8 +43,18 @@ class Feature:
         return self.recipe["kind"]
 
     @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> "Feature":
-        columns = fields["columns"] and tuple(fields["columns"])
-        restored: dict[str, Any] = {**fields, "reads": tuple(fields["reads"]), "columns": columns}
-        restored["earlier"] = tuple(map(cls.from_json, fields.get("earlier", ())))
-        return cls(**restored)
+    def from_json(cls, fields: Any, name: str = "") -> "Feature":
+        """`name` is the feature's name in its dataset. Raises ValueError for a damaged record."""
+        feature = validated(cls, fields)
+        if not isinstance(kind := feature.recipe.get("kind"), str):
+            raise ValueError("a feature's recipe has no `kind`")
+        earlier = tuple(cls.from_json(entry, name) for entry in fields.get("earlier", ()))
+        if "default_input" in fields:
+            return replace(feature, earlier=earlier)
+        return replace(
+            feature,
+            earlier=earlier,
+            default_input=_FORMERLY_LEFT_OUT.isdisjoint((kind, name)),
+            keeps_cells=kind == "landmarks" or bool(feature.recipe.get("grid")),
+            measured_where={"pitch": "voicing"} if kind == "prosody" else {},
+        )

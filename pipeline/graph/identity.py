@@ -53,8 +53,8 @@ def _without_versions(value: Any) -> Any:
         return list(map(_without_versions, value))
     if not isinstance(value, dict):
         return value
-    if {"kind", "version", "weights", "inputs"} <= value.keys():
+    if {"kind", "version", "inputs"} <= value.keys() and isinstance(value.get("weights"), list):
         # Stores of format 1 list the digests of freshly downloaded weights in any order.
-        weights = sorted(value["weights"])
+        weights = sorted(value["weights"], key=str)
         value = value | {"version": None, "prerequisites": None, "weights": weights}
     return {name: _without_versions(item) for name, item in value.items()}

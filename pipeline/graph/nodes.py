@@ -80,4 +80,7 @@ class Graph(dict[str, Node]):
             recipe=node.spec.recipe(),
             identity=node.identity,
             kept={found: list(self[found].reads) for found in upstream if self[found].spec.keep},
+            default_input=node.spec.default_input,
+            keeps_cells=node.spec.keeps_cells(),
+            measured_where=node.spec.measured_where,
         )

@@ -64,6 +64,10 @@ class Spec(Options):
     """Fields left out of the key, such as the path of weights whose digest stands for them."""
     hashed_if_set: ClassVar[tuple[str, ...]] = ()
     """Fields left out of the key while they are None, so that a new option recomputes nothing."""
+    default_input: ClassVar[bool] = True
+    """Whether training reads it when no features are named. Positions in the picture are not."""
+    measured_where: ClassVar[dict[str, str]] = {}
+    """Columns that flat tables count only where another column, named here, is not zero."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
@@ -98,6 +102,10 @@ class Spec(Options):
 
     def columns(self) -> tuple[str, ...] | None:
         return None
+
+    def keeps_cells(self) -> bool:
+        """Whether each cell of a row is one part of the face, so that models never average them."""
+        return False
 
     def weight_digests(self) -> list[str]:
         """Digests of the files that values depend on, in a fixed order."""

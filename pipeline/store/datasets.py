@@ -173,7 +173,9 @@ class StoredDataset(Mapping[str, StoredClip]):
 
     @classmethod
     def from_snapshot(cls, store: Store, snapshot: Mapping[str, Any]) -> "StoredDataset":
-        features = {name: Feature.from_json(entry) for name, entry in snapshot["features"].items()}
+        features = {
+            name: Feature.from_json(entry, name) for name, entry in snapshot["features"].items()
+        }
         return cls(store, snapshot["dataset"], snapshot["table"], features)
 
     def feature_keys(self) -> set[str]:

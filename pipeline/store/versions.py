@@ -81,7 +81,9 @@ class History:
             saved = read_json(self.path(number))
             if saved.pop("checksum") != digest_of(saved):
                 raise ValueError("its checksum does not match")
-            features = {name: Feature.from_json(entry) for name, entry in saved["features"].items()}
+            features = {
+                name: Feature.from_json(entry, name) for name, entry in saved["features"].items()
+            }
             return Version(**saved | {"features": features})
 
     def newest(self, read: Callable[[Version], Loaded]) -> Loaded | None:
@@ -158,7 +160,8 @@ class History:
     def _format1_version(self) -> Version:
         table, names, former = self.layout.format1_files(self.name)
         features = {
-            path.stem: Feature.from_json(read_json(path)) for path in visible(names, ".json")
+            path.stem: Feature.from_json(read_json(path), path.stem)
+            for path in visible(names, ".json")
         }
         earlier = [str(path.relative_to(table.parent)) for path in visible(former, ".json")]
         saved = read_json(table)  # last, because a migration removes it first

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ import pytest
 from emofeat.data_manifests import Clip
 from emofeat.features import built_in_recipes, load_recipe
 from emofeat.features.catalogue import BUILT_IN
-from emofeat.pipeline import Runtime, open_store
+from emofeat.pipeline import Feature, Runtime, open_store
 from emofeat.pipeline.graph.identity import digest_of, identity_of
 from emofeat.pipeline.running import units
 from tests.support.extraction import assert_same, run
@@ -101,6 +101,13 @@ def test_nothing_is_computed_twice_wherever_the_files_are(stores, clips, seeded,
     report = run(moved, store, EVERYTHING)
     assert (report.computed, report.cached) == (0, len(clips))
     assert open_store(store)["usual"].record.label == "new"
+
+
+def test_a_record_of_an_earlier_release_gets_the_attributes_of_its_spec(stores):
+    for name, feature in stores[0].features.items():
+        saved = asdict(feature)
+        del saved["default_input"], saved["keeps_cells"], saved["measured_where"]
+        assert Feature.from_json(saved, name) == feature
 
 
 def test_a_stored_recipe_builds_the_same_feature(stores, seeded):

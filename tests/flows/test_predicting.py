@@ -12,6 +12,7 @@ from emofeat.features.audio.spectrogram import Spectrogram
 from emofeat.features.media.audio import Audio
 from emofeat.flows import extract_here, predicting
 from emofeat.flows.predicting import predict
+from emofeat.flows.prediction_table import write_table
 from emofeat.models import Bundle, train
 from emofeat.pipeline import open_store
 from emofeat.pipeline.files import read_json, write_json
@@ -133,6 +134,13 @@ def test_a_copied_bundle_has_the_weights_that_were_given_by_path(no_workers, kin
     assert predict(bundle, [paths[0]]).clips[0].scores == pytest.approx(expected.scores, abs=1e-4)
     notes = train(tmp_path / "store", tmp_path / "late", model="linear").config["notes"]
     assert "gone or changed" in notes[-1]
+
+
+def test_a_table_never_replaces_the_manifest_that_was_predicted(home, tmp_path, no_workers):
+    (manifest := tmp_path / "new.csv").write_text(text := f"path\n{home / '0.wav'}\n")
+    with pytest.raises(InputError, match="which these clips were read from"):
+        write_table(predict(home / "run", [manifest]), manifest, overwrite=True)
+    assert manifest.read_text() == text
 
 
 def test_features_that_would_differ_from_trainings_are_refused(home, tmp_path):

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from emofeat.models import Bundle, Experiment, compare, open_run, train
 from emofeat.pipeline import DamagedError, Rows, StoredDataset, open_store
 from emofeat.pipeline.store.clip_tables import Member
 from emofeat.reports import inspect
-from tests.support.cared_for import extract, people
+from tests.support.cared_for import Looks, drop_while_waiting, extract, people
 from tests.support.made_up_tasks import MODALITIES, clips_of, timed, two_bit_store, two_bits
 from tests.support.stores import make_store, set_dataset
 
@@ -81,7 +82,10 @@ def test_by_default_only_features_fit_to_learn_from_are_used(tmp_path):
         "absent": Rows.empty("no audio"),
     }
     features = two_bits(clips) | {n: {c.id: rows for c in clips} for n, rows in extra.items()}
-    make_store(tmp_path / "store", clips, features)
+    dataset = make_store(tmp_path / "store", clips, features)
+    named = dataset.features | {"faces": replace(dataset.features["faces"], default_input=False)}
+    members = [Member(clip.record, clip.digests) for clip in dataset.values()]
+    set_dataset(dataset.store, dataset.name, members, named)
     assert train(tmp_path / "store", tmp_path / "run").config["features"] == ["face", "voice"]
     for name, message in (("words", "is text"), ("absent", "no audio"), ("vioce", "'voice'")):
         with pytest.raises(InputError, match=message):
@@ -237,6 +241,47 @@ def test_a_manifest_that_names_other_files_under_the_same_ids_is_refused(tmp_pat
     for other in (clips[1].path, "/unmounted/another.wav"):
         with pytest.raises(InputError, match="its stored features are from"):
             experiment(other)
+
+
+@pytest.mark.parametrize("with_paths", [True, False])
+@pytest.mark.parametrize(
+    ("column", "cell"),
+    [("channel", "1"), ("channel", ""), ("face", "right"), ("audio_track", "1"), ("text", "Hi")],
+)
+def test_a_manifest_with_other_content_is_refused(tmp_path, column, cell, with_paths):
+    clips = [replace(c, label=c.id[-1], channel=0) for c in people(tmp_path, each=2)]
+    extract(clips, tmp_path / "store", face="left")
+
+    def experiment(column, cell):
+        rows = [("id", "path", "label", "speaker", column)]
+        rows += [(c.id, c.path, c.label, c.speaker, cell) for c in clips]
+        lines = (",".join(row if with_paths else row[:1] + row[2:]) for row in rows)
+        (tmp_path / "m.csv").write_text("\n".join(lines))
+        return Experiment(tmp_path / "store", manifest=tmp_path / "m.csv")
+
+    for same in (("channel", "0"), ("face", "left"), ("face", ""), ("note", "any")):
+        assert [clip.record.channel for clip in experiment(*same).clips] == [0] * 4
+    with pytest.raises(InputError, match=f"as its `{column}`"):
+        experiment(column, cell)
+
+
+def test_clips_with_values_from_before_an_upgrade_are_counted(tmp_path, monkeypatch):
+    clips = [replace(c, label=c.id[-1]) for c in people(tmp_path, each=2)]
+    extract(clips, store := tmp_path / "store", dataset="talks")
+    assert train(store, tmp_path / "run", model="majority").config["notes"] == []
+    Path(clips[0].path).unlink()
+    monkeypatch.setattr(Looks, "version", 2)
+    extract(clips[1:], store, dataset="talks")
+    (note,) = train(store, tmp_path / "run", model="majority").config["notes"]
+    assert note.startswith("1 of the 4 clips have looks values from before an upgrade")
+
+
+def test_training_that_waits_for_a_drop_leaves_the_dropped_person_out(tmp_path, monkeypatch):
+    everybody = people(tmp_path, ("annabel", "bertram", "cecilia"), each=2)
+    extract([replace(c, label=c.id[-1]) for c in everybody], store := tmp_path / "store")
+    drop_while_waiting(monkeypatch, store, "annabel")
+    assert train(store, tmp_path / "run", model="majority").metrics["clips"] == 4
+    assert not any(b"annabel" in data for data in contents(tmp_path / "run").values())
 
 
 def test_namesakes_in_two_corpora_are_two_speakers(tmp_path):

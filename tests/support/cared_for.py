@@ -13,8 +13,10 @@ from emofeat.flows.extraction.request import Request
 from emofeat.flows.extraction.run import run_extraction
 from emofeat.flows.extraction.update import Update
 from emofeat.pipeline import Rows, Scanner, Spec, open_store
+from emofeat.pipeline.care import drop
 from emofeat.pipeline.graph.keys import clip_key
 from emofeat.pipeline.running.units import UnitReport
+from emofeat.pipeline.store import leases
 from emofeat.pipeline.store.leases import lease
 from emofeat.pipeline.store.shards import Result
 
@@ -95,6 +97,17 @@ def compute(plan, request=None, unit=256):
 def extract(sources, root, specs=SPECS, **options):
     """The real run, but for its workers."""
     return run_extraction(Request(sources, root, device="cpu", **options), compute, dict(specs))
+
+
+def drop_while_waiting(monkeypatch, root, speaker):
+    """The next command that takes a lease waits for a `drop` that had started before it."""
+
+    def write(_):
+        monkeypatch.setattr(leases._LeaseFile, "write", real)
+        drop(root, speakers=[speaker], yes=True)
+
+    real = leases._LeaseFile.write
+    monkeypatch.setattr(leases._LeaseFile, "write", write)
 
 
 def assert_whole(dataset, ids=None):

@@ -11,11 +11,11 @@ from ...store.folder import Store
 from ...store.leases import claim, running
 from ...store.versions import History
 from ..full_disk import Rewrites, rewriting
+from ..records import run_records
 from ..references import (
     ClipTable,
     Holder,
     holders,
-    run_records,
     unfinished_ids,
     unreferenced_tables,
 )

@@ -14,7 +14,8 @@ from ...store.folder import Store
 from ...store.shards import Shard
 from ...store.versions import History, Version, migrate
 from ..full_disk import Rewrites
-from ..references import Holder, run_records, saved_feature, unreferenced_tables
+from ..records import run_records
+from ..references import Holder, saved_feature, unreferenced_tables
 from ..rewriting import examine, remove_if_empty, salvage, size, tidy
 
 Check = Callable[[], None] | None

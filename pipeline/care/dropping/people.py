@@ -12,7 +12,8 @@ from ...store.clip_tables import Columns, Member, to_columns, to_members
 from ...store.folder import Store
 from ...store.versions import History, Version
 from ..full_disk import Rewrites
-from ..references import Holder, run_records, unreferenced_tables
+from ..records import run_records
+from ..references import Holder, unreferenced_tables
 from ..rewriting import set_aside
 from .deleting import Check, forget_files, possible_reads, purge, remove_dataset, rewrite_versions
 from .report import DropReport

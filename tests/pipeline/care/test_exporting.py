@@ -9,7 +9,15 @@ import pytest
 from emofeat.data_manifests import Clip, InputError
 from emofeat.pipeline import DamagedError, Rows
 from emofeat.pipeline.care import export, formats
-from tests.support.cared_for import contents, damage, killed_at, shards_of
+from tests.support.cared_for import (
+    contents,
+    damage,
+    drop_while_waiting,
+    extract,
+    killed_at,
+    people,
+    shards_of,
+)
 from tests.support.processes import until
 from tests.support.stores import make_store
 
@@ -113,11 +121,34 @@ def test_places_and_formats_that_are_refused(tmp_path, dataset):
 
 def test_an_export_deletes_no_file_that_it_did_not_write(tmp_path, dataset):
     export(dataset.store.root, tmp_path / "arrays")
-    for mine, out in (("arrays/values/grid/mine.npy", "arrays"), ("a.h5",) * 2, ("a.parquet",) * 2):
-        (tmp_path / mine).write_text("mine")
-        with pytest.raises(InputError, match="no export wrote"):
-            export(dataset.store.root, tmp_path / out, overwrite=True)
-        assert (tmp_path / mine).read_text() == "mine"
+    (mine := tmp_path / "arrays/values/grid/mine.npy").write_text("mine")
+    with pytest.raises(InputError, match="no export wrote"):
+        export(dataset.store.root, tmp_path / "arrays", overwrite=True)
+    assert mine.read_text() == "mine"
+
+
+def test_overwrite_replaces_any_file_but_the_datasets_own_sources(tmp_path):
+    clips = people(tmp_path, each=1)
+    for name, clip in zip(("clips.csv", "more.csv"), clips, strict=True):
+        (tmp_path / name).write_text(f"id,path,valence_mean,valence_std\n{clip.id},{clip.path},1,0")
+        extract([tmp_path / name], root := tmp_path / "store", dataset="talks")
+    (tmp_path / "soft.csv").symlink_to("clips.csv")
+    (tmp_path / "hard.csv").hardlink_to(tmp_path / "more.csv")
+    before = contents(tmp_path)
+    for name in ("clips.csv", "more.csv", "soft.csv", "hard.csv", "annabel_0.wav"):
+        with pytest.raises(InputError, match="which these clips were read from"):
+            export(root, tmp_path / name, format="csv", overwrite=True)
+    assert contents(tmp_path) == before
+    (other := tmp_path / "other.csv").write_text("any,thing\n")
+    export(root, other, overwrite=True)
+    assert "annabel_0" in other.read_text()
+
+
+def test_an_export_that_waits_for_a_drop_leaves_the_dropped_person_out(tmp_path, monkeypatch):
+    extract(people(tmp_path), root := tmp_path / "store")
+    drop_while_waiting(monkeypatch, root, "annabel")
+    assert export(root, tmp_path / "table.csv").clips == 3
+    assert "annabel" not in (tmp_path / "table.csv").read_text()
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

@@ -2,7 +2,7 @@ import numpy as np
 import pandas
 import pytest
 
-from emofeat.data_manifests import Clip, InputError
+from emofeat.data_manifests import Clip
 from emofeat.flows.predicting import predict
 from emofeat.flows.prediction_table import write_table
 from emofeat.models import train
@@ -54,12 +54,6 @@ def test_pitch_is_of_voiced_frames_alone(tmp_path):
     run([write(tmp_path / "a.wav", sound=sound)], tmp_path / "store", ["prosody"])
     table = pandas.read_csv(care.export(tmp_path / "store", tmp_path / "t.csv").path)
     assert table["prosody_pitch_mean"][0] == pytest.approx(200, rel=0.1)
-
-
-def test_a_manifest_is_never_replaced(root, tmp_path):
-    (manifest := tmp_path / "clips.csv").write_text("id,path,label\na,a.mp4,sad\n")
-    with pytest.raises(InputError, match="no export wrote"):
-        care.export(root, manifest, overwrite=True)
 
 
 @pytest.mark.parametrize("suffix", READERS)
