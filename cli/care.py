@@ -207,7 +207,9 @@ def gc(
 
 @app.command(epilog="Example: emofeat store drop --store store --speaker 1001 --yes")
 def drop(
-    store: StoreFolder,
+    store: Annotated[
+        str, typer.Option("--store", metavar="DIR|URL", help="The store's folder or bucket.")
+    ],
     clip: Annotated[
         list[str] | None, typer.Option(metavar="ID", help="A clip to erase. May be repeated.")
     ] = None,
@@ -319,14 +321,31 @@ def copy(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Copy or merge datasets into another store, sending only what it lacks."""
+    """Add datasets to another store, sending only what it lacks."""
     from ..pipeline import care
 
     with progress_display() as progress:
         report = care.copy(source, destination, dataset, progress)
-    headers = ("clips", "added", "relabelled", "replaced")
+    headers = ("clips", "added", "relabelled")
     rows = (
         (name, *(counts.get(h, 0) for h in headers)) for name, counts in report.datasets.items()
     )
-    sent = f"Sent {counted(report.shards, 'shard')} ({decimal(report.bytes)}) to {destination}."
-    finish(asdict(report), as_json, table("dataset", *headers, rows=rows), sent)
+    lines = [
+        f"These clips of '{name}' now have the source's labels: {some(ids, 10)}."
+        for name, ids in report.relabelled.items()
+    ]
+    if report.updated:
+        lines.append(f"Newer versions or more imported values: {some(report.updated, 10)}.")
+    lines += [
+        f"Left out {counted(count, 'clip')} that `store drop` has erased (erased/{file})."
+        for file, count in report.left_out.items()
+    ]
+    lines += [
+        f"The source has erased these clips of '{name}', and the destination still has them: "
+        f"{some(ids, 10)}. Run `emofeat store drop` there too."
+        for name, ids in report.still_held.items()
+    ]
+    lines.append(
+        f"Sent {counted(report.shards, 'shard')} ({decimal(report.bytes)}) to {destination}."
+    )
+    finish(asdict(report), as_json, table("dataset", *headers, rows=rows), *lines)

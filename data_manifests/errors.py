@@ -1,5 +1,6 @@
 """The error that users are meant to read."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -30,3 +31,8 @@ def some(items: Iterable[object], most: int = 5) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def without_password(address: object) -> str:
+    """A URL as a message may show it. A Path has made one slash of the two."""
+    return re.sub(r"(:/+[^:/@]*:).*@", r"\1***@", str(address))

@@ -15,7 +15,7 @@ from typing import Any
 
 from .clip import COLUMNS, FACES, Clip, updated
 from .drafts import Draft, finish
-from .errors import InputError
+from .errors import InputError, without_password
 from .garbage_collector import paused_gc
 from .media_files import absolute
 from .tables.cells import numbers
@@ -133,7 +133,8 @@ class _Paths:
 
     def absolute(self, written: str) -> str:
         if ":" in written and URL.match(written):
-            raise ValueError(f"'{written}' is a URL. Download the file and give its path")
+            shown = without_password(written)
+            raise ValueError(f"'{shown}' is a URL. Download the file and give its path")
         if WINDOWS_ROOT.match(written):
             raise ValueError(
                 f"'{written}' is on a Windows drive. Write it relative to the manifest"

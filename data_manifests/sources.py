@@ -9,7 +9,7 @@ from typing import Any
 
 from .clip import Clip
 from .drafts import Draft, finish
-from .errors import InputError, NoClipsError, some
+from .errors import InputError, NoClipsError, some, without_password
 from .folders import folder_drafts
 from .garbage_collector import paused_gc
 from .manifests import ANCHORS, manifest_drafts
@@ -90,5 +90,6 @@ def _existing(source: str | Path) -> str:
     if str(source) and os.path.exists(path):  # noqa: PTH110
         return path
     if URL.match(str(source)):
-        raise InputError(f"'{source}' is a URL. Download the file and give its path.")
+        shown = without_password(source)
+        raise InputError(f"'{shown}' is a URL. Download the file and give its path.")
     raise InputError(f"There is no file or folder at '{source}'.")

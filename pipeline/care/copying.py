@@ -4,27 +4,30 @@ import shutil
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from ...data_manifests import InputError, atomic_write, counted, some, suggest
-from ...data_manifests.manifests import PATH_COLUMNS
+from ...data_manifests import InputError, atomic_write, suggest
 from ..files import write_json
 from ..graph.identity import digest_of
-from ..graph.keys import clip_key
-from ..store.changes import Outcome, name_features
+from ..importing.storing import store_import
+from ..store.backends import Backend, open_backend
+from ..store.changes import Outcome
 from ..store.datasets import check_name
+from ..store.erasures import erased_among, erasures_of, remember_erasure
 from ..store.folder import writing
 from ..store.layout import receipt_path, spec_path
 from ..store.leases import lease
-from ..store.places import Place, open_place
 from ..store.publishing import newest_contents, publish
 from ..store.shards import Result, Shard, file_checksum, write_shard
 from ..store.versions import Contents, History
+from .merging import Merge, Side
 from .rewriting import examine
 
 AT_ONCE = 4
+Progress = Callable[[str, int, int], None]
 
 
 @dataclass
@@ -32,7 +35,15 @@ class CopyReport:
     source: str
     destination: str
     datasets: dict[str, dict[str, int]] = field(default_factory=dict)
-    """For each, its `clips` in the destination, and how many were added, relabelled or replaced."""
+    """For each, its `clips` in the destination, and how many were `added` or `relabelled`."""
+    relabelled: dict[str, list[str]] = field(default_factory=dict)
+    """By dataset, the clips whose labels in the destination were replaced by the source's."""
+    updated: list[str] = field(default_factory=list)
+    """As `dataset/name`, the features that got a newer version or more imported values."""
+    left_out: dict[str, int] = field(default_factory=dict)
+    """By the file in `erased/` that lists them, how many of the source's clips were not copied."""
+    still_held: dict[str, list[str]] = field(default_factory=dict)
+    """By dataset, the clips that the source has erased and the destination still has."""
     shards: int = 0
     bytes: int = 0
     """What was sent."""
@@ -42,87 +53,114 @@ def copy(
     source: str | Path,
     destination: str | Path,
     datasets: Sequence[str] | None = None,
-    progress: Callable[[str, int, int], None] = lambda step, done, total: None,
+    progress: Progress = lambda step, done, total: None,
 ) -> CopyReport:
-    """Merge the newest version of some datasets, or of all, into another store.
+    """Add the newest version of some datasets, or of all, to another store.
 
-    Only values that it lacks are sent. A dataset changes there once all of them have arrived.
+    If the stores disagree about any of these datasets, nothing is written. Only values that the
+    destination lacks are sent, and a dataset changes there once all of them have arrived.
     """
     report = CopyReport(str(source), str(destination))
-    with open_place(source) as origin, open_place(destination) as target:
-        known = origin.require().dataset_names()
-        if target.root.resolve().is_relative_to(origin.root.resolve()):
+    with open_backend(source) as origin, open_backend(destination) as target, ExitStack() as stack:
+        if target.root.resolve().is_relative_to(origin.require().root.resolve()):
             raise InputError(f"{destination} is the store {source}, or lies in it.")
-        for name in (name for name in datasets or () if name not in known):
-            raise InputError(f"{source} has no dataset '{name}'. {suggest(name, known)}")
-        with writing(destination):
-            target.create()
-            for name in dict.fromkeys(datasets or known):
-                _copy_dataset(origin, target, check_name(name, "dataset"), report, progress)
+        # A lease waits for a running `drop`, so nothing is read before the leases are held.
+        stack.enter_context(lease(origin, origin.feature_keys()))
+        known = origin.dataset_names()
+        if unknown := [name for name in datasets or () if name not in known]:
+            raise InputError(
+                f"{source} has no dataset '{unknown[0]}'. {suggest(unknown[0], known)}"
+            )
+        stack.enter_context(writing(destination))
+        stack.enter_context(lease(target.create(), target.feature_keys()))
+        names = [check_name(name, "dataset") for name in dict.fromkeys(datasets or known)]
+        copies = [_DatasetCopy(origin, target, name, report, progress) for name in names]
+        for dataset in copies:
+            dataset.merge(newest_contents(dataset.history)[1])  # this raises if they disagree
+        for digests in erasures_of(origin).values():
+            remember_erasure(target, digests)
+        for dataset in copies:
+            dataset.run()
+        target.commit()
     return report
 
 
-def _copy_dataset(
-    origin: Place,
-    target: Place,
-    name: str,
-    report: CopyReport,
-    progress: Callable[[str, int, int], None],
-) -> None:
-    _, theirs = newest_contents(History(origin, name))
-    wanted, history = _clip_keys(theirs), History(target, name)
-    with lease(origin, wanted), lease(target, wanted):
-        merge = partial(_merged, target, name, theirs)
-        merge(newest_contents(history)[1], promised=True)  # refuses before anything is sent
-        parts = [part for key in wanted for part in _lacking(origin, target, key, wanted[key])]
-        for feature in (f for named in theirs.features.values() for f in named.with_earlier):
-            if any(shard.path.parent.name == feature.key for shard, _ in parts):
-                write_json(
-                    path := spec_path(target.layout.features / feature.key),
-                    asdict(feature),
-                    indent=2,
-                )
-                target.send([path])
+class _DatasetCopy:
+    def __init__(
+        self, origin: Backend, target: Backend, name: str, report: CopyReport, progress: Progress
+    ) -> None:
+        self.origin, self.target, self.report, self.progress = origin, target, report, progress
+        self.name, self.history = name, History(target, name)
+        _, self.theirs = newest_contents(History(origin, name))
+        self.ours, self.left_out = Contents(), {}
+        self._repair_tables()
+
+    def _repair_tables(self) -> None:
+        """A table is named by its checksum, so the source's can replace a damaged one."""
+        for path in self.origin.layout.tables(self.name).glob("[!.]*.json"):
+            ours = self.target.layout.tables(self.name) / path.name
+            if ours.exists() and ours.stat().st_size < path.stat().st_size:
+                with atomic_write(ours) as temporary:
+                    shutil.copyfile(path, temporary)
+
+    def merge(self, ours: Contents) -> Merge:
+        erasures = erasures_of(self.origin) | erasures_of(self.target)
+        self.ours, self.left_out = ours, erased_among(self.theirs.members, erasures)
+        offered = [member for member in self.theirs.members if member.clip.id not in self.left_out]
+        source = Side(self.origin, replace(self.theirs, members=offered))
+        return Merge(self.name, source, Side(self.target, ours))
+
+    def run(self) -> None:
+        features = (f for named in self.theirs.features.values() for f in named.with_earlier)
+        keys = {check_name(key, "feature") for f in features for key in (f.key, *f.kept)}
+        command = f"copy from {self.report.source}"
+        with lease(self.target, keys), ExitStack() as leases:
+            outcome = publish(self.history, command, send := partial(self._send, leases))
+            while not self.target.commit():
+                outcome = publish(self.history, command, send)
+        self._report(outcome)
+
+    def _send(self, leases: ExitStack, ours: Contents) -> Outcome:
+        """Send the values that the destination's next version needs, and give that version."""
+        self.target.refresh()
+        merge = self.merge(ours)
+        features = merge.outcome.contents.features
+        for feature in (f for named in features.values() for f in named.with_earlier):
+            if merge.lacking.get(feature.key):
+                path = spec_path(self.target.layout.features / feature.key)
+                write_json(path, asdict(feature), indent=2)
+                self.target.send([path])
+        parts: dict[Shard, set[str]] = defaultdict(set)
+        for key, clips in merge.lacking.items():
+            for clip in clips:
+                parts[self.origin.shards(key).index[clip][0]].add(clip)
         with ThreadPoolExecutor(AT_ONCE) as threads:
-            for done, size in enumerate(threads.map(lambda p: _send(origin, target, *p), parts), 1):
-                report.shards, report.bytes = report.shards + 1, report.bytes + size
-                progress(name, done, len(parts))
-        target.refresh()
-        while True:
-            before = history.numbers()
-            outcome = publish(history, f"copy from {report.source}", merge)
-            if history.numbers() == before or target.send_version(history):
-                break
-    report.datasets[name] = {"clips": len(outcome.contents.members), **outcome.counts()}
+            send = partial(_send_shard, self.origin, self.target)
+            for done, size in enumerate(threads.map(send, parts, parts.values()), 1):
+                self.report.shards += 1
+                self.report.bytes += size
+                self.progress(self.name, done, len(parts))
+        for name in merge.imports:
+            rows_of = partial(merge.imported_rows, name)
+            storing = store_import(self.target, features[name], merge.members, rows_of)
+            features[name] = leases.enter_context(storing)
+        return merge.outcome
+
+    def _report(self, outcome: Outcome) -> None:
+        report, name, after = self.report, self.name, outcome.contents
+        report.datasets[name] = {"clips": len(after.members), **outcome.counts()}
+        if outcome.relabelled:
+            report.relabelled[name] = outcome.relabelled
+        changed = (n for n, f in self.ours.features.items() if f.key != after.features[n].key)
+        report.updated += [f"{name}/{feature}" for feature in changed]
+        for file in self.left_out.values():
+            report.left_out[file] = report.left_out.get(file, 0) + 1
+        erased = erased_among(after.members, erasures_of(self.origin))
+        if held := [id for id in erased if id not in self.left_out]:
+            report.still_held[name] = held
 
 
-def _clip_keys(contents: Contents) -> dict[str, set[str]]:
-    """By feature key. Face tracks and the like come too, so that nothing is detected again."""
-    features = [version for named in contents.features.values() for version in named.with_earlier]
-    uses = {f.key: f.reads for f in features} | {
-        k: tuple(r) for f in features for k, r in f.kept.items()
-    }
-    keys = {
-        reads: {clip_key(reads, member.clip, member.digests) for member in contents.members}
-        for reads in set(uses.values())
-    }
-    return {check_name(key, "feature"): keys[reads] for key, reads in uses.items()}
-
-
-def _lacking(
-    origin: Place, target: Place, key: str, clips: set[str]
-) -> list[tuple[Shard, set[str]]]:
-    """The source's shards that hold values which the destination lacks, and those clips."""
-    shards, found = origin.shards(key), defaultdict(set)
-    for clip in clips - target.shards(key).index.keys():
-        if clip in shards:
-            found[shards.index[clip][0]].add(clip)
-        else:
-            shards.check_absent(clip)
-    return list(found.items())
-
-
-def _send(origin: Place, target: Place, shard: Shard, clips: set[str]) -> int:
+def _send_shard(origin: Backend, target: Backend, shard: Shard, clips: set[str]) -> int:
     """Send these clips' values and no others, since a shard may also hold other people's."""
     origin.fetch([shard.path])
     found, folder = examine(shard.path), target.layout.features / shard.path.parent.name
@@ -144,39 +182,6 @@ def _send(origin: Place, target: Place, shard: Shard, clips: set[str]) -> int:
         path = write_shard(folder, results, found.provenance, name)
     size = path.stat().st_size
     target.send([path, receipt_path(path)])
-    origin.forget(shard.path)
-    target.forget(path)
+    origin.evict(shard.path)
+    target.evict(path)
     return size
-
-
-def _merged(
-    target: Place, name: str, theirs: Contents, ours: Contents, promised: bool = False
-) -> Outcome:
-    """Our clips and theirs. Where both have a clip, their labels are taken."""
-    old, new = ({m.clip.id: m for m in side.members} for side in (ours, theirs))
-    for member in (*ours.members, *ours.former):
-        if (other := new.get(member.clip.id)) and other.clip.path != member.clip.path:
-            if member.digests.video not in (other.digests.video, ""):
-                raise InputError(
-                    f"In dataset '{name}', the id '{other.clip.id}' is {other.clip.path} in the "
-                    f"source and {member.clip.path} in the destination. Copy to another store."
-                )
-            if other.clip.id in old and other.digests == member.digests:  # our paths stay
-                paths = {field: getattr(member.clip, field) for field in PATH_COLUMNS}
-                new[other.clip.id] = member._replace(clip=replace(other.clip, **paths))
-    members = old | new
-    former = {m.clip.id: m for m in (*theirs.former, *ours.former) if m.clip.id not in members}
-    failed = {id: why for id, why in ours.failed.items() if id not in new} | theirs.failed
-    source = ours.source or theirs.source
-    outcome = Outcome(
-        Contents([*members.values()], ours.features, failed, [*former.values()], source)
-    )
-    outcome.compare(old, new)
-    name_features(target, outcome, theirs.features, new if promised else ())
-    for feature, ids in outcome.stranded.items():
-        raise InputError(
-            f"Dataset '{name}' has '{feature}' with other settings in the destination, and the "
-            f"copy would take it from {counted(len(ids), 'clip')} ({some(ids)}). Copy to another "
-            "store, or extract it alike in both."
-        )
-    return outcome

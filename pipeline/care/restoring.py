@@ -19,7 +19,7 @@ class LogEntry:
     time: str
     command: str
     changes: dict[str, int]
-    """How many clips were added, removed, relabelled, or replaced by other bytes."""
+    """How many clips were added, removed, relabelled, replaced by other bytes, or erased."""
     features: list[str]
     """The names that this version added or pointed at other values."""
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ...data_manifests import UNFINISHED, InputError
+from ...data_manifests.errors import without_password
 from ...data_manifests.sources import URL
 from ..files import read_json, visible, write_json
 from .feature_shards import FeatureShards
@@ -33,7 +34,8 @@ class Store:
         """The store need not exist yet. A folder that holds other files is refused."""
         if URL.match(str(root)):
             raise InputError(
-                f"'{root}' is a URL, and a store is a folder. Fetch it with `emofeat store copy`."
+                f"'{without_password(root)}' is a URL, and a store is a folder. Fetch it with "
+                "`emofeat store copy`."
             )
         self.root = Path(root).expanduser().absolute()
         self.layout = StoreLayout(self.root)

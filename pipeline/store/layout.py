@@ -13,6 +13,7 @@ class StoreLayout:
         self.features, self.receipts = root / "features", root / "receipts"
         self.datasets, self.pins, self.runs = root / "datasets", root / "pins", root / "runs"
         self.leases, self.damaged = root / "leases", root / "damaged"
+        self.erased = root / "erased"
         self.reserve = root / "reserve"  # earlier releases kept free room in this file
 
     def versions(self, dataset: str) -> Path:
@@ -32,7 +33,8 @@ class StoreLayout:
 
     def temporaries(self) -> list[Path]:
         """Unfinished files, in the store's own folders only, and any `reserve`."""
-        folders = ["", "pins/", "runs/", "leases/", "features/*/", "receipts/*/", "datasets/**/"]
+        flat = ["", "pins/", "runs/", "leases/", "erased/"]
+        folders = [*flat, "features/*/", "receipts/*/", "datasets/**/"]
         patterns = [self.reserve.name, *(f"{folder}.*{UNFINISHED}" for folder in folders)]
         return [path for pattern in patterns for path in self.root.glob(pattern)]
 

@@ -236,7 +236,8 @@ class Shard:
         ]
         layout = [(position, dtype.str, shape) for position, dtype, shape in self.layout()]
         fields = {"checksum": checksum, "provenance": self.provenance(), "layout": layout}
-        write_json(receipt_path(self.path), {**fields, "index": index})
+        size = {"bytes": self.path.stat().st_size} if only is None else {}
+        write_json(receipt_path(self.path), {**fields, **size, "index": index})
 
     def _inspect(self, look: Any) -> Any:
         try:

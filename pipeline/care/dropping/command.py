@@ -6,8 +6,8 @@ from pathlib import Path
 
 from ....data_manifests import InputError, suggest
 from ...files import read_json, remove, visible
+from ...store.backends import Backend, Bucket, open_backend
 from ...store.datasets import open_history
-from ...store.folder import Store
 from ...store.leases import claim, running
 from ...store.versions import History
 from ..full_disk import Rewrites, rewriting
@@ -36,7 +36,7 @@ def drop(
     keep_untraced: bool = False,
     yes: bool = False,
 ) -> DropReport:
-    """Say what dropping these would remove. With `yes`, remove it.
+    """Say what dropping these would remove. With `yes`, remove it. `store` may be a bucket's URL.
 
     Clips and speakers leave every dataset, pin and feature; `dataset` says where their names are
     looked up. Values that belong to no known clip go too, unless `keep_untraced`. Dropping
@@ -52,13 +52,21 @@ def drop(
         )
     if whole_dataset and dataset is None:
         raise InputError("Name the dataset to drop with --dataset.")
-    opened = Store(store).require()
-    with rewriting(opened) as rewrites:
-        return _drop(opened, clips, speakers, features, dataset, keep_untraced, yes, rewrites)
+    while True:  # until no other writer changes a bucket while this works on its local copy
+        with open_backend(store) as opened, rewriting(opened.require()) as rewrites:
+            if yes:
+                opened.create()  # a server without conditional writes is refused here
+            opened.fetch_records()
+            report = _drop(opened, clips, speakers, features, dataset, keep_untraced, yes, rewrites)
+            if isinstance(opened, Bucket):
+                report.store = opened.url
+                report.out_of_reach.append("Old versions of objects, if the bucket keeps them.")
+            if not yes or opened.commit():
+                return report
 
 
 def _drop(
-    opened: Store,
+    opened: Backend,
     clips: Sequence[str],
     speakers: Sequence[str],
     features: Sequence[str],

@@ -10,6 +10,7 @@ from ....data_manifests import UNFINISHED, unique_name
 from ...digests import DigestMemo
 from ...files import remove
 from ...graph.keys import Part
+from ...store.backends import Backend
 from ...store.folder import Store
 from ...store.shards import Shard
 from ...store.versions import History, Version, migrate
@@ -25,7 +26,7 @@ EVERY_READS = [reads for n in range(len(PARTS) + 1) for reads in combinations(PA
 
 
 def purge(
-    store: Store,
+    store: Backend,
     key: str,
     should_delete: Callable[[str], bool],
     check: Check,
@@ -36,6 +37,7 @@ def purge(
 
     With `erase`, only the proven rows of an unreadable shard stay, since it might hold anything.
     """
+    store.fetch_values(key, should_delete)
     shards = Store(store.root).shards(key)
     index, unreadable = shards.index, {error.path for error in shards.unreadable}
     contents = {shard.path: shard.clips for shard in shards.readable}
@@ -88,3 +90,10 @@ def rewrite_versions(store: Store, name: str, change: Callable[[Version], Versio
         with suppress(FileNotFoundError):  # a killed `gc` leaves an empty folder
             if (changed := change(version := history.version(number))) != version:
                 history.write(changed, history.path(number))
+
+
+def log_drop(store: Store, name: str, command: str, changes: dict[str, int]) -> None:
+    """Add a version that equals the newest one, so that `store log` shows the drop."""
+    history = History(store, name)
+    if contents := history.newest(history.contents):
+        history.append(history.numbers()[-1] + 1, contents, command, changes)

@@ -4,16 +4,24 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ....data_manifests import InputError, suggest
-from ...store.folder import Store
+from ...store.backends import Backend
 from ...store.versions import History, Version
 from ..full_disk import Rewrites
 from ..references import Holder, referred
-from .deleting import Check, forget_files, possible_reads, purge, remove_dataset, rewrite_versions
+from .deleting import (
+    Check,
+    forget_files,
+    log_drop,
+    possible_reads,
+    purge,
+    remove_dataset,
+    rewrite_versions,
+)
 from .report import DropReport
 
 
 def drop_names(
-    store: Store,
+    store: Backend,
     holding: list[Holder],
     dataset: str,
     names: Sequence[str],
@@ -57,6 +65,7 @@ def drop_names(
             )
 
         rewrite_versions(store, dataset, without_names)
+        log_drop(store, dataset, f"drop --feature {','.join(going)}", {})
     elif check:
         files = set().union(*(held.table.files for held in own))
         files.difference_update(*(held.table.files for held in rest))

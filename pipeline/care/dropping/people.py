@@ -8,16 +8,25 @@ from pathlib import Path
 
 from ...files import read_json, remove, write_json
 from ...graph.keys import Part, clip_key
+from ...store.backends import Backend
 from ...store.clip_tables import Columns, Member, to_columns, to_members
-from ...store.folder import Store
+from ...store.erasures import erasure_digest, remember_erasure, stretch_of
 from ...store.versions import History, Version
 from ..full_disk import Rewrites
 from ..records import run_records
 from ..references import Holder, unreferenced_tables
 from ..rewriting import set_aside
-from .deleting import Check, forget_files, possible_reads, purge, remove_dataset, rewrite_versions
+from .deleting import (
+    Check,
+    forget_files,
+    log_drop,
+    possible_reads,
+    purge,
+    remove_dataset,
+    rewrite_versions,
+)
 from .report import DropReport
-from .tracing import PersonTrace, Record, content_of
+from .tracing import PersonTrace, Record
 
 
 def _by_dataset(records: Iterable[Record]) -> dict[str, list[str]]:
@@ -31,7 +40,7 @@ def _by_dataset(records: Iterable[Record]) -> dict[str, list[str]]:
 class Erasure:
     """Erases people. Their records are deleted last, so that a killed command can be run again."""
 
-    store: Store
+    store: Backend
     holding: list[Holder]
     found: PersonTrace
     ids: set[str]
@@ -74,6 +83,9 @@ class Erasure:
                 ),
             )
             rewrites.finish()
+            # A file that could never be read is known only by its path, which may be a name.
+            known = (r for r in theirs if r.digests.video or not r.clip.path)
+            remember_erasure(self.store, {erasure_digest(r.clip, r.digests) for r in known})
             self._runs()
             self._tables(check, report.datasets)
 
@@ -119,12 +131,12 @@ class Erasure:
                 write_json(path, run | changed, indent=2)
 
     def _tables(self, check: Callable[[], None], emptied: list[str]) -> None:
-        """Whatever bears the names that were given goes last."""
+        """Delete the requested records last, so that an interrupted drop can be run again."""
         theirs = {record.content() for record in self.found.theirs}
         asked = {record.holder.dataset for record in self.found.asked}
 
         def without_them(table: Columns) -> list[Member]:
-            return [m for m in to_members(table) if content_of(m.clip, m.digests) not in theirs]
+            return [m for m in to_members(table) if stretch_of(m.clip, m.digests) not in theirs]
 
         for name in sorted({held.dataset for held in self.holding}, key=asked.__contains__):
             for pin in (
@@ -171,6 +183,8 @@ class Erasure:
             return replace(version, tables=tables, former=former, failed=failed)
 
         rewrite_versions(self.store, name, erased)
+        if count := sum(dataset == name for dataset, _ in self.names):
+            log_drop(self.store, name, "drop", {"erased": count})
         named = {record.holder.path for record in self.found.asked}
         for path in sorted(unreferenced_tables(history), key=named.__contains__):
             path.unlink()

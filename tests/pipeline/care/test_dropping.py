@@ -2,6 +2,7 @@ import json
 import shutil
 from dataclasses import replace
 from itertools import count
+from random import Random
 
 import pytest
 
@@ -223,3 +224,32 @@ def test_no_version_brings_back_a_person_or_a_feature(tmp_path, root):
         assert_whole(open_store(root, "talks"), BERTRAM)
         assert list(open_store(root, "talks").features) == ["looks"]
     assert not left(root, needles)
+
+
+@pytest.mark.parametrize(("one", "other"), [("Ann", "ann"), ("07", "7")])
+def test_every_spelling_of_a_speaker_is_erased(tmp_path, root, one, other):
+    clips = people(tmp_path)
+    spelled = [
+        replace(c, speaker=name) for c, name in zip(clips, (one, other, other), strict=False)
+    ]
+    run(root, [*spelled, *clips[3:]])
+    needles = traces(root)
+    run(root, [*spelled[:2], *clips[3:]])
+    drop(root, speakers=[one], yes=True)
+    assert (log(root)[-1].command, log(root)[-1].changes) == ("drop", {"erased": 3})
+    for entry in log(root):
+        restore(root, entry.version)
+        assert_whole(root, BERTRAM)
+    assert not left(root, needles)
+
+
+def test_overlaps_are_found_among_many_segments(tmp_path, root):
+    write_wav(path := str(tmp_path / "dialogue.wav"))
+    random = Random(0)
+    spans = sorted({(a := random.randrange(300), a + random.randint(1, 9)) for _ in range(60)})
+    turns = [Clip(f"{a}-{b}", path, None, a, b, speaker=random.choice("ab")) for a, b in spans]
+    run(root, turns, unit=60)
+    theirs, others = ([turn for turn in turns if turn.speaker == name] for name in "ab")
+    expected = [o.id for o in others if any(t.start < o.end and o.start < t.end for t in theirs)]
+    assert 0 < len(expected) < len(others)
+    assert drop(root, speakers=["a"]).overlapping == {"talks": expected}
