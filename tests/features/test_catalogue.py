@@ -12,10 +12,14 @@ import pytest
 from emofeat.data_manifests import Clip
 from emofeat.features import built_in_recipes, load_recipe
 from emofeat.features.catalogue import BUILT_IN
-from emofeat.pipeline import Feature, Runtime, open_store
+from emofeat.features.faces.tracks import Faces
+from emofeat.features.images.crops import Crops
+from emofeat.flows.extraction.request import Request
+from emofeat.flows.extraction.run import run_extraction
+from emofeat.pipeline import Feature, Row, Runtime, open_store
 from emofeat.pipeline.graph.identity import digest_of, identity_of
 from emofeat.pipeline.running import units
-from tests.support.extraction import assert_same, run
+from tests.support.extraction import assert_same, in_this_process, run
 from tests.support.recordings import picture, talking, voice, write
 
 NEEDS = {"image_network": {"model": "hf:seeded/vit"}, "mean": {"of": "mfcc"}}
@@ -116,29 +120,64 @@ def test_a_stored_recipe_builds_the_same_feature(stores, seeded):
         assert identity_of(spec) == stores[0].features[name].identity
 
 
+def main_face(n):
+    """The place, scale and tilt of the scene's main face in frame `n`."""
+    if n >= 40:
+        return 200 - n / 2, 130, 0.55, 0
+    return 110 + 25 * np.sin(n / 4), 120 + n / 2, 0.45 + n / 400, 12 * np.sin(n / 3)
+
+
+class DrawnFaces(Faces):
+    """Where the scene draws its main face. A detector's boxes differ a little between processors,
+    and the slightest shift changes how most pixels of a crop are rounded.
+    """
+
+    kind = "drawn_faces"
+
+    def prerequisites(self):
+        return ()
+
+    def load(self, runtime):
+        marks = np.array([-35 - 25j, 35 - 25j, 15j, -28 + 55j, 28 + 55j])  # eyes, nose and mouth
+
+        def scan(clip, frames):
+            for n, frame in enumerate(frames):
+                x, y, scale, degrees = main_face(n)
+                box = np.array([x, y, x, y]) + scale * np.array([-80, -100, 80, 110])
+                points = complex(x, y) + scale * marks * np.exp(-1j * np.radians(degrees))
+                values = np.array([*box, 1, *points.view(float), n >= 40]).round(2)
+                yield Row(values, frame.start, frame.end, not 22 <= n < 28)
+
+        return scan
+
+
 @pytest.fixture(scope="module")
 def scene(tmp_path_factory):
     """A face that moves, turns and changes light beside another, then leaves, then a cut."""
 
     def frame(n):
-        main = (110 + 25 * np.sin(n / 4), 120 + n / 2, 0.45 + n / 400, 12 * np.sin(n / 3))
+        main = main_face(n)
         faces = [(255, 90, 0.3)] if 22 <= n < 28 else [main, (255, 90, 0.3)]
-        image = picture(*faces) if n < 40 else picture((200 - n / 2, 130, 0.55), shade=200)
+        image = picture(*faces) if n < 40 else picture(main, shade=200)
         return (image * (0.8 + 0.2 * np.sin(n * 1.3))).astype(np.uint8)
 
     folder = tmp_path_factory.mktemp("scene")
     lossless = {"setup": lambda stream: setattr(stream, "options", {"crf": "0"})}
     path = write(folder / "scene.mkv", [frame(n) for n in range(52)], **lossless)
     methods = ("entropy", "uniform", "rate", "keyframes", "windows")
-    features = {f"{m} in a scene": {"kind": "crops", "size": 32, "select": m} for m in methods}
-    features |= {f"{d} in a scene": {"kind": "faces", "detector": d} for d in ("mtcnn", "haar")}
-    assert run([Clip("usual", str(path))], folder / "store", features).failed == []
+    specs = {
+        f"{m} in a scene": Crops(faces=DrawnFaces(), size=32, select={"method": m}) for m in methods
+    }
+    specs |= {f"{d} in a scene": Faces(detector=d) for d in ("mtcnn", "haar")}
+    request = Request([Clip("usual", str(path))], folder / "store", device="cpu")
+    assert run_extraction(request, lambda plan, _: in_this_process(plan), specs).failed == []
     return open_store(folder / "store")
 
 
 def test_values_move_only_with_a_new_version(stores, scene):
     def settings(identity):  # seeded weights differ in their bytes between versions of torch
-        return {**identity, "weights": None, "inputs": [settings(i) for i in identity["inputs"]]}
+        own = {name: value for name, value in identity.items() if name != "prerequisites"}
+        return {**own, "weights": None, "inputs": [settings(i) for i in identity["inputs"]]}
 
     def projections(rows):
         values = rows.values.astype(float).ravel()
@@ -167,7 +206,9 @@ def test_values_move_only_with_a_new_version(stores, scene):
             stored[name]["settings"],
             stored[name]["times"],
         ), name
-        tolerance = 0.003 if name in scene.features else 0.03
+        # Between processors, crops from fixed boxes differ by 0.0002 and detected boxes by 0.005.
+        in_scene = name in scene.features and scene.features[name].kind
+        tolerance = {"crops": 0.003, "faces": 0.01}.get(in_scene, 0.03)
         np.testing.assert_allclose(
             entry["values"], stored[name]["values"], atol=tolerance, err_msg=name
         )
