@@ -115,8 +115,8 @@ class Predictor:
         """Features named in `without` are treated as missing."""
         self.bundle, self.without = Bundle.load(run, device, trust_code), without
         self.workers, self.device, shapes = workers, device, self.bundle.model.shapes
-        for name in (name for name in without if name not in shapes):
-            raise InputError(f"This model reads no '{name}'. {suggest(name, shapes)}")
+        if unknown := [name for name in without if name not in shapes]:
+            raise InputError(f"This model reads no '{unknown[0]}'. {suggest(unknown[0], shapes)}")
         self.features = [name for name in shapes if name not in without]
         if not self.features:
             raise InputError("--without leaves this model no feature to predict from.")
@@ -170,7 +170,7 @@ class Predictor:
         asked = [stored[id] for id in dict.fromkeys(ids or stored)]
         said = self.bundle.apply(self.bundle.with_companions(asked), self.without)[: len(asked)]
         pairs = [(clip, clip.record) for clip in asked]
-        return self._result(said, [], pairs, list(source_files(stored)), began)
+        return self._result(said, [], pairs, source_files(stored), began)
 
     def _result(
         self,

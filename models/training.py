@@ -74,8 +74,8 @@ class Experiment:
     """A training run that has been checked and not yet done."""
 
     def __init__(self, store: str | Path, **settings: Unpack[ExperimentSettings]) -> None:
-        for name in settings.keys() - ExperimentSettings.__annotations__.keys():
-            raise TypeError(f"There is no argument '{name}'.")
+        if unknown := settings.keys() - ExperimentSettings.__annotations__.keys():
+            raise TypeError(f"There is no argument '{min(unknown)}'.")
         self.store, self.settings, get = store, settings, settings.get
         split, test_dataset, self.seed = get("split"), get("test_dataset"), get("seed", 0)
         if not 0 <= self.seed < 2**32:

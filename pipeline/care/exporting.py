@@ -2,9 +2,10 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from ...data_manifests import InputError, some, staging_folder, suggest
@@ -112,11 +113,11 @@ def export(
     )
 
 
-def source_files(dataset: StoredDataset) -> Iterator[str]:
+def source_files(dataset: StoredDataset) -> list[str]:
     """The paths of a dataset's manifests, media and frame labels."""
-    yield from (dataset.source, *dataset.origins())
-    for clip in dataset.values():
-        yield from clip.record.files
+    columns = dataset.snapshot()["table"]["clips"]  # far quicker than making every clip
+    files = (columns.get(name, ()) for name in ("path", "audio_path", "frame_labels"))
+    return list(filter(None, chain([dataset.source], dataset.origins(), *files)))
 
 
 def check_destination(

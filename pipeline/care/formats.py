@@ -107,9 +107,9 @@ def clip_table(clips: Sequence[StoredClip]) -> dict[str, list[Any]]:
 
 
 def joined(table: dict[str, Any], added: dict[str, Any]) -> dict[str, Any]:
-    for name in table.keys() & added.keys():
+    if shared := table.keys() & added.keys():
         raise InputError(
-            f"The manifest's column '{name}' has a name that the export needs. Rename it."
+            f"The manifest's column '{min(shared)}' has a name that the export needs. Rename it."
         )
     return table | added
 

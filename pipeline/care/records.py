@@ -17,7 +17,6 @@ Cell = str | float | None
 _TYPES: dict[str, Any] = {field.name: field.type for field in fields(Clip)}
 _TYPES |= {"label": Cell, "split": Cell, "extra": dict[str, Cell]}
 _COLUMNS: dict[str, Any] = {name: (list[kind], []) for name, kind in _TYPES.items()}
-_COLUMNS |= {"id": (list[str], ...), "path": (list[str], ...)}
 _Clips = create_model("_Clips", __config__={"extra": "forbid", "defer_build": True}, **_COLUMNS)
 
 
@@ -28,7 +27,7 @@ class _Digests(BaseModel, defer_build=True):
 
 
 class _Table(BaseModel, defer_build=True):
-    clips: dict[str, list[Any]]
+    clips: _Clips  # pyright: ignore[reportInvalidTypeForm]
     digests: _Digests
     origins: list[str] = []
     failed: dict[str, str]
@@ -54,14 +53,13 @@ class _RunRecord(BaseModel, defer_build=True):
 
 
 def read_pin(path: Path) -> dict[str, Any]:
-    """Raises ValueError if the pin is damaged."""
-    table = validated(_Pin, saved := read_json(path), strict=True).table
-    columns = [*table.clips.values(), *dict(table.digests).values()]
-    lengths = {*map(len, columns), len(table.origins or table.digests.video)}
-    if len(lengths) > 1:
+    """Raises ValueError or KeyError if the pin is damaged."""
+    validated(_Pin, saved := read_json(path), strict=True)
+    table = saved["table"]
+    columns = [*table["clips"].values(), *table["digests"].values()]
+    columns += [table["origins"]] if "origins" in table else []
+    if any(len(column) != len(table["clips"]["id"]) for column in columns):
         raise ValueError("the columns of its table differ in length")
-    if lengths != {0}:
-        validated(_Clips, table.clips, strict=True)
     return saved
 
 
