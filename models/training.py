@@ -24,7 +24,7 @@ from .data.inputs import Input, assign_roles, length, why_absent
 from .data.records import Where, column, columns, find_column
 from .data.selection import Selection
 from .data.splits import Fold, make_split
-from .fitting import PaperOptions, find_device, without_spinning
+from .fitting import PaperOptions, find_device, load_solvers, without_spinning
 from .fitting.context import CONTEXTS, Context, turns_around
 from .fitting.folds import Fitted, Trainer
 from .inference import ClipScores, clip_scores, revise
@@ -317,6 +317,7 @@ class Experiment:
 
     def _run(self, out: str | Path, device: str, progress: TrainingProgress | None) -> Run:
         began, out, torch_device = perf_counter(), Path(out).expanduser(), find_device(device)
+        load_solvers(torch_device)
         check_run_folder(out)
         report, folds = progress or (lambda *_: None), self.split.folds
         options, count = self.choice.options, len(folds) + 1

@@ -153,6 +153,9 @@ class ImageNetwork(Backbone):
     def columns(self) -> tuple[str, ...] | None:
         return self.column_names
 
+    def uses_gpu(self) -> bool:
+        return self.model != "onnx:"
+
     def network(self, runtime: Runtime) -> Network:
         if not (self.mean and self.std):
             return super().network(runtime)

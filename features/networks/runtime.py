@@ -7,7 +7,7 @@ import logging
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,13 +19,11 @@ from filelock import FileLock
 from ...data_manifests import staging_folder, unique_name
 from ...data_manifests.atomic import move_into_place
 from ...pipeline import Runtime, cache_folder, digest_of, read_json, write_json
-from ...pipeline.running.gpu_client import RemoteNetwork
+from ...pipeline.running.gpu_client import Forward, RemoteNetwork, handover
 from ...pipeline.running.gpu_server import GpuServer
 
 EXPORT_FORMAT = 3
 Precision = Literal["float32", "bfloat16"]
-Forward = Callable[..., list[np.ndarray]]
-"""Takes an array, and optionally a `Reduction`, which on a GPU runs before the copy back."""
 
 
 @dataclass
@@ -56,6 +54,8 @@ def load_network(
     precision: Precision = "float32",
 ) -> Network:
     """`identity` is JSON that differs whenever `build` would give another network."""
+    if runtime.gpu_address:
+        return _beside_gpu(load_network, identity, build, runtime, precision)
     if runtime.device != "cpu":
         return load_in_torch(identity, build, runtime, precision)
     name = digest_of([identity, EXPORT_FORMAT, metadata.version("openvino")])
@@ -75,17 +75,32 @@ def load_in_torch(
     runtime: Runtime,
     precision: Precision = "float32",
 ) -> Network:
-    """In the GPU's process if there is one, and else in this one."""
-    key = digest_of([identity, precision])
+    """In the GPU's process if there is one, and otherwise in this one."""
     if runtime.gpu_address:
-        remote = RemoteNetwork(runtime.gpu_address, key, build, precision)
-        return Network(remote, remote.notes)
+        return _beside_gpu(load_in_torch, identity, build, runtime, precision)
     import torch
 
     torch.set_num_threads(runtime.threads)
     server = GpuServer(runtime.device)
-    loaded = server.load(key, build, precision)
+    loaded = server.load(digest_of(identity), build, precision)
     return Network(lambda array, then=None: server.run(loaded, array, then), loaded.notes)
+
+
+def _beside_gpu(
+    load: Callable[..., Network],
+    identity: Any,
+    build: Callable[[], Blueprint],
+    runtime: Runtime,
+    precision: Precision,
+) -> Network:
+    """In the GPU's process. Until that is ready, `load` gives a network that runs on the CPU."""
+    address, key = str(runtime.gpu_address), digest_of([identity, precision])
+    load_on_gpu = partial(RemoteNetwork, address, key, build, precision)
+    if handover(address).on_gpu:
+        remote = load_on_gpu()
+        return Network(remote, remote.notes)
+    on_cpu = load(identity, build, Runtime(threads=runtime.threads), precision)
+    return Network(handover(address).add(on_cpu.run, load_on_gpu), on_cpu.notes)
 
 
 @cache

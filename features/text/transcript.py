@@ -55,8 +55,8 @@ class Transcript(Pretrained, Scanner):
                 raise InputError(f"transcript.language: {self.model} has no '{self.language}'.")
         return True  # clips with text have rows, and need no weights
 
-    def uses_gpu(self) -> bool:
-        return False  # the encoder does, but each worker holds a decoder
+    def memory_beside_gpu(self) -> int:
+        return self.memory()  # only the encoder runs on the GPU, and each worker holds a decoder
 
     def memory(self) -> int:
         return 900 + 2 * self.locate().megabytes()

@@ -1,7 +1,7 @@
 """What all models share: the base class, the training loop, losses and layers."""
 
 from .alignment import align, even_steps, steps_of
-from .devices import find_device
+from .devices import find_device, load_solvers
 from .layers import (
     Attention,
     BiLstm,

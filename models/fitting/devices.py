@@ -9,6 +9,10 @@ def find_device(name: str) -> torch.device:
     if not (found := gpus(name)):
         return torch.device("cpu")
     exact_float32()
-    # torch loads a GPU's solvers at their first use, and fails if two threads get there at once.
-    torch.linalg.cholesky(torch.eye(1, device=found[0]))
     return torch.device(found[0])
+
+
+def load_solvers(device: torch.device) -> None:
+    """torch loads a GPU's solvers on first use, and fails if two threads get there at once."""
+    if device.type == "cuda":
+        torch.linalg.cholesky(torch.eye(1, device=device))

@@ -35,7 +35,10 @@ class Runtime:
     batch_size: int = 8
     threads: int = 1
     gpu_address: str | None = None
-    """The address of the process that runs networks on `device`, for all workers."""
+    """The socket of the process that runs networks on a GPU, for all workers."""
+    late_gpu: bool = False
+    """Whether that process starts only once the run proves long. Until it is ready, a worker
+    whose `device` is `cpu` runs the networks itself, and any other worker is not started."""
 
 
 class Options(BaseModel):
@@ -123,8 +126,12 @@ class Spec(Options):
         return 0
 
     def uses_gpu(self) -> bool:
-        """Whether its network runs on a GPU where there is one. `memory` is then not a worker's."""
+        """Whether its network runs on a GPU where there is one."""
         return False
+
+    def memory_beside_gpu(self) -> int:
+        """How much of `memory` a worker still needs when the networks are on a GPU."""
+        return 0 if self.uses_gpu() else self.memory()
 
     def merged(self, other: Any) -> Self:
         """One spec that does the work of two with the same key."""

@@ -10,7 +10,6 @@ from .limits import usable_cores, usable_memory
 
 DEVICES = ("auto", "cpu", "cuda")
 WORKER_MB = 400
-WORKERS_PER_CORE = 2  # beside a GPU, so that one decodes while the other waits for it
 GPU_BATCH = 32
 
 
@@ -27,16 +26,33 @@ def is_built_for(capability: tuple[int, int], architectures: Sequence[str]) -> b
     return False
 
 
-def _usable_gpus() -> list[str]:
+def _driver() -> ctypes.CDLL | None:
     try:
-        ctypes.CDLL("libcuda.so.1")  # where there is no driver, torch need not be imported
+        return ctypes.CDLL("libcuda.so.1")
     except OSError:
+        return None
+
+
+def visible_gpus() -> list[str]:
+    """Initialise CUDA and ask its driver, which is much quicker than importing torch.
+
+    Until CUDA is initialised torch counts physical GPUs, and a MIG host has more of those than a
+    process can use.
+    """
+    count = ctypes.c_int(0)
+    if (driver := _driver()) and driver.cuInit(0) == 0:
+        driver.cuDeviceGetCount(ctypes.pointer(count))
+    return [f"cuda:{number}" for number in range(count.value)]
+
+
+def _usable_gpus() -> list[str]:
+    if not (visible := visible_gpus()):
         return []
     from torch import cuda
 
-    numbers = range(cuda.device_count() if cuda.is_available() else 0)
-    built = cuda.get_arch_list()
-    return [f"cuda:{n}" for n in numbers if is_built_for(cuda.get_device_capability(n), built)]
+    if not (built := cuda.get_arch_list()):  # this build of torch cannot use CUDA
+        return []
+    return [gpu for gpu in visible if is_built_for(cuda.get_device_capability(gpu), built)]
 
 
 def gpus(device: str) -> list[str]:
@@ -60,16 +76,25 @@ def exact_float32() -> None:
 def runtimes(
     device: str, workers: int | None, specs: Iterable[Spec], cores: int | None = None
 ) -> list[Runtime]:
-    """One for each worker: enough for every core, as far as memory allows. They share the GPUs."""
+    """One for each worker: enough for every core, as far as memory allows.
+
+    With `auto` they start on the CPU, and their pool decides later whether to start the GPUs.
+    """
+    check_device(device)
     if workers is not None and workers < 1:
         raise InputError("--workers must be at least 1.")
     specs = list(specs)
-    found = gpus(device)
-    if workers is None:
-        has_work = bool(found) and any(spec.uses_gpu() for spec in specs)
-        need = WORKER_MB + sum(spec.memory() for spec in specs if not (found and spec.uses_gpu()))
-        cores = cores or usable_cores() * (WORKERS_PER_CORE if has_work else 1)
-        workers = max(1, min(cores, int(0.8 * usable_memory() / 2**20 / need)))
-    if not found:
-        return [Runtime()] * workers
-    return [Runtime(found[number % len(found)], GPU_BATCH) for number in range(workers)]
+
+    def count(megabytes: int) -> int:
+        fitting = int(0.8 * usable_memory() / 2**20 / (WORKER_MB + megabytes))
+        return workers or max(1, min(cores or usable_cores(), fitting))
+
+    on_cpu = count(sum(spec.memory() for spec in specs))
+    beside_gpu = count(sum(spec.memory_beside_gpu() for spec in specs))
+    if device.startswith("cuda"):
+        found = gpus(device)
+        return [Runtime(found[number % len(found)], GPU_BATCH) for number in range(beside_gpu)]
+    if device == "auto" and any(spec.uses_gpu() for spec in specs) and _driver():
+        first, later = (Runtime(name, GPU_BATCH, late_gpu=True) for name in ("cpu", "cuda"))
+        return [first] * on_cpu + [later] * (beside_gpu - on_cpu)
+    return [Runtime()] * on_cpu

@@ -240,7 +240,7 @@ class Engine:
         watch: Stopwatch,
     ) -> None:
         self.graph, self.operators, self.replay, self.watch = graph, operators, replay, watch
-        self.background = ThreadPoolExecutor(1) if runtime.device != "cpu" else None
+        self.background = ThreadPoolExecutor(1) if runtime.gpu_address else None
         self.kept: dict[tuple[str, str], Result] = {}
         """By feature and clip key: what later passes and clips can replay before it is stored."""
         self.batchers = {

@@ -1,53 +1,21 @@
-"""Starting a GPU's process, and calling it from a worker."""
+"""Calling a GPU's process from a worker."""
 
-import os
-import socket
+import logging
 import threading
+import time
 from collections.abc import Callable
+from functools import cache
 from multiprocessing.connection import Client, Connection
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
-from ...data_manifests.subprocesses import spawn
+from ..graph.specs import Runtime
 
-
-class GpuProcess:
-    """It is started again whenever it dies. Only this user can open its socket's folder."""
-
-    module = f"{__package__}.gpu_server"
-
-    def __init__(self, device: str) -> None:
-        self.device, self.folder = device, TemporaryDirectory(prefix="emofeat-gpu-")
-        self.address = str(Path(self.folder.name, "socket"))
-        self.listener = socket.create_server(self.address, family=socket.AF_UNIX, backlog=1024)
-        self.lock, self.closed = threading.Lock(), False
-        self._start()
-        threading.Thread(target=self._keep_alive, daemon=True).start()
-
-    def _start(self) -> None:
-        number = self.listener.fileno()
-        how: dict[str, Any] = {"stdout": 2, "pass_fds": [number]}
-        env = {**os.environ, "OMP_NUM_THREADS": "1"}
-        self.process = spawn(self.module, self.device, str(number), env=env, **how)
-
-    def _keep_alive(self) -> None:
-        while not self.closed:
-            self.process.wait()
-            with self.lock, self.process:  # closes the dead one's pipe
-                if not self.closed:
-                    self._start()
-
-    def close(self) -> None:
-        with self.lock:
-            self.closed = True
-            self.process.kill()
-        self.process.wait()
-        self.listener.close()
-        self.folder.cleanup()
+Forward = Callable[..., list[np.ndarray]]
+"""Takes an array, and optionally a `Reduction`, which on a GPU runs before the copy back."""
 
 
 class RemoteNetwork:
@@ -85,3 +53,56 @@ class RemoteNetwork:
             self.channel = None
             raise answer
         return answer
+
+
+class Handover:
+    """Runs a worker's networks on the CPU until the GPU's process has loaded all of them.
+
+    They move together, because that process answers slowly while it is loading another network.
+    """
+
+    def __init__(self, address: str) -> None:
+        self.socket = Path(address)
+        self.on_gpu = self.socket.exists()
+        self.networks: list[Forward] = []
+        self.loaders: list[Callable[[], Forward]] = []
+        self.lock = threading.Lock()
+        if not self.on_gpu:
+            threading.Thread(target=self._move_when_ready, daemon=True).start()
+
+    def add(self, on_cpu: Forward, load_on_gpu: Callable[[], Forward]) -> Forward:
+        """Return a function that runs this network wherever the worker's networks are."""
+        with self.lock:
+            index = len(self.networks)
+            self.networks.append(load_on_gpu() if self.on_gpu else on_cpu)
+            self.loaders.append(load_on_gpu)
+        return lambda *arguments: self.networks[index](*arguments)
+
+    def device(self) -> str:
+        with self.lock:
+            return self.socket.resolve().name if self.on_gpu else "cpu"
+
+    def _move_when_ready(self) -> None:
+        while not self.socket.exists():
+            time.sleep(0.1)
+        loaded: list[Forward] = []
+        try:
+            while not self.on_gpu:
+                loaded += [load() for load in self.loaders[len(loaded) :]]
+                with self.lock:
+                    if len(loaded) == len(self.networks):  # unless one was added meanwhile
+                        self.networks, self.on_gpu = loaded, True
+        except Exception as error:
+            message = "A worker stays on the CPU, because the GPU could not load its networks: %s"
+            logging.getLogger("emofeat").warning(message, error)
+
+
+@cache
+def handover(address: str) -> Handover:
+    """The one that all networks of this worker share."""
+    return Handover(address)
+
+
+def current_device(runtime: Runtime) -> str:
+    """Where this worker's networks run at the moment."""
+    return handover(runtime.gpu_address).device() if runtime.gpu_address else runtime.device

@@ -18,9 +18,9 @@ from typing import Any
 
 import numpy as np
 
-from ...data_manifests import InputError
+from ...data_manifests import InputError, paused_gc
 from ...data_manifests.subprocesses import end_with_parent
-from .devices import exact_float32
+from .devices import exact_float32, gpus
 
 MOST_ROWS = 256
 Reduction = Callable[[Sequence[Any]], Sequence[Any]]
@@ -61,7 +61,8 @@ class GpuServer:
         """`build` gives a blueprint: a module, its notes, and `other` if its input varies."""
         with self.loading:
             if key not in self.networks:
-                made = build()
+                with paused_gc():  # the first network imports large libraries
+                    made = build()
                 module = made.module.eval().to(self.device)
                 self.networks[key] = Loaded(module, made.notes, precision, made.other is None)
             return self.networks[key]
@@ -170,10 +171,26 @@ def _breaks_the_gpu(error: Exception) -> bool:
     )
 
 
+def _open(device: str) -> None:
+    """Exit if the GPU is of no use. One that torch was not built for is passed over silently."""
+    import torch
+
+    if device not in gpus("auto"):
+        sys.exit()
+    try:
+        torch.zeros(1, device=device)
+    except RuntimeError as error:
+        sys.exit(f"{device} is not used, because it cannot be opened: {str(error).splitlines()[0]}")
+
+
 def main(kind: type[GpuServer] = GpuServer) -> None:
-    """Arguments: the device, and a socket that the parent listens on."""
+    """Arguments: the device, a socket that the parent listens on, and a pipe to signal on."""
     end_with_parent()
-    server, listener = kind(sys.argv[1]), socket.socket(fileno=int(sys.argv[2]))
+    with paused_gc():
+        server, listener = kind(sys.argv[1]), socket.socket(fileno=int(sys.argv[2]))
+    if server.is_gpu:
+        _open(server.device)
+    os.write(int(sys.argv[3]), b"ready")
     while True:
         channel = Connection(listener.accept()[0].detach())
         threading.Thread(target=_answer, args=(server, channel), daemon=True).start()

@@ -21,7 +21,7 @@ from ...data_manifests import InputError, counted
 from ...data_manifests.subprocesses import spawn
 from ..graph.specs import Runtime
 from ..store.folder import writing
-from .gpu_client import GpuProcess
+from .gpu_processes import GpuProcesses
 from .planner import Unit
 from .units import UnitReport, run_unit
 
@@ -113,21 +113,19 @@ class Pool:
         idle_seconds: float = IDLE_SECONDS,
         for_training: bool = False,
     ) -> None:
-        devices = set() if for_training else {runtime.device for runtime in runtimes} - {"cpu"}
-        self.gpus = {device: GpuProcess(device) for device in devices}
-        addresses = {device: gpu.address for device, gpu in self.gpus.items()}
+        self.gpus = GpuProcesses([] if for_training else runtimes)
         self.workers = [
-            _Worker(
-                replace(runtime, gpu_address=addresses.get(runtime.device)),
-                idle_seconds,
-                runtime.threads if for_training else 1,
-            )
-            for runtime in runtimes
+            _Worker(runtime, idle_seconds, runtime.threads if for_training else 1)
+            for runtime in (runtimes if for_training else self.gpus.runtimes)
         ]
         self.idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
-        for worker in self.workers:
-            self.idle.put(worker)
         self.threads = ThreadPoolExecutor(len(runtimes), "emofeat-unit")
+        self.networks_moved = threading.Event()
+        for worker in self.workers:
+            if worker.runtime.late_gpu and worker.runtime.device != "cpu":
+                self.threads.submit(self._join_late, worker)
+            else:
+                self.idle.put(worker)
         self.started: dict[int, Future[UnitReport]] = {}
         self.progress: Callable[[int, int], None] = lambda number, clips: None
         """Called with a unit's number and how many of its clips are done."""
@@ -138,13 +136,12 @@ class Pool:
         """Start a unit, or return its future if it has already started."""
         with self.lock:
             if number not in self.started:
-                self.started[number] = self.threads.submit(self._on_idle_worker, number, unit)
+                self.started[number] = self._queue(number, unit)
             return self.started[number]
 
     def run(self, units: Iterable[Unit]) -> UnitReport:
         """Compute these units, and forget them."""
-        numbered = enumerate(units)
-        return summed([self.threads.submit(self._on_idle_worker, *pair) for pair in numbered])
+        return summed([self._queue(number, unit) for number, unit in enumerate(units)])
 
     def call(self, task: Task[Result]) -> Future[Result]:
         """Run a task once. If its worker crashes, the future raises `WorkerLostError`."""
@@ -155,6 +152,14 @@ class Pool:
                 return worker.run(task, lambda index: None)
 
         return self.threads.submit(on_idle_worker)
+
+    def _join_late(self, worker: _Worker) -> None:
+        """Add a worker that fits in memory only once the others' networks have moved to a GPU.
+
+        Until then this occupies its thread, so that no unit is set aside to wait for it.
+        """
+        self.networks_moved.wait()
+        self.idle.put(worker)
 
     @contextmanager
     def _idle_worker(self) -> Iterator[_Worker]:
@@ -170,9 +175,18 @@ class Pool:
                 raise InputError("The run was stopped.")
             worker.start()
 
-    def _on_idle_worker(self, number: int, unit: Unit) -> UnitReport:
+    def _queue(self, number: int, unit: Unit) -> Future[UnitReport]:
+        return self.threads.submit(self._on_idle_worker, number, unit, self.gpus.expect(unit))
+
+    def _on_idle_worker(self, number: int, unit: Unit, timed: Callable[[int], None]) -> UnitReport:
+        def at(index: int) -> None:
+            timed(index)
+            self.progress(number, index)
+
         with self._idle_worker() as worker:
-            report = self._run(worker, unit, lambda index: self.progress(number, index))
+            report = self._run(worker, unit, at)
+        if report.on_gpu:
+            self.networks_moved.set()
         self.progress(number, len(unit.jobs))
         seconds = sum(report.stages.values())
         log.debug("Unit %d: %s in %.1f s.", number, counted(len(unit.jobs), "clip"), seconds)
@@ -225,8 +239,9 @@ class Pool:
             self.closed = True
         for worker in self.workers:
             worker.stop()
+        self.networks_moved.set()
         self.threads.shutdown(cancel_futures=True)
-        for process in (*self.workers, *self.gpus.values()):
+        for process in (*self.workers, self.gpus):
             process.close()
 
 

@@ -20,6 +20,7 @@ from ..graph.rows import Row, Rows
 from ..graph.specs import ClipError, Runtime
 from ..store.folder import Store
 from .engine import ClipRun, Engine, Stopwatch
+from .gpu_client import current_device
 from .planner import Job, Unit
 
 # A unit of bulky results, such as crops of every frame, is committed in parts of this size.
@@ -42,6 +43,8 @@ class UnitReport:
     """The number of clips with each."""
     began: float = math.inf
     """When the first clip was started, once everything was loaded; seconds since the epoch."""
+    on_gpu: bool = False
+    """Whether the worker's networks were on a GPU at the end."""
 
     def add(self, other: "UnitReport") -> None:
         self.failed |= other.failed
@@ -49,6 +52,7 @@ class UnitReport:
         for stage, seconds in other.stages.items():
             self.stages[stage] = self.stages.get(stage, 0) + seconds
         self.began = min(self.began, other.began)
+        self.on_gpu |= other.on_gpu
 
 
 @cache
@@ -108,13 +112,13 @@ def _fail_other_shapes(stored: tuple[int, ...] | None, key: str, runs: list[Clip
             clip.failure = f"{kind} gave rows of shape {shape}, and for other clips {usual}"
 
 
-def _commit(store: Store, graph: Graph, runs: list[ClipRun], runtime: Runtime) -> None:
+def _commit(store: Store, graph: Graph, runs: list[ClipRun], device: str) -> None:
     for clip in runs:
         if _changed(clip.job):
             clip.failure = "its file changed during the run; run again once it is complete"
     for key in graph:
         _fail_other_shapes(store.shards(key).row_shape(), key, runs)
-    provenance = {"device": runtime.device, "machine": platform.machine(), **_versions()}
+    provenance = {"device": device, "machine": platform.machine(), **_versions()}
     for key, node in graph.items():
         results = {
             clip_key(node.reads, clip.job.clip, clip.job.digests): clip.results[key]
@@ -144,7 +148,7 @@ def run_unit(
     while index < len(unit.jobs):
         engine = Engine(graph, operators, partial(_replay, unit.store), runtime, watch)
         runs: list[ClipRun] = []
-        held = 0
+        held, first_device = 0, current_device(runtime)
         while index < len(unit.jobs) and held < HELD_BYTES:
             at(index)
             runs.append(engine.start(unit.jobs[index]))
@@ -152,10 +156,12 @@ def run_unit(
             index += 1
         engine.finish()
         watch.switch_to("store")
-        _commit(Store(unit.store).require(), graph, runs, runtime)
+        # The networks may have moved to a GPU while these clips were computed.
+        device = "+".join(sorted({first_device, current_device(runtime)}))
+        _commit(Store(unit.store).require(), graph, runs, device)
         watch.switch_to("other")
         report.failed |= {clip.job.clip.id: clip.failure for clip in runs if clip.failure}
         report.remarks.update(text for c in runs if not c.failure for text in c.remarks)
         report.transient += [clip.job.clip.id for clip in runs if clip.transient]
-    report.stages = dict(watch.seconds)
+    report.stages, report.on_gpu = dict(watch.seconds), current_device(runtime) != "cpu"
     return report

@@ -1,5 +1,6 @@
 """Extraction on a real GPU."""
 
+from contextlib import closing
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,10 +8,18 @@ import pytest
 import torch
 
 from emofeat.data_manifests import Clip
+from emofeat.features import load_recipe
 from emofeat.flows import extract_here
+from emofeat.flows.extraction.request import Request
+from emofeat.flows.extraction.run import run_extraction
 from emofeat.pipeline import open_store
-from emofeat.pipeline.running.gpu_client import GpuProcess, RemoteNetwork
+from emofeat.pipeline.care.listing import list_store
+from emofeat.pipeline.running import gpu_processes
+from emofeat.pipeline.running.devices import runtimes, visible_gpus
+from emofeat.pipeline.running.gpu_client import RemoteNetwork
+from emofeat.pipeline.running.gpu_processes import GpuProcess
 from emofeat.pipeline.running.gpu_server import GpuServer
+from emofeat.pipeline.running.pool import Pool
 from tests.features.test_catalogue import EVERYTHING
 from tests.support.extraction import cosines
 from tests.support.recordings import talking, voice, write
@@ -46,13 +55,35 @@ def test_the_gpu_gives_the_processors_values(stores, name):
             np.testing.assert_array_equal(ours.values, expected.values)
 
 
-def test_bfloat16_is_near_float32(clip, tmp_path):
-    exact = dict.fromkeys(["face_grid", "wav2vec2", "whisper_stats"])
-    halved = {f"{name}_halved": {"kind": name, "precision": "bfloat16"} for name in exact}
-    assert extract_here([clip], tmp_path, recipe={"features": exact | halved}).failed == []
-    (stored,) = open_store(tmp_path).values()
-    for name in exact:
-        assert 0.99 < cosines(stored[name].values, stored[f"{name}_halved"].values).min() < 1
+def test_a_long_run_moves_to_the_gpu_and_says_so(stores, seeded, tmp_path, monkeypatch):
+    monkeypatch.setattr(gpu_processes, "LONG_RUN_SECONDS", 0)
+    on_cpu, clips = stores[1], [stored.record for stored in stores[1].values()]
+    with closing(Pool(runtimes("auto", 1, load_recipe(features=["resnet18"]).values()))) as pool:
+        for attempt in range(600):
+            request = Request(clips, store := tmp_path / str(attempt), features=["resnet18"])
+            run_extraction(request, lambda plan, _: pool.run(plan.units(1)))
+            for id, clip in open_store(store).items():
+                ours, expected = clip["resnet18"].values, on_cpu[id]["resnet18"].values
+                assert cosines(ours, expected).min() > 0.9999
+            if (device := list_store(store).features[0].provenance[0]["device"]) == "cuda:0":
+                break
+            assert device in ("cpu", "cpu+cuda:0")
+    assert attempt > 0 and device == "cuda:0"
+
+
+def test_bfloat16_is_near_the_cpus_float32(clip, tmp_path):
+    names = ["face_grid", "wav2vec2", "whisper_stats"]
+    for device, precision in (("cpu", "float32"), ("cuda", "bfloat16")):
+        recipe = {"features": {name: {"precision": precision} for name in names}}
+        assert extract_here([clip], tmp_path / device, recipe=recipe, device=device).failed == []
+    (exact,), (halved,) = (open_store(tmp_path / device).values() for device in ("cpu", "cuda"))
+    for name in names:
+        assert 0.99 < cosines(exact[name].values, halved[name].values).min() < 1
+
+
+def test_the_driver_counts_the_gpus_that_torch_can_open():
+    torch.cuda.init()
+    assert len(visible_gpus()) == torch.cuda.device_count()
 
 
 def test_batches_shrink_to_the_gpus_memory():
@@ -72,7 +103,7 @@ def test_batches_shrink_to_the_gpus_memory():
     assert network.most_rows <= 2
 
 
-def test_a_cuda_error_fails_one_call_and_no_later_one():
+def test_a_cuda_error_fails_one_call_and_no_later_one(tmp_path):
     class Lookup(torch.nn.Module):
         def forward(self, rows):
             return (torch.arange(10, 14, device=rows.device)[rows],)
@@ -80,7 +111,7 @@ def test_a_cuda_error_fails_one_call_and_no_later_one():
     def blueprint():
         return SimpleNamespace(module=Lookup(), notes={}, other=None)
 
-    process = GpuProcess("cuda:0")
+    process = GpuProcess("cuda:0", tmp_path)
     try:
         network = RemoteNetwork(process.address, "a", blueprint, "float32")
         with pytest.raises(OSError, match="failed twice"):

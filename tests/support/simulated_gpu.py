@@ -1,55 +1,54 @@
-"""A GPU whose networks take time but no processor. Their outputs have the right shapes alone."""
+"""A CUDA driver with simulated GPUs. This does not import torch, so it costs a run no time."""
 
-import os
 import time
-from pathlib import Path
 
-import torch
-
-from emofeat.pipeline.running import devices, gpu_client, gpu_server
-
-SECONDS_A_CALL, SECONDS_AN_IMAGE = 0.005, 0.0001
+from emofeat.pipeline import Mapper
+from emofeat.pipeline.running import devices, gpu_processes
+from emofeat.pipeline.running.gpu_client import handover
+from tests.support.made_up_features import Numbers
 
 
-def plug_in(patch, module=__name__, count=1):
+def plug_in(patch, module="tests.support.simulated_gpu_server", count=1):
     """`patch` is `setattr`, or that of a test's monkeypatch."""
-    patch(devices, "_usable_gpus", lambda: [f"cuda:{n}" for n in range(count)])
-    patch(gpu_client.GpuProcess, "module", module)
+    patch(devices, "_driver", lambda: Driver(count))
+    patch(devices, "_usable_gpus", devices.visible_gpus)
+    patch(gpu_processes.GpuProcess, "module", module)
 
 
-class OnTheProcessor(gpu_server.GpuServer):
-    """Real values. With `GPU_LOG` it records each batch, holds 5 rows at most, and breaks once."""
+class Driver:
+    """Like CUDA's, it counts no device until it is initialised."""
 
-    def __init__(self, device):
-        super().__init__("cpu")
+    def __init__(self, count):
+        self.count, self.visible = count, 0
 
-    def forward(self, network, rows):
-        log = Path(os.environ["GPU_LOG"])
-        calls = log.read_text().splitlines() if log.exists() else []
-        with log.open("a") as file:
-            print(os.getpid(), len(rows), file=file)
-        if len(calls) == 3:
-            raise RuntimeError("CUDA error: an illegal memory access was encountered")
-        if len(rows) > 5:
-            raise torch.OutOfMemoryError("CUDA out of memory")
-        return super().forward(network, rows)
+    def cuInit(self, flags):
+        self.visible = self.count
+        return 0
+
+    def cuDeviceGetCount(self, pointer):
+        pointer.contents.value = self.visible
 
 
-class Simulated(gpu_server.GpuServer):
-    def __init__(self, device):
-        super().__init__("cpu")
-        self.examples = {}
-
-    def forward(self, network, rows):
-        if network not in self.examples:
-            self.examples[network] = super().forward(network, rows[:1])
-        time.sleep(SECONDS_A_CALL + SECONDS_AN_IMAGE * len(rows))
-        if network.batched:
-            return [one.expand(len(rows), *one.shape[1:]) for one in self.examples[network]]
-        length = rows.shape[-1]  # of Whisper's bands, or of samples
-        frames = (length + 1) // 2 if rows.ndim == 3 else (length - 80) // 320
-        return [one[:, :1].expand(-1, frames, -1) for one in self.examples[network]]
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
-if __name__ == "__main__":
-    gpu_server.main(OnTheProcessor if "GPU_LOG" in os.environ else Simulated)
+class Moved(Mapper):
+    """Gives 0 on the CPU and 1 on the GPU. The first call waits until it has been moved there."""
+
+    kind = "moved"
+
+    of: Numbers = Numbers()
+
+    def load(self, runtime):
+        if (own := handover(runtime.gpu_address)).on_gpu:
+            return lambda rows: [[1]] * len(rows)
+
+        def on_cpu(rows):
+            wait_until(lambda: own.on_gpu)
+            return [[0]] * len(rows)
+
+        return own.add(on_cpu, lambda: lambda rows: [[1]] * len(rows))
