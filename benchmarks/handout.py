@@ -14,7 +14,7 @@ from emofeat.data_manifests import Clip
 from emofeat.features import load_recipe
 from emofeat.flows.extraction import flow
 from emofeat.flows.orchestration import dask_cluster
-from emofeat.flows.orchestration.prefect_server import prefect_api
+from emofeat.flows.orchestration.prefect_server import recording
 from emofeat.pipeline import Digests, Graph, Store
 from emofeat.pipeline.running.planner import make_plan
 
@@ -44,19 +44,19 @@ def main() -> None:
         units = list(plan.units(options.cores))
         rows += [("units", len(units)), ("seconds to plan them", time.perf_counter() - began)]
         local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
-        with LocalCluster(n_workers=1, threads_per_worker=4, **local) as dask, prefect_api():
-            with Client(dask, set_as_default=False) as client:
-                client.run(exec, DO_NOTHING, {})
+        with (
+            LocalCluster(n_workers=1, threads_per_worker=4, **local) as dask,
+            recording(),
+            Client(dask, set_as_default=False) as client,
+        ):
+            client.run(exec, DO_NOTHING, {})
             some = units[: options.units]
-            cluster = dask_cluster.Cluster(
-                "run", dask.scheduler_address, "cpu", None, some, lambda: 64
-            )
+            cluster = dask_cluster.Cluster("run", client, "cpu", None, some, lambda: 64)
             times: list[tuple[float, float]] = []
             flow.run(
                 cluster,
                 plan,
                 lambda *_: times.append((time.perf_counter(), time.process_time())),
-                False,
             )
     wall, processor = (last - first for first, last in zip(times[0], times[-1], strict=True))
     rows += [("units a second, with one worker process", len(some) / wall)]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..data_manifests import counted, some
-from .output import Device, Face, Json, StoreFolder, console, finish, names, table, with_options
+from .output import Device, Face, Json, StoreFolder, Ui, console, finish, names, table, with_options
 from .progress import progress_display
 
 if TYPE_CHECKING:
@@ -113,6 +113,7 @@ def extract(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what would be computed and why; store nothing.")
     ] = False,
+    ui: Ui = False,
     as_json: Json = False,
 ) -> None:
     """Compute the features that the store lacks.
@@ -125,7 +126,7 @@ def extract(
         _show_forecast(flows.forecast(**request), as_json)
         return
     with progress_display() as show:
-        report = flows.extract(**request, progress=partial(show, "clips"))
+        report = flows.extract(**request, ui=ui, progress=partial(show, "clips"))
     finish(
         asdict(report), as_json, *_described(report), faults=bool(report.failed or report.stranded)
     )

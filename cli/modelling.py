@@ -15,6 +15,7 @@ from .output import (
     Face,
     Json,
     StoreFolder,
+    Ui,
     finish,
     names,
     table,
@@ -272,6 +273,7 @@ def sweep(
         list[str] | None, _option("--features", "a,b", "A set of features. Repeatable.")
     ] = None,
     seeds: Annotated[str, _option("--seeds", "0,1", "Default: 0.")] = "0",
+    ui: Ui = False,
     as_json: Json = False,
 ) -> None:
     """Train each model on each set of features with each seed, skipping finished runs.
@@ -289,6 +291,7 @@ def sweep(
             models=names(models) or [],
             features=[names(listed) for listed in features or [None]],
             seeds=[int(seed) for seed in names(seeds) or []],
+            ui=ui,
             progress=progress,
             **shared,
         )

@@ -23,6 +23,9 @@ Face = Annotated[
 Json = Annotated[
     bool, typer.Option("--json", help="Print one JSON value, and everything else on stderr.")
 ]
+Ui = Annotated[
+    bool, typer.Option("--ui", help="Record the run in Prefect's UI, and print its address.")
+]
 StoreFolder = Annotated[Path, typer.Option("--store", metavar="DIR", help="The store's folder.")]
 DatasetName = Annotated[
     str | None,

@@ -1,15 +1,33 @@
-"""Commands that run on a schedule."""
+"""Commands that run until they are stopped."""
 
+import signal
 import sys
+from contextlib import suppress
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from .extraction import extraction_options
 from .output import Json, finish, with_options
 
+if TYPE_CHECKING:
+    from ..flows.serving import Server
+
 app = typer.Typer()
+
+Port = Annotated[
+    int | None,
+    typer.Option(min=0, max=65535, help="For emofeat's Prefect server. [default: 4200 if free]"),
+]
+
+
+def _announce(server: "Server", as_json: bool, *lines: str) -> None:
+    lines += (f"Prefect's UI: {server.ui}",)
+    if file := server.credential_file:
+        lines += (f"Log in with the line in {file}.",)
+    finish(asdict(server), as_json, *lines)
+    sys.stdout.flush()
 
 
 @app.command()
@@ -22,10 +40,7 @@ def serve(
         float,
         typer.Option(metavar="SECONDS", min=0, help="Files changed more lately than this wait."),
     ] = 60,
-    port: Annotated[
-        int,
-        typer.Option(min=0, max=65535, help="For its own Prefect server, without PREFECT_API_URL."),
-    ] = 4200,
+    port: Port = None,
     as_json: Json = False,
 ) -> None:
     """Extract new and changed recordings on a schedule, until stopped.
@@ -35,12 +50,20 @@ def serve(
     from ..flows.serving import Serving, serve
 
     def ready(serving: Serving) -> None:
-        lines = [f"Serving {serving.deployment}. Prefect's UI: {serving.ui}"]
-        if file := serving.credential_file:
-            lines.append(
-                f"Log in with the line in {file}. For `prefect`, set PREFECT_API_AUTH_STRING to it."
-            )
-        finish(asdict(serving), as_json, *lines)
-        sys.stdout.flush()
+        _announce(serving, as_json, f"Serving {serving.deployment}.")
 
     serve(**request, cron=cron, timezone=timezone, settle=settle, port=port, ready=ready)
+
+
+@app.command()
+def ui(port: Port = None, as_json: Json = False) -> None:
+    """Show the runs of `--ui`, `serve` and `demo` in Prefect's UI, until stopped.
+
+    Example: emofeat ui
+    """
+    from ..flows import open_ui
+
+    _announce(server := open_ui(port), as_json)
+    if server.credential_file:
+        with suppress(KeyboardInterrupt):
+            signal.pause()

@@ -1,11 +1,11 @@
-"""Prefect flows on Dask. Neither is imported until there is something to compute."""
+"""Each command's work. Prefect and Dask are imported only by a run that uses them."""
 
 from .checking import check
 from .extraction.dry_run import Forecast, forecast
 from .extraction.report import ExtractReport
 from .extraction.run import extract, extract_here
 from .segmenting import segment
-from .serving import serve
+from .serving import open_ui, serve
 
 __all__ = ["ExtractReport", "Forecast", "check", "extract", "extract_here", "forecast", "serve"]
-__all__ += ["segment"]
+__all__ += ["open_ui", "segment"]

@@ -23,7 +23,7 @@ class Demo:
 
 
 def run_demo(folder: str | Path, device: str = "auto", progress: Progress | None = None) -> Demo:
-    """Make the sample in this folder, extract the default recipe, train, and write pages."""
+    """Make the sample in this folder, extract it as a Prefect flow, train, and write pages."""
     from .demo_sample import SPEAKER_PITCHES, make_sample
 
     folder = Path(folder).absolute()
@@ -35,7 +35,7 @@ def run_demo(folder: str | Path, device: str = "auto", progress: Progress | None
     manifest, store = folder / "clips.csv", folder / "store"
     clips = make_sample(folder / "clips")
     write_manifest(clips, manifest)
-    report = extract(manifest, store, device=device, progress=progress)
+    report = extract(manifest, store, device=device, ui=True, progress=progress)
 
     from ..reports import inspect, train
     from ..reports.runs import NAME

@@ -27,7 +27,7 @@ from ..pipeline.running.planner import Plan
 from ..pipeline.running.pool import Pool
 from ..pipeline.running.units import UnitReport
 from .extraction.request import Request
-from .extraction.run import run_extraction, run_flow
+from .extraction.run import run_as_requested, run_extraction
 from .prediction_windows import from_windows, seconds_of, windows_of
 
 SHORTEST_WINDOW = 0.5
@@ -215,7 +215,7 @@ class Predictor:
             check_groups(with_distinct_speakers(work), bundle.normalise)
         if bundle.context:
             dialogues(work)  # refuses faulty turns before any work
-        compute = self._in_own_pool if sum(lengths) < SECONDS_IN_PROCESS else run_flow
+        compute = self._in_own_pool if sum(lengths) < SECONDS_IN_PROCESS else run_as_requested
         report = run_extraction(replace(request, sources=work), compute, specs)
         causes = {failure.id: failure.reason for failure in report.failed}
         done = [clip.id for clip in work if clip.id not in causes]

@@ -3,30 +3,26 @@
 import logging
 import os
 import signal
-import threading
 import time
 from typing import Any
 
-import psutil
 from prefect import flow, get_run_logger
 from prefect.artifacts import create_table_artifact
 from prefect.exceptions import FailedRun
 from prefect.states import Completed, Failed
 
 from ..data_manifests import InputError, NoClipsError, counted
+from ..data_manifests.subprocesses import end_with_parent
 from .extraction.flow import CLIPS_FAILED, MOST_FAILURES_SHOWN, show_failures
 from .extraction.run import extract
 
-RUNNER_PID = "EMOFEAT_RUNNER_PID"
+SERVE_PIPE = "EMOFEAT_SERVE_PIPE"
+"""Names a pipe that `serve` holds open. Prefect itself would leave a run going if `serve` died."""
 
 
-def _end_with(runner: int) -> None:
-    """Stop this run when `serve` dies. Prefect itself would leave it running."""
-    while psutil.pid_exists(runner):
-        time.sleep(1)
+def _stop() -> None:
     os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(5)  # to report the end, unless the server went too: Prefect would retry for minutes
-    os._exit(1)
 
 
 def _is_news(record: logging.LogRecord) -> bool:
@@ -51,8 +47,10 @@ def update_store(
     """Extract new and changed recordings. Prefect's UI shows these arguments of `extract`."""
     arguments: dict[str, Any] = dict(locals())
     logging.getLogger("prefect.flow_runs").addFilter(_is_news)
-    if runner := os.environ.get(RUNNER_PID):
-        threading.Thread(target=_end_with, args=[int(runner)], daemon=True).start()
+    if path := os.environ.get(SERVE_PIPE):
+        pipe = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        os.set_blocking(pipe, True)
+        end_with_parent(_stop, pipe)
     try:
         report = extract(**arguments)
     except NoClipsError:

@@ -1,32 +1,31 @@
-"""`serve`: extraction on a schedule, as a Prefect deployment."""
+"""`serve`: extraction on a schedule, as a Prefect deployment. Also `emofeat ui`."""
 
 import asyncio
 import os
+import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
-from ..data_manifests import InputError, NoClipsError, read_sources
+from ..data_manifests import InputError, NoClipsError, read_sources, staging_folder
 from ..features import built_in_recipes, load_recipe
 from ..pipeline import Graph, Store, digest_of
 from ..pipeline.running.devices import check_device
 from .extraction.request import Request
-from .orchestration.prefect_server import credential_path, prefect_api
-
-PORT = 4200
+from .orchestration.prefect_server import Server, prefect_server
 
 
 @dataclass(frozen=True)
-class Serving:
+class Serving(Server):
     deployment: str
-    api: str
-    ui: str
-    credential_file: str | None
-    """Holds what to type at the login, if the server is emofeat's own."""
+
+
+def open_ui(port: int | None = None) -> Server:
+    """Make the history of earlier runs available in Prefect's UI until this process ends."""
+    with prefect_server(port) as server:
+        return server
 
 
 def serve(
@@ -36,14 +35,14 @@ def serve(
     cron: str,
     timezone: str = "UTC",
     settle: float = 60,
-    port: int = PORT,
+    port: int | None = None,
     ready: Callable[[Serving], None] = lambda serving: None,
     **options: Any,
 ) -> None:
     """Run `update_store` on a schedule until interrupted. A run never overlaps the one before.
 
-    `options` are those of `extract`. Without `PREFECT_API_URL`, a server with a UI listens on
-    this loopback port meanwhile.
+    `options` are those of `extract`. Without `PREFECT_API_URL`, emofeat's own server is used, and
+    is started on this loopback port unless it is running already.
     """
     from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
     from prefect.client.schemas.schedules import CronSchedule
@@ -51,7 +50,7 @@ def serve(
     from prefect.types.entrypoint import EntrypointType
     from pydantic import ValidationError
 
-    from .scheduled import RUNNER_PID, update_store
+    from .scheduled import SERVE_PIPE, update_store
 
     # Check the arguments now, so that mistakes do not surface in the first scheduled run.
     try:
@@ -69,9 +68,7 @@ def serve(
         recipe = str(Path(recipe).absolute())
     parameters = options | {"sources": paths, "store": root, "recipe": recipe, "settle": settle}
     name = f"extract-{digest_of([paths, root, request.dataset, request.features, recipe])[:8]}"
-    home = platformdirs.user_state_path("emofeat") / name
-    home = os.environ.get("EMOFEAT_SERVER_DIR", str(home))
-    with prefect_api(port, str(Path(home).absolute())) as api:
+    with prefect_server(port) as server, staging_folder(Path(tempfile.gettempdir())) as folder:
         # One runner takes one run at a time. Prefect's own limit also holds against other runners.
         limit = ConcurrencyLimitConfig(
             limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
@@ -83,10 +80,10 @@ def serve(
             concurrency_limit=limit,
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
-        os.environ[RUNNER_PID] = str(os.getpid())
+        os.environ[SERVE_PIPE] = pipe = str(folder / "pipe")
+        os.mkfifo(pipe, 0o600)
         runner = Runner(name, limit=1)
         runner.add_deployment(deployment)
-        login = str(credential_path(home).absolute()) if api.credential else None
-        ready(Serving(f"{update_store.name}/{name}", api.url, api.url.removesuffix("/api"), login))
-        with suppress(KeyboardInterrupt):
+        ready(Serving(**asdict(server), deployment=f"{update_store.name}/{name}"))
+        with os.fdopen(os.open(pipe, os.O_RDWR)), suppress(KeyboardInterrupt):
             asyncio.run(runner.start())

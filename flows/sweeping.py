@@ -1,7 +1,8 @@
-"""Sweeps over models, features and seeds: a Prefect flow that skips finished runs."""
+"""Sweeps over models, features and seeds. Finished runs are skipped."""
 
+import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +21,7 @@ from ..pipeline.running.devices import gpus
 from ..pipeline.running.limits import usable_memory
 from ..pipeline.running.pool import Pool, WorkerLostError
 from ..reports.runs import NAME, run_page
+from .orchestration.prefect_server import PrefectLostError, recording, users_url
 
 LONGEST_NAME = 200
 RUN_BYTES = 3 << 30
@@ -59,40 +61,54 @@ def _train_all(
     waiting: Mapping[Path, ExperimentSettings],
     store: str | Path,
     device: str,
+    ui: bool,
     progress: TrainingProgress | None,
 ) -> dict[Path, str]:
     """Train several runs at once, each on a GPU or a share of the cores. Returns the failures."""
-    from .orchestration.prefect_server import prefect_api
-
     devices = gpus(device) or ["cpu"] * max(1, min(cores(), usable_memory() // RUN_BYTES))
-    devices = devices[: len(waiting)]
+    devices = devices[: max(1, len(waiting))]
     runtimes = [Runtime(name, threads=max(1, cores() // len(devices))) for name in devices]
-    failures: dict[Path, str] = {}
+    outcomes: dict[Path, str | None] = {}
     with closing(Pool(runtimes, for_training=True)) as pool:
         runs = {out: pool.call(partial(_train, store, plan, out)) for out, plan in waiting.items()}
 
-        def wait_for(out: Path) -> None:
-            if reason := runs[out].result():
-                raise InputError(reason)
+        def wait_for(out: Path) -> str | None:
+            if progress:
+                progress(out.name, list(runs).index(out), len(runs))
+            try:
+                reason = runs[out].result()
+            except WorkerLostError as error:
+                reason = str(error)
+            outcomes[out] = reason
+            return reason
 
-        with prefect_api():
-            from prefect import flow, task
-            from prefect.cache_policies import NO_CACHE
+        if ui or users_url():
+            try:
+                _record(list(runs), wait_for)
+            except PrefectLostError as error:
+                logging.getLogger("emofeat").warning("%s The sweep goes on without it.", error)
+        for out in [out for out in runs if out not in outcomes]:
+            wait_for(out)
+    return {out: reason for out, reason in outcomes.items() if reason}
 
-            train_one = task(name="train", cache_policy=NO_CACHE, persist_result=False)(wait_for)
 
-            @flow(name="emofeat-sweep", persist_result=False)
-            def train_each() -> None:
-                for done, out in enumerate(waiting):
-                    if progress:
-                        progress(out.name, done, len(waiting))
-                    try:
-                        train_one(out)
-                    except (InputError, WorkerLostError) as error:
-                        failures[out] = str(error)
+def _record(runs: list[Path], wait_for: Callable[[Path], str | None]) -> None:
+    """Follow the runs as a Prefect flow, with one task for each."""
+    from prefect import flow, task
+    from prefect.cache_policies import NO_CACHE
+    from prefect.states import Completed, Failed
 
-            train_each()
-    return failures
+    # Run folders, not Prefect, record what is finished.
+    @task(name="train", task_run_name="{out.name}", cache_policy=NO_CACHE, persist_result=False)
+    def train_one(out: Path) -> Any:
+        return Failed(message=reason) if (reason := wait_for(out)) else Completed()
+
+    @flow(name="emofeat-sweep", persist_result=False)
+    def train_each() -> Any:
+        return [train_one(out, return_state=True) for out in runs]
+
+    with recording():
+        train_each(return_state=True)
 
 
 def _options_by_model(
@@ -114,6 +130,7 @@ def sweep(
     features: Sequence[Sequence[str] | None] = (None,),
     seeds: Sequence[int] = (0,),
     device: str = "auto",
+    ui: bool = False,
     progress: TrainingProgress | None = None,
     options: Mapping[str, Any] | None = None,
     search: Mapping[str, Sequence[Any]] | None = None,
@@ -123,6 +140,7 @@ def sweep(
 
     `shared` are further arguments of `train`, such as `split`. Each model takes those of `options`
     and `search` that it has. A run is skipped if its folder holds the same experiment, finished.
+    With `ui`, the sweep is a Prefect flow on a server that keeps its history.
     """
     began, out = perf_counter(), Path(out).expanduser()
     gpus(device)  # refuses one that is not here
@@ -148,7 +166,7 @@ def sweep(
     for folder in planned.keys() - waiting.keys():
         if not (folder / NAME).exists():
             run_page(folder)
-    failures = _train_all(waiting, store, device, progress) if waiting else {}
+    failures = _train_all(waiting, store, device, ui, progress) if waiting or ui else {}
     return SweepReport(
         [folder for folder in planned if folder not in failures],
         len(waiting) - len(failures),

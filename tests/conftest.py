@@ -3,7 +3,6 @@ import hashlib
 import os
 import shutil
 import sys
-from contextvars import Context
 from pathlib import Path
 
 import pytest
@@ -11,7 +10,6 @@ from filelock import FileLock
 
 # Importing emofeat switches telemetry off, before any test imports a library.
 from emofeat.cli import main
-from emofeat.flows.orchestration import prefect_server
 from emofeat.pipeline.running import devices, units
 
 # Tests run on every core at once.
@@ -81,6 +79,7 @@ def own_folders(tmp_path_factory, kept):
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("EMOFEAT_WEIGHTS_DIR", raising=False)
         patch.delenv("PREFECT_API_URL", raising=False)
+        patch.delenv("EMOFEAT_SERVER_DIR", raising=False)
         patch.setenv("EMOFEAT_CACHE_DIR", str(kept / "cache"))
         for name in ("XDG_STATE_HOME", "PREFECT_HOME"):
             patch.setenv(name, str(tmp_path_factory.mktemp(name.lower())))
@@ -96,19 +95,11 @@ def no_waiting_for_the_disk():
 
 
 @pytest.fixture(scope="session")
-def running_server():
-    # In a context of its own, so that only the tests that ask for it find it.
-    context, server = Context(), prefect_server.starting_server()
-    yield context.run(server.__enter__)
-    context.run(server.__exit__, None, None, None)
+def running_server(own_folders):
+    """Flows, also those of subprocesses, join this Prefect server and do not each start one."""
+    from emofeat.flows import open_ui
 
-
-@pytest.fixture
-def shared_server(running_server):
-    """Flows in this process report to one Prefect server, and do not each start their own."""
-    token = prefect_server._own.set(running_server)
-    yield
-    prefect_server._own.reset(token)
+    return open_ui(port=0)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -22,7 +22,7 @@ def blocks(page):
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory):
+def demo(running_server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("docs") / "demo"
     printed = emofeat("demo", folder)
     shutil.copy(folder / "clips/voice1_happy_1.mp4", folder / "interview.mp4")
@@ -55,7 +55,7 @@ def test_the_demo_leaves_other_files_alone(tmp_path):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
 )
-def test_examples_run(shared_server, demo, tmp_path, page, command, monkeypatch):
+def test_examples_run(demo, tmp_path, page, command, monkeypatch):
     """The README's run in a shell. The others run in this process, which saves their imports."""
     monkeypatch.chdir(shutil.copytree(demo[0], tmp_path / "demo"))
     monkeypatch.setenv("PATH", f"{BIN}{os.pathsep}{os.environ['PATH']}")

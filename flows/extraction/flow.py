@@ -22,8 +22,7 @@ from prefect.artifacts import (
 )
 from prefect.cache_policies import NO_CACHE
 from prefect.states import Completed, Failed
-from prefect_dask.client import PrefectDaskClient
-from prefect_dask.task_runners import DaskTaskRunner
+from prefect_dask import DaskTaskRunner
 
 from ...data_manifests import InputError, counted
 from ...pipeline.running.planner import Plan
@@ -34,20 +33,6 @@ MOST_FAILURES_SHOWN = 500
 CLIPS_FAILED = "ClipsFailed"
 BAR_SECONDS, FETCH_SECONDS, SILENT_SECONDS = 2, 5, 50
 log = logging.getLogger("emofeat")
-
-
-class _Runner(DaskTaskRunner):
-    """prefect-dask would prefer any default client in this process to the address given."""
-
-    @property
-    def client(self) -> PrefectDaskClient:
-        if self._client is None:
-            client = PrefectDaskClient(self.address, set_as_default=False)
-            self._client = self._exit_stack.enter_context(client)
-        return self._client
-
-    def __reduce__(self) -> Any:
-        return type(self), (None, self.address)
 
 
 # The store records what is finished, so Prefect has nothing to cache or keep.
@@ -62,7 +47,6 @@ def extract_unit(
 class _Run:
     cluster: dask_cluster.Cluster
     advance: Callable[[int, int], None]
-    has_ui: bool
     total: UnitReport = field(default_factory=UnitReport)
     finished: SimpleQueue[int | None] = field(default_factory=SimpleQueue)
     """Each finished unit's number. None asks the flow to stop."""
@@ -110,15 +94,14 @@ def _drive(run: str, clips: int) -> Any:
     state.is_whole = True
     if not (failed := state.total.failed):
         return Completed(message=f"Computed {counted(clips, 'clip')}.")
-    if state.has_ui:
-        show_failures(failed)
+    show_failures(failed)
     return Failed(name=CLIPS_FAILED, message=f"{len(failed)} of {counted(clips, 'clip')} failed.")
 
 
 def _hand_out(state: _Run, clips: int, running: dict[int, Any]) -> bool:
     """Keep the cluster busy until every unit is done. False if the run is stopped first."""
     cluster, finished, done = state.cluster, state.finished, 0
-    bar, units = state.has_ui and _ProgressBar(clips), enumerate(cluster.units)
+    bar, units = _ProgressBar(clips), enumerate(cluster.units)
     left, heard = len(cluster.units), time.monotonic()
     while left:
         for number, unit in islice(units, max(0, cluster.width() - len(running))):
@@ -134,15 +117,13 @@ def _hand_out(state: _Run, clips: int, running: dict[int, Any]) -> bool:
                 log.info("Waiting for %s of work.", counted(len(running), "unit"))
                 heard = time.monotonic()
             continue
-        if number in running:
-            if not _has_arrived(running[number]):
-                finished.put(number)
-                continue
-            state.total.add(running.pop(number).result())
+        if not _has_arrived(running[number]):
+            finished.put(number)
+            continue
+        state.total.add(running.pop(number).result())
         left, heard, done = left - 1, time.monotonic(), done + len(cluster.units[number].jobs)
         state.advance(number, len(cluster.units[number].jobs))
-        if bar:
-            bar.show(done)
+        bar.show(done)
     return True
 
 
@@ -165,15 +146,15 @@ def _why_lost(future: Any) -> object:
 
 
 def run(
-    cluster: dask_cluster.Cluster, plan: Plan, advance: Callable[[int, int], None], has_ui: bool
+    cluster: dask_cluster.Cluster, plan: Plan, advance: Callable[[int, int], None]
 ) -> UnitReport:
-    """`has_ui` says that the server has a UI, in which to show progress and failures."""
-    state = _runs[cluster.run] = _Run(cluster, advance, has_ui)
-    on_dask = extraction.with_options(task_runner=_Runner(address=cluster.address))
+    state = _runs[cluster.run] = _Run(cluster, advance)
+    runner: Any = DaskTaskRunner(client_kwargs={"security": cluster.client.security})
 
     def run_flow() -> None:
         parameters = cluster.run, str(plan.store.root), list(plan.keys), len(plan.jobs)
-        outcome = on_dask(*parameters, return_state=True)
+        with cluster.client.as_current():  # the task runner uses the current client's cluster
+            outcome = extraction.with_options(task_runner=runner)(*parameters, return_state=True)
         if outcome.name != CLIPS_FAILED and not state.error:
             outcome.result()  # raises what ended the flow
 

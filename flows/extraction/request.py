@@ -34,6 +34,8 @@ class Request:
     workers: int | None = None
     scheduler: str | None = None
     """The address of a Dask cluster to use in place of a local one."""
+    ui: bool = False
+    """Run as a Prefect flow, on a server that keeps its history and shows it in a UI."""
     device: str = "auto"
     settle: float = 0
     """Files that changed in the last so many seconds are left for the next run."""

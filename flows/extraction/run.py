@@ -1,12 +1,11 @@
 """`extract`: plan, compute what is missing, and publish the dataset."""
 
 import logging
-import os
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from importlib import import_module
 
@@ -18,7 +17,7 @@ from ...pipeline.running.planner import Job, Plan, Unit
 from ...pipeline.running.pool import Pool, summed
 from ...pipeline.running.units import UnitReport
 from ...pipeline.store.folder import writing
-from ..orchestration.prefect_server import PrefectLostError, prefect_api, starting_server, users_url
+from ..orchestration.prefect_server import PrefectLostError, recording, users_url
 from .report import ExtractReport, summarise
 from .request import Request, with_arguments_of
 from .update import Update
@@ -28,15 +27,17 @@ log = logging.getLogger("emofeat")
 
 @with_arguments_of(Request)
 def extract(request: Request) -> ExtractReport:
-    """Compute what the store lacks, as a Prefect flow on Dask. A clip that fails is reported."""
-    return run_extraction(request, run_flow)
+    """Compute what the store lacks. A clip that fails is reported."""
+    return run_extraction(request, run_as_requested)
 
 
 @with_arguments_of(Request)
 def extract_here(request: Request) -> ExtractReport:
-    """`extract` with the same worker processes but no Prefect or Dask: quicker for a few clips."""
-    if request.scheduler:
-        raise InputError("extract_here runs on this machine. Use extract for a scheduler.")
+    """`extract` that never uses Prefect, even inside a flow or with `PREFECT_API_URL` set."""
+    if request.scheduler or request.ui:
+        raise InputError(
+            "extract_here does not use Prefect. Use extract for a scheduler or the UI."
+        )
     return run_extraction(request, run_plainly)
 
 
@@ -52,7 +53,7 @@ def run_extraction(
     with lease(store, update.graph):
         plan, done = update.plan(), UnitReport()
         update.memo.save()
-        if plan.jobs:
+        if plan.jobs or request.ui:  # the UI also shows a run that had nothing to compute
             with writing(store.root):
                 store.check_writable()
             log.debug("Computing %s.", counted(len(plan.jobs), "clip"))
@@ -109,7 +110,7 @@ def _after_publishing(update: Update, plan: Plan, error: InputError) -> InputErr
 def _local_pool(plan: Plan, request: Request) -> tuple[Pool, list[Unit]]:
     found = runtimes(request.device, request.workers, plan.specs_to_load())
     units = list(plan.units(len(found)))
-    return Pool(found[: len(units)]), units
+    return Pool(found[: max(1, len(units))]), units
 
 
 def run_plainly(plan: Plan, request: Request) -> UnitReport:
@@ -126,7 +127,8 @@ class _Progress:
         self.show = request.progress or (lambda done, total: None)
         self.done, self.total, self.by_unit = 0, len(plan.jobs), Counter()
         self.lock = threading.Lock()
-        self.show(0, self.total)
+        if self.total:
+            self.show(0, self.total)
 
     def __call__(self, number: int, clips: int) -> None:
         with self.lock:
@@ -135,20 +137,22 @@ class _Progress:
             self.show(self.done, self.total)
 
 
-def run_flow(plan: Plan, request: Request) -> UnitReport:
+def run_as_requested(plan: Plan, request: Request) -> UnitReport:
+    """Run as a Prefect flow on Dask if the request or the environment asks for one."""
+    if not (request.ui or request.scheduler or users_url()):
+        return run_plainly(plan, request)
     advance = _Progress(plan, request)
     if request.scheduler:
         return _under_prefect(plan, request, advance)
     pool, units = _local_pool(plan, request)
     with closing(pool):
         pool.progress = advance
-        # Units do not wait for Prefect and Dask. Their tasks take them over later.
+        # The units start at once, and each one's Prefect task waits for its result.
         futures = [pool.submit(number, unit) for number, unit in enumerate(units)]
-        if users_url() or not _ends_soon(futures, advance):
-            try:
-                return _under_prefect(plan, request, advance, (pool, units))
-            except PrefectLostError as error:
-                log.warning("%s The run goes on without it.", error)
+        try:
+            return _under_prefect(plan, request, advance, (pool, units))
+        except PrefectLostError as error:
+            log.warning("%s The run goes on without it.", error)
         return summed(futures)
 
 
@@ -158,25 +162,16 @@ def _under_prefect(
     advance: Callable[[int, int], None],
     local: tuple[Pool, list[Unit]] | None = None,
 ) -> UnitReport:
-    with starting_server():
-        # In the main thread, Python would swallow a Ctrl-C that lands in its import machinery.
-        with paused_gc(), ThreadPoolExecutor(1) as thread:
-            thread.submit(import_module, ".flow", __package__).result()
-        from ..orchestration import dask_cluster
-        from . import flow
+    # In the main thread, Python would swallow a Ctrl-C that lands in its import machinery.
+    with paused_gc(), ThreadPoolExecutor(1) as thread:
+        thread.submit(import_module, ".flow", __package__).result()
+    from ..orchestration import dask_cluster
+    from . import flow
 
-        run, how = unique_name(), (str(request.scheduler), plan, request.device, request.workers)
-        with (
-            prefect_api() as api,
-            dask_cluster.local(run, *local)
-            if local
-            else dask_cluster.existing(run, *how) as cluster,
-        ):
-            return flow.run(cluster, plan, advance, api.has_ui)
-
-
-def _ends_soon(futures: list[Future[UnitReport]], progress: _Progress) -> bool:
-    """Wait a while, and see if most is done. Starting Prefect would outlast a short run."""
-    seconds = float(os.environ.get("EMOFEAT_PREFECT_AFTER_SECONDS", 30))
-    finished, _ = wait(futures, seconds, FIRST_EXCEPTION)
-    return 2 * progress.done > progress.total or any(future.exception() for future in finished)
+    if local:
+        starting = dask_cluster.local(unique_name(), *local)
+    else:
+        how = str(request.scheduler), plan, request.device, request.workers
+        starting = dask_cluster.existing(unique_name(), *how)
+    with recording(), starting as cluster:
+        return flow.run(cluster, plan, advance)

@@ -1,6 +1,6 @@
 """The Dask cluster that a run's tasks go to: one of its own, or the user's.
 
-Either way a Dask worker only hands units to worker processes (`pipeline.pool`). So a clip that
+Either way a Dask worker only hands units to worker processes (`running.pool`). So a clip that
 crashes or hangs takes no Dask task with it, and the processes that hold models import neither
 Dask nor Prefect.
 """
@@ -10,11 +10,9 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, cast
 
 import dask.config
-from distributed import Client, Scheduler, SpecCluster, Worker, get_worker
-from distributed.comm import inproc
+from distributed import Client, LocalCluster, get_worker
 
 from ...data_manifests import InputError
 from ...pipeline.running.devices import runtimes
@@ -25,18 +23,13 @@ from .cluster_checks import Workers
 from .prefect_server import quiet
 
 SPARE_THREADS = 4
-QUIET = {
-    "distributed.worker.profile.enabled": False,
-    "distributed.admin.system-monitor.gil.enabled": False,
-    "distributed.admin.system-monitor.interval": "1h",
-    "distributed.admin.tick.interval": "1s",
-    "distributed.admin.tick.limit": "1h",
-    "distributed.diagnostics.nvml": False,
+LOCAL_SETTINGS = {
+    # Dask always opens HTTP ports. With no routes, they serve nothing.
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
+    "distributed.worker.profile.enabled": False,
+    "distributed.diagnostics.nvml": False,
     "distributed.scheduler.worker-ttl": None,
-    "distributed.scheduler.active-memory-manager.start": False,
-    "distributed.scheduler.work-stealing": False,
 }
 
 _pools: dict[str, Pool | None] = {}
@@ -44,19 +37,10 @@ _pools: dict[str, Pool | None] = {}
 _lock = threading.Lock()
 
 
-class _ClosedScheduler(Scheduler):
-    def start_http_server(self, *_: Any, **__: Any) -> None:
-        """Dask would listen even with no dashboard."""
-
-
-class _ClosedWorker(Worker):
-    start_http_server = _ClosedScheduler.start_http_server
-
-
 @dataclass(frozen=True)
 class Cluster:
     run: str
-    address: str
+    client: Client
     device: str
     workers: int | None
     """Processes on each machine, if they are not to follow its threads."""
@@ -88,20 +72,25 @@ def local(run: str, pool: Pool, units: list[Unit]) -> Iterator[Cluster]:
     # One spare thread, so that the next task is ready when a process becomes free.
     width = len(pool.workers) + 1
     _pools[run] = pool
-    # Dask would find a name for this machine by asking for the route to a public address.
-    inproc.global_manager._ip = inproc.global_manager._ip or "127.0.0.1"
-    # Over TCP, anybody else on this machine could have the scheduler run their code.
-    inside = {"protocol": "inproc://", "dashboard": False}
-    scheduler = {"cls": _ClosedScheduler, "options": inside}
-    worker = {"cls": _ClosedWorker, "options": inside | {"nthreads": width, "memory_limit": None}}
     with (
-        dask.config.set(QUIET),
+        dask.config.set(LOCAL_SETTINGS),
         quiet("distributed"),
-        SpecCluster({0: worker}, scheduler, silence_logs=cast(Any, logging.CRITICAL)) as cluster,
+        LocalCluster(
+            n_workers=1,
+            threads_per_worker=width,
+            processes=False,
+            memory_limit=None,
+            host="127.0.0.1",
+            # Dask runs any code that it is sent. This makes both ends prove that they have a TLS
+            # key which is made for this run, so that other accounts cannot connect.
+            security=True,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
     ):
         try:
-            address = cast(SpecCluster, cluster).scheduler_address
-            yield Cluster(run, address, "cpu", None, units, lambda: width)
+            yield Cluster(run, client, "cpu", None, units, lambda: width)
         except (KeyboardInterrupt, InputError):
             pool.close()  # or Dask would wait for its tasks. A fault of Prefect's leaves it working
             raise
@@ -122,7 +111,7 @@ def existing(
             found = Workers(client, plan, device)
             # Machines may join later, so the work is cut finer than those at hand would need.
             units = list(plan.units(found.threads() + SPARE_THREADS))
-            yield Cluster(run, address, device, workers, units, lambda: 2 * found.threads())
+            yield Cluster(run, client, device, workers, units, lambda: 2 * found.threads())
         finally:
             with suppress(OSError, RuntimeError, AttributeError):  # the scheduler may be gone
                 client.run(_release, run, on_error="ignore", callback_timeout=10)

@@ -1,26 +1,20 @@
-"""The Prefect API that a flow reports to: the user's, or one on loopback for this run alone."""
+"""The Prefect server that a flow reports to: the user's, or else emofeat's own."""
 
 import logging
 import os
-import secrets
-import shutil
-import socket
-import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ...data_manifests import InputError
-from ...data_manifests.subprocesses import spawn
+from .own_server import join_or_start, server_folder
 
 START_SECONDS = 180
-SERVER_BYTES = 20 << 20
+log = logging.getLogger("emofeat")
 
 
 class PrefectLostError(InputError):
@@ -28,15 +22,11 @@ class PrefectLostError(InputError):
 
 
 @dataclass(frozen=True)
-class Api:
-    url: str
-    has_ui: bool
-    """Whether the server outlives the run, and so has a UI that shows progress."""
-    credential: str | None = field(default=None, repr=False)
-    """Of a server that emofeat started, as `user:password`."""
-
-
-_own: ContextVar[Api | None] = ContextVar("api", default=None)
+class Server:
+    api: str
+    ui: str
+    credential_file: str | None
+    """Holds what to type at the login, if the server is emofeat's own."""
 
 
 def users_url() -> str | None:
@@ -45,7 +35,7 @@ def users_url() -> str | None:
     A saved Prefect profile is not enough: it may name a hosted server, and clips' names would go
     there without anybody having asked for it.
     """
-    if "prefect" in sys.modules and _own.get() is None:
+    if "prefect" in sys.modules:
         from prefect.context import FlowRunContext
 
         if context := FlowRunContext.get():
@@ -53,102 +43,65 @@ def users_url() -> str | None:
     return os.environ.get("PREFECT_API_URL", "").rstrip("/") or None
 
 
-def credential_path(home: str | Path) -> Path:
-    return Path(home, "credential")
-
-
-def _credential(home: str | None) -> str:
-    """A server that keeps its history keeps its credential too, where only this user can read."""
-    fresh = f"emofeat:{secrets.token_urlsafe(24)}"
-    if home is None:
-        return fresh
-    Path(home).mkdir(parents=True, exist_ok=True)
-    Path(home).chmod(0o700)
-    (path := credential_path(home)).touch(0o600)
-    if not path.read_text().strip():
-        path.write_text(fresh)
-    return path.read_text().strip()
-
-
 @contextmanager
-def starting_server(port: int = 0, home: str | None = None) -> Iterator[Api]:
-    """Start a server in the background if one is needed, without importing Prefect.
-
-    With a `home` folder it is a full server, which keeps its history there.
-    """
-    if api := _own.get():
-        yield api
-        return
+def prefect_server(port: int | None = None) -> Iterator[Server]:
+    """Point Prefect at a running server for the duration of this context."""
     if url := users_url():
-        yield Api(url, has_ui=True)
-        return
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        raise InputError(f"Cannot listen on port {port}: {error.strerror}.") from error
-    # The socket listens from now on, so requests simply wait until the server takes it over.
-    with listener:
-        url, credential = f"http://127.0.0.1:{listener.getsockname()[1]}/api", _credential(home)
-        api = Api(url, home is not None, credential)
-        env = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
-        env["PREFECT_SERVER_API_AUTH_STRING"] = credential
-        arguments = (str(listener.fileno()), *([home] if home else []))
-        how: dict[str, Any] = {
-            "env": env,
-            "pass_fds": [listener.fileno()],
-            "stdout": subprocess.DEVNULL,
-        }
-        process = spawn(f"{__package__}.prefect_main", *arguments, **how)
-    token = _own.set(api)
-    with process:  # closes its standard input, which ends it
+        server = Server(url, url.removesuffix("/api"), None)
+    else:
+        address = join_or_start(home := server_folder(), port)
+        server = Server(f"{address}/api", address, str(home / "credential"))
+    if "127.0.0.1" not in (direct := os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")):
+        os.environ["no_proxy"] = f"{direct},127.0.0.1".lstrip(",")
+
+    from prefect import settings
+    from prefect.events.worker import EventsWorker
+
+    updates: dict[Any, Any] = {settings.PREFECT_API_URL: server.api}
+    if file := server.credential_file:
+        updates[settings.PREFECT_API_KEY] = ""
+        updates[settings.PREFECT_API_AUTH_STRING] = Path(file).read_text().strip()
+    # By default Prefect would spend minutes on each request to a server that has gone.
+    patience: dict[Any, Any] = {
+        settings.PREFECT_CLIENT_MAX_RETRIES: 2,
+        settings.PREFECT_API_REQUEST_TIMEOUT: 15,
+    }
+    with settings.temporary_settings(updates, set_defaults=patience):
+        if cause := why_unusable(START_SECONDS if file else 10):
+            if file:
+                raise PrefectLostError(_explained(server, cause))
+            advice = "Mend that, or unset PREFECT_API_URL to run without it."
+            raise InputError(f"{_explained(server, cause)} {advice}")
         try:
-            yield api
+            yield server
+        except Exception as error:
+            if isinstance(error, InputError) or not (cause := why_unusable(5)):
+                raise
+            raise PrefectLostError(_explained(server, cause)) from error
         finally:
-            _own.reset(token)
+            # Send the last events now, or Prefect would wait a minute at exit for a lost server.
+            # In a thread, because beside a running event loop, as in a notebook, it would not wait.
+            drain = threading.Thread(target=EventsWorker.drain_all, kwargs={"timeout": 5})
+            drain.start()
+            drain.join()
 
 
 @contextmanager
-def prefect_api(port: int = 0, home: str | None = None) -> Iterator[Api]:
-    """Point Prefect at a running API server for the duration of this context."""
-    with ExitStack() as stack:
-        api = stack.enter_context(starting_server(port, home))
-        if "127.0.0.1" not in (
-            direct := os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
-        ):
-            os.environ["no_proxy"] = f"{direct},127.0.0.1".lstrip(",")
-
-        from prefect import settings
-        from prefect.events.worker import EventsWorker
-
-        updates: dict[Any, Any] = {settings.PREFECT_API_URL: api.url}
-        if api.credential:
-            updates |= {
-                settings.PREFECT_API_KEY: "",
-                settings.PREFECT_API_AUTH_STRING: api.credential,
-            }
-        if not api.has_ui:
-            updates[settings.PREFECT_LOGGING_TO_API_ENABLED] = False
-        # By default Prefect would spend minutes on each request to a server that has gone.
-        patience: dict[Any, Any] = {
-            settings.PREFECT_CLIENT_MAX_RETRIES: 2 if api.has_ui else 1,
-            settings.PREFECT_API_REQUEST_TIMEOUT: 15,
-        }
-        stack.enter_context(settings.temporary_settings(updates, set_defaults=patience))
-        if cause := why_unusable(START_SECONDS if api.credential else 10):
-            if api.credential:
-                raise PrefectLostError(_why_stopped())
-            raise InputError(
-                f"The Prefect server at {api.url} {cause}. Mend that, or unset PREFECT_API_URL to "
-                "run without it."
+def recording() -> Iterator[None]:
+    """`prefect_server` for a single run. On emofeat's own server, say where to see the run."""
+    names = () if users_url() else ("prefect", "EventsWorker")
+    with quiet(*names), prefect_server() as server:
+        if file := server.credential_file:
+            log.warning(
+                f"Prefect's UI: {server.ui} (log in with the line in {file}). After this command "
+                "has ended, `emofeat ui` opens it again."
             )
-        if not api.has_ui:
-            stack.enter_context(quiet("prefect"))
-        # In a thread, because beside a running event loop, as in a notebook, it would not wait.
-        drain = threading.Thread(target=EventsWorker.drain_all, kwargs={"timeout": 5})
-        stack.callback(drain.join)
-        stack.callback(drain.start)
-        with _explaining(api):
-            yield api
+        yield
+
+
+def _explained(server: Server, cause: str) -> str:
+    where = f" Its log is {server_folder() / 'server.log'}." if server.credential_file else ""
+    return f"The Prefect server at {server.api} {cause}.{where}"
 
 
 def why_unusable(seconds: float) -> str | None:
@@ -167,37 +120,18 @@ def why_unusable(seconds: float) -> str | None:
             return (
                 f"refuses the credential ({code}): see PREFECT_API_AUTH_STRING or PREFECT_API_KEY"
             )
-        return f"answers with error {code}"
+        # A hosted server may have no such route, and is reachable all the same.
+        return None if code == 404 else f"answers with error {code}"
     except Exception as error:  # its client raises httpx's, ssl's and its own
         return f"does not answer ({error})"
     return None
 
 
-def _why_stopped() -> str:
-    folder = tempfile.gettempdir()
-    if shutil.disk_usage(folder).free < SERVER_BYTES:
-        return f"emofeat's own Prefect server has no room in {folder}. Free some, or set TMPDIR."
-    return "emofeat's own Prefect server has stopped."
-
-
 @contextmanager
-def _explaining(api: Api) -> Iterator[None]:
-    """If an error comes from a server that has gone, say that instead."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        if not (cause := why_unusable(5)):
-            raise
-        lost = _why_stopped() if api.credential else f"The Prefect server at {api.url} {cause}."
-        raise PrefectLostError(lost) from error
-
-
-@contextmanager
-def quiet(package: str) -> Iterator[None]:
-    """Silence a package's logs, which would only repeat the run's report."""
-    names = [name for name in logging.root.manager.loggerDict if name.split(".")[0] == package]
+def quiet(*packages: str) -> Iterator[None]:
+    """Silence these packages' logs, which would only repeat the run's report."""
+    known = [name for name in logging.root.manager.loggerDict if name.split(".")[0] in packages]
+    names = {*packages, *known}
     levels = {name: logging.getLogger(name).level for name in names}
     for name in names:
         logging.getLogger(name).setLevel(logging.CRITICAL)

@@ -18,9 +18,7 @@ def store(tmp_path):
     return two_bit_store(tmp_path / "store").store.root
 
 
-def test_a_sweep_trains_what_is_missing_and_survives_a_bad_model(
-    shared_server, store, tmp_path, monkeypatch
-):
+def test_a_sweep_trains_what_is_missing_and_survives_a_bad_model(store, tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text(OWN.replace("broken=False", "broken=True"))
     plan = {"features": [["face"], ["face", "voice"]], "seeds": [0, 1], "split": "official"}
     out = tmp_path / "runs"
@@ -30,12 +28,12 @@ def test_a_sweep_trains_what_is_missing_and_survives_a_bad_model(
     assert "should return a tensor" in report.failed[0]["reason"]
     alone = train(store, tmp_path / "alone", model="concat", split="official", seed=1)
     assert open_run(out / "concat_face+voice_seed1").metrics == alone.metrics
-    monkeypatch.delattr(sweeping, "_train_all")  # with nothing to do, Prefect is not started
+    monkeypatch.delattr(sweeping, "_train_all")  # with nothing to do, no worker is started
     again = sweep(store, out, models=["concat"], **plan)
     assert (again.runs, again.trained, again.skipped) == (report.runs, 0, 4)
 
 
-def test_a_crash_costs_one_run(shared_server, store, tmp_path):
+def test_a_crash_costs_one_run(store, tmp_path):
     crash = "\nimport os\nNet.forward = lambda *_, **__: os._exit(3)\n"
     (tmp_path / "mine.py").write_text(OWN + crash)
     models = [f"{tmp_path}/mine.py:Net", "majority"]

@@ -2,7 +2,7 @@ from emofeat.flows.sweeping import sweep
 from emofeat.models import train
 
 
-def test_every_run_of_a_sweep_has_its_page(shared_server, hostile, tmp_path):
+def test_every_run_of_a_sweep_has_its_page(hostile, tmp_path):
     store = hostile.store.root
     train(store, tmp_path / "majority_seed0", model="majority")
     found = sweep(store, tmp_path, models=["majority", "knn"])

@@ -8,14 +8,11 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import Future
-from types import SimpleNamespace
 
 import pytest
 
 from emofeat.data_manifests import Clip, InputError
 from emofeat.flows import extract, extract_here, forecast
-from emofeat.flows.extraction.run import _ends_soon
 from emofeat.pipeline import open_store
 from tests.support.extraction import assert_same, run
 from tests.support.processes import emofeat, family, gone, sounds, started, until
@@ -42,31 +39,24 @@ def telling(pool, number, unit):
 Pool._on_idle_worker, Pool.submit = stalling, telling
 main()
 """
-LONG = ["--features", "prosody", "--workers", "2"]
+LONG = ["--features", "prosody", "--workers", "2", "--ui"]
 
 
-@pytest.fixture
-def prefect_at_once(monkeypatch):
-    monkeypatch.setenv("EMOFEAT_PREFECT_AFTER_SECONDS", "0")
+def test_a_plain_run_imports_neither_prefect_nor_dask(tmp_path):
+    code = (
+        "import sys; from emofeat.flows import extract;"
+        "r = extract(*sys.argv[1:], features=['mfcc']);"
+        "print(r.computed, {'prefect', 'dask', 'distributed'} & set(sys.modules))"
+    )
+    line = [sys.executable, "-P", "-c", code, sounds(tmp_path / "corpus", 2), tmp_path / "s"]
+    assert subprocess.check_output(line, text=True) == "2 set()\n"
 
 
-def test_a_short_run_does_not_start_prefect(tmp_path, monkeypatch):
-    monkeypatch.delattr("emofeat.flows.extraction.run.starting_server")
-    assert extract(sounds(tmp_path / "corpus", 2), tmp_path / "s", features=["mfcc"]).computed == 2
-
-
-def test_a_run_that_is_mostly_done_does_not_start_prefect(prefect_at_once):
-    def ends_soon(done):
-        return _ends_soon([Future()], SimpleNamespace(done=done, total=10))
-
-    assert [ends_soon(done) for done in (0, 5, 6)] == [False, False, True]
-
-
-def test_the_main_job_and_its_reruns(prefect_at_once, shared_server, command, tmp_path, clip):
+def test_the_main_job_and_its_reruns(running_server, command, tmp_path, clip):
     folder = sounds(tmp_path / "corpus", 3)
     shutil.copy(clip, folder)
     (folder / "bad.mp4").write_text("not media")
-    how = ["--store", tmp_path / "store", "--features", "faces,mfcc", "--workers", "2"]
+    how = ["--store", tmp_path / "store", "--features", "faces,mfcc", "--workers", "2", "--ui"]
     exit_code, out, _ = command("extract", folder, *how, "--json")
     report = json.loads(out)
     assert exit_code == 1
@@ -90,11 +80,15 @@ def test_the_main_job_and_its_reruns(prefect_at_once, shared_server, command, tm
     assert subprocess.check_output([sys.executable, "-P", "-c", code], text=True) == "0 4 False\n"
 
 
-def test_twice_from_python_with_progress(prefect_at_once, tmp_path):
+def test_twice_from_python_with_progress(running_server, tmp_path):
     for count, seen in ((2, []), (1, [])):
         folder = sounds(tmp_path / "corpus", count, first=count * 10)
         report = extract(
-            folder, tmp_path / "s", features=["mfcc"], progress=lambda *p, s=seen: s.append(p)
+            folder,
+            tmp_path / "s",
+            features=["mfcc"],
+            ui=True,
+            progress=lambda *p, s=seen: s.append(p),
         )
         assert report.computed == count
         assert (seen[0], seen[-1]) == ((0, count), (count, count))
@@ -123,11 +117,11 @@ def test_nothing_could_be_done(tmp_path):
 
 
 def test_an_error_in_a_worker_ends_the_flow_with_its_message(
-    prefect_at_once, shared_server, command, tmp_path, clip
+    running_server, command, tmp_path, clip
 ):
     (tmp_path / "i3d.pt").write_text("not weights")
     (tmp_path / "r.yaml").write_text("features: {i3d: {weights: i3d.pt}}")
-    code, out, _ = command("extract", clip, "--store", "s", "--recipe", "r.yaml", "--json")
+    code, out, _ = command("extract", clip, "--store", "s", "--recipe", "r.yaml", "--ui", "--json")
     assert code == 2 and "not a plain state dict" in json.loads(out)["error"]
 
 
@@ -193,7 +187,7 @@ def assert_complete(store, expected):
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 @pytest.mark.parametrize("in_the_flow", [False, True], ids=["starting", "in the flow"])
 def test_a_signal_leaves_no_process_and_the_next_run_resumes(
-    prefect_at_once, tmp_path, long_corpus, sent, in_the_flow
+    running_server, tmp_path, long_corpus, sent, in_the_flow
 ):
     folder, expected = long_corpus
     how = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -239,12 +233,13 @@ sys.addaudithook(note)
 """
 
 
-def test_a_default_run_stays_on_loopback(prefect_at_once, tmp_path, clip, monkeypatch):
+def test_a_flow_stays_on_loopback(tmp_path, clip, monkeypatch):
     import psutil
 
     run([clip], tmp_path / "warm", "default")  # fetches the weights
     (tmp_path / "sitecustomize.py").write_text(WATCH)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("EMOFEAT_SERVER_DIR", str(tmp_path / "server"))
     monkeypatch.setenv("SOCKET_LOG", str(tmp_path / "sockets"))
     for switch in (
         "CI",
@@ -254,7 +249,7 @@ def test_a_default_run_stays_on_loopback(prefect_at_once, tmp_path, clip, monkey
     ):
         monkeypatch.delenv(switch, raising=False)
     seen = set()  # by the kernel, which also sees sockets that Python does not make
-    with started("emofeat", "extract", clip, "--store", tmp_path / "store") as process:
+    with started("emofeat", "extract", clip, "--store", tmp_path / "store", "--ui") as process:
         while process.poll() is None:
             ours = {process.pid, *(child.pid for child in family(process))}
             for link in psutil.net_connections():

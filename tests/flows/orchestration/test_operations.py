@@ -60,7 +60,7 @@ def cluster(tmp_path_factory):
 
 
 def test_a_worker_that_lacks_something_is_named_before_any_work(
-    shared_server, command, tmp_path, cluster, clip, monkeypatch
+    running_server, command, tmp_path, cluster, clip, monkeypatch
 ):
     address, client, scale = cluster
     scale(2)
@@ -81,7 +81,7 @@ def test_a_worker_that_lacks_something_is_named_before_any_work(
 
 
 def test_a_worker_is_killed_and_the_result_equals_a_local_run(
-    shared_server, command, tmp_path, cluster
+    running_server, command, tmp_path, cluster
 ):
     address, _, scale = cluster
     one, other = scale(2)
@@ -123,6 +123,7 @@ def test_each_thing_that_a_worker_must_reach(tmp_path):
 
 def test_a_scheduled_run_takes_only_what_is_new(tmp_path, monkeypatch):
     monkeypatch.setenv("PREFECT_RUNNER_POLL_FREQUENCY", "1")
+    monkeypatch.setenv("EMOFEAT_SERVER_DIR", str(tmp_path / "server"))
     folder, store = sounds(tmp_path / "corpus", 2), tmp_path / "store"
     extract_here(folder, store, features=["mfcc"])
     sounds(folder, 1, first=2)
@@ -189,7 +190,7 @@ def test_a_bad_schedule_is_refused(command):
 
 
 def test_without_its_last_worker_a_run_publishes_what_it_has_and_ends(
-    shared_server, tmp_path, cluster, command, monkeypatch
+    running_server, tmp_path, cluster, command, monkeypatch
 ):
     address, _, scale = cluster
     (worker,), store = scale(1), tmp_path / "store"
