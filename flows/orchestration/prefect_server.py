@@ -63,7 +63,7 @@ def prefect_server(port: int | None = None) -> Iterator[Server]:
         updates[settings.PREFECT_API_AUTH_STRING] = Path(file).read_text().strip()
     # By default Prefect would spend minutes on each request to a server that has gone.
     patience: dict[Any, Any] = {
-        settings.PREFECT_CLIENT_MAX_RETRIES: 2,
+        settings.PREFECT_CLIENT_MAX_RETRIES: 1 if file else 2,
         settings.PREFECT_API_REQUEST_TIMEOUT: 15,
     }
     with settings.temporary_settings(updates, set_defaults=patience):
