@@ -43,6 +43,15 @@ MODELS = {
 }
 
 
+def write_texts():
+    """A second store, of text rows without ids and with an import. Commit 13e1f1a has none."""
+    Path("texts.csv").write_text("text,label\nGood.,joy\nBad.,anger\nYeah.,joy\nYeah.,neutral\n")
+    extract_here("texts.csv", "texts", features=["sentiment"])
+    rows = (f"{id},{number}" for number, id in enumerate(open_store("texts"), 1))
+    Path("numbers.csv").write_text("\n".join(["id,x", *rows]))
+    import_features("numbers.csv", "x", "texts")
+
+
 def main():
     clips = [clip for clip in make_sample(Path("clips")) if clip.id.endswith("_1")]
     for other in Path("clips").glob("*_2.mp4"):
@@ -55,6 +64,8 @@ def main():
     rows = (f"{clip.id},{number},{number % 3}" for number, clip in enumerate(clips[:-1]))
     Path("units.csv").write_text("\n".join(["id,AU01,AU02", *rows]))
     import_features("units.csv", "units", "store", modality="video")
+
+    write_texts()
 
     expected = {"values": {}, "predictions": {}}
     for id, clip in open_store("store").items():
