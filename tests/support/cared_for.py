@@ -33,6 +33,11 @@ class Looks(Scanner):
     setting: int = 0
 
 
+class Followed(Scanner):
+    kind = "followed"
+    reads = ("video", "face")
+
+
 class Words(Scanner):
     kind = "words"
     reads = ("text",)

@@ -14,16 +14,11 @@ from emofeat.features.speech.activity import Speech
 from emofeat.flows import check
 from emofeat.models.data.groups import group_of
 from emofeat.models.data.records import matching, records
-from emofeat.pipeline import Scanner, identity_of, open_store, same_meaning
+from emofeat.pipeline import identity_of, open_store, same_meaning
 from emofeat.pipeline.care import list_store, log
 from emofeat.pipeline.importing import import_features
-from tests.support.cared_for import Words, extract, write_wav
+from tests.support.cared_for import Followed, Words, extract, write_wav
 from tests.support.extraction import feature_key
-
-
-class Followed(Scanner):
-    kind = "followed"
-    reads = ("video", "face")
 
 
 @pytest.fixture(autouse=True)

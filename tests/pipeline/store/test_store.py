@@ -1,5 +1,6 @@
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from emofeat.pipeline.graph.keys import Digests, clip_key
 from emofeat.pipeline.store import feature_shards as store_module
 from emofeat.pipeline.store.shards import Result
 from emofeat.pipeline.store.versions import migrate
-from tests.support.cared_for import SPECS, assert_whole, contents, people, run, shards_of
+from tests.support.cared_for import SPECS, Followed, assert_whole, contents, people, run, shards_of
 
 FORMAT_1 = Path(__file__).parent / "format1"
 DOCS = Path(__file__).parents[3] / "docs" / "store.md"
@@ -52,7 +53,10 @@ def test_verify_gives_receipts_to_shards_that_have_none(tmp_path):
 def test_the_h5py_code_in_the_docs_reads_a_store(tmp_path):
     scope = {}
     exec(re.findall(r"```python\n(.*?)```", DOCS.read_text(), re.DOTALL)[-1], scope)
-    run(tmp_path / "store", people(tmp_path))
+    first, second, third, *others = people(tmp_path)
+    chosen = replace(first, face="speaker"), replace(second, face="speaker", channel=1, end=0.1)
+    clips = [*chosen, replace(third, face="left"), *others]
+    run(tmp_path / "store", clips, SPECS | {"followed": Followed()})
     migrate(Store(shutil.copytree(FORMAT_1, tmp_path / "old")))
     for root in (tmp_path / "old", tmp_path / "store"):
         dataset = open_store(root)
