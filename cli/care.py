@@ -341,7 +341,7 @@ def copy(
         for file, count in report.left_out.items()
     ]
     lines += [
-        f"The source has erased these clips of '{name}', and the destination still has them: "
+        f"The destination still has these clips of '{name}', which a drop has erased: "
         f"{some(ids, 10)}. Run `emofeat store drop` there too."
         for name, ids in report.still_held.items()
     ]

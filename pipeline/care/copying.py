@@ -43,7 +43,7 @@ class CopyReport:
     left_out: dict[str, int] = field(default_factory=dict)
     """By the file in `erased/` that lists them, how many of the source's clips were not copied."""
     still_held: dict[str, list[str]] = field(default_factory=dict)
-    """By dataset, the clips that the source has erased and the destination still has."""
+    """By dataset, the clips that a drop has erased elsewhere and the destination still has."""
     shards: int = 0
     bytes: int = 0
     """What was sent."""
@@ -81,7 +81,8 @@ def copy(
             remember_erasure(target, digests)
         for dataset in copies:
             dataset.run()
-        target.commit()
+        target.commit()  # the erasures, if the source has no dataset left
+        report.still_held = _erased_but_held(target)
     return report
 
 
@@ -155,9 +156,14 @@ class _DatasetCopy:
         report.updated += [f"{name}/{feature}" for feature in changed]
         for file in self.left_out.values():
             report.left_out[file] = report.left_out.get(file, 0) + 1
-        erased = erased_among(after.members, erasures_of(self.origin))
-        if held := [id for id in erased if id not in self.left_out]:
-            report.still_held[name] = held
+
+
+def _erased_but_held(store: Backend) -> dict[str, list[str]]:
+    if not (erasures := erasures_of(store)):
+        return {}
+    contents = ((name, newest_contents(History(store, name))[1]) for name in store.dataset_names())
+    found = {name: list(erased_among(newest.members, erasures)) for name, newest in contents}
+    return {name: ids for name, ids in found.items() if ids}
 
 
 def _send_shard(origin: Backend, target: Backend, shard: Shard, clips: set[str]) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from ...data_manifests import InputError, counted, some
+from ...data_manifests import InputError, counted, paused_gc, some
 from ..graph.feature import Feature
 from ..graph.identity import same_meaning
 from ..graph.keys import Part, clip_key, content_of
@@ -41,6 +41,7 @@ class Side:
 class Merge:
     """The destination's next version, and the values that it needs. Making one writes nothing."""
 
+    @paused_gc()
     def __init__(self, dataset: str, source: Side, destination: Side) -> None:
         self.dataset, self.source, self.destination = dataset, source, destination
         self.lacking: dict[str, set[str]] = defaultdict(set)

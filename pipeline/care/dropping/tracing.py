@@ -7,7 +7,7 @@ from itertools import accumulate, combinations
 from math import inf
 from typing import NamedTuple
 
-from ....data_manifests import Clip, InputError, some, suggest, with_distinct_speakers
+from ....data_manifests import Clip, InputError, paused_gc, some, suggest, with_distinct_speakers
 from ....data_manifests.clip import qualified_speaker
 from ....data_manifests.names import person_key
 from ...graph.keys import Digests
@@ -64,6 +64,7 @@ class PersonTrace(NamedTuple):
     """Datasets' other clips that share seconds of a recording with theirs."""
 
 
+@paused_gc()
 def trace(
     holding: list[Holder],
     ids: Collection[str],

@@ -208,6 +208,14 @@ def test_a_pull_does_not_undo_a_drop(elsewhere, command, tmp_path):
     assert len(pulled(elsewhere, tmp_path / "new")) == 3
 
 
+def test_an_erasure_is_copied_from_a_store_that_it_has_emptied(elsewhere, tmp_path):
+    run(home := tmp_path / "home", people(tmp_path, ["annabel"], each=1))
+    care.copy(home, elsewhere)
+    care.drop(elsewhere, speakers=["annabel"], yes=True)
+    assert care.copy(home, elsewhere).datasets == {"talks": {"clips": 0}}
+    assert care.copy(elsewhere, home).still_held == {"talks": ["annabel_0"]}
+
+
 def test_extract_stores_an_erased_clip_again_and_copies_still_leave_it_out(tmp_path):
     run(home := tmp_path / "home", clips := people(tmp_path))
     care.drop(home, speakers=["annabel"], yes=True)
