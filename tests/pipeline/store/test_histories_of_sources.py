@@ -56,6 +56,8 @@ class Site:
 class World:
     def __init__(self, seed):
         self.random, self.erased = random.Random(seed), set()
+        self.agreeing = seed % 2 == 0
+        """Then the sites never differ in a clip's content or values, so every copy succeeds."""
         self.sites = [Site("here"), Site("there")]
         Path("rec").mkdir()
         for name in RECORDINGS:
@@ -67,6 +69,7 @@ class World:
     def extract(self, site, source, rows):
         """`rows` has the cells that the source gives, by the clip's name."""
         face = self.random.choice([None] * 8 + ["left", "prominent", "prominent"])
+        face = None if self.agreeing else face
         extract(source, site.store, FEATURES, dataset="all", face=face)
         for name, clip in list(site.clips.items()):
             if source != "rec" and name not in rows:
@@ -88,7 +91,7 @@ class World:
         names = {"ids.csv": RECORDINGS, "mixed.csv": RECORDINGS + SENTENCES}.get(source, SENTENCES)
         names = [name for name in names if name not in self.erased]
         choices = {column: cells for column, cells in CELLS.items() if self.random.random() < 0.5}
-        if source == "ids.csv" and self.random.random() < 0.5:
+        if source == "ids.csv" and not self.agreeing and self.random.random() < 0.5:
             choices["channel"] = [0, 1]
         rows = {
             name: {column: self.random.choice(cells) for column, cells in choices.items()}
@@ -105,6 +108,8 @@ class World:
     def import_some(self, site):
         names = self.random.sample(sorted(site.clips), min(2, len(site.clips)))
         values = {name: self.random.randrange(1000) for name in names}
+        if self.agreeing:
+            values = {name: (RECORDINGS + SENTENCES).index(name) for name in names}
         table = "".join(f"{site.ids[name]},{value}\n" for name, value in values.items())
         Path("x.csv").write_text("id,x\n" + table)
         import_features("x.csv", "x", site.store)
