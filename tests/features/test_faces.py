@@ -32,7 +32,8 @@ def test_full_detection_runs_only_at_intervals(tmp_path, monkeypatch):
 
 
 def test_the_main_face_is_large_and_persistent(tmp_path):
-    frames = [picture((60, 120, 0.25), (200, 120, 0.45))] * 40
+    # Both turn, since a face that never changes is taken for a portrait on the wall.
+    frames = [picture((60, 120, 0.25, n / 2), (200, 120, 0.45, n / 2)) for n in range(40)]
     assert (centres(track(tmp_path, frames).values)[:, 0] > 170).all()
     glimpse = [picture((60, 120, 0.22), (180, 120, 0.28))] * 4 + [picture((60, 120, 0.22))] * 50
     assert (centres(track(tmp_path, glimpse).values)[:, 0] < 90).all()
