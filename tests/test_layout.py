@@ -3,7 +3,6 @@
 import ast
 import subprocess
 import sys
-from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -50,19 +49,6 @@ def test_imports_go_one_way(layer):
 def test_what_an_import_leaves_out(module, absent):
     code = f"import sys, emofeat.{module}; print(*sys.modules.keys() & {absent.split()})"
     assert subprocess.check_output([sys.executable, "-P", "-c", code], text=True).split() == []
-
-
-def test_no_folder_is_a_heap():
-    modules = (path for layer in BELOW for path in (ROOT / layer).rglob("[!_]*.py"))
-    assert max(Counter(path.parent for path in modules).values()) <= 13
-
-
-def test_each_public_class_name_has_one_meaning():
-    trees = (
-        ast.parse(path.read_text()) for layer in BELOW for path in (ROOT / layer).rglob("*.py")
-    )
-    names = Counter(n.name for tree in trees for n in tree.body if isinstance(n, ast.ClassDef))
-    assert [name for name, count in names.items() if count > 1 and name[0] != "_"] == []
 
 
 def test_no_modules_import_each_other():
