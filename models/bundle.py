@@ -77,7 +77,7 @@ class Bundle:
             "options": self.model.options.model_dump(mode="json"),
             "task": asdict(self.task),
             "inputs": [asdict(item) for item in self.model.inputs],
-            "features": {name: asdict(feature) for name, feature in self.features.items()},
+            "features": {name: feature.to_json(name) for name, feature in self.features.items()},
             "clip_seconds": self.clip_seconds,
             "where": self.where,
             "normalise": self.normalise,

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -129,7 +129,7 @@ class _DatasetCopy:
         for feature in (f for named in features.values() for f in named.with_earlier):
             if merge.lacking.get(feature.key):
                 path = spec_path(self.target.layout.features / feature.key)
-                write_json(path, asdict(feature), indent=2)
+                write_json(path, feature.to_json(), indent=2)
                 self.target.send([path])
         parts: dict[Shard, set[str]] = defaultdict(set)
         for key, clips in merge.lacking.items():

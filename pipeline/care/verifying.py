@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...data_manifests import InputError
@@ -140,7 +140,7 @@ class _Check:
                 elif found.written and found.path.exists():
                     found.written.write_receipt(found.checksum)
         if self.spec and shards.paths():
-            write_json(spec_path(shards.folder), asdict(self.spec), indent=2)
+            write_json(spec_path(shards.folder), self.spec.to_json(), indent=2)
         if forget:
             named = names_of(self.key, holders(self.store))
             wanted = {k for held, name in named for k in held.table.keys(held.features[name].reads)}

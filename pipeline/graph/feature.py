@@ -1,11 +1,12 @@
 """The record that a store keeps of each feature."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from ..validation import validated
 from .keys import Part
 
+_NEWER_FIELDS = ("default_input", "keeps_cells", "measured_where")
 # Releases that did not record `default_input` left out the features with these kinds or names.
 _FORMERLY_LEFT_OUT = {"faces", "people", "speaking", "landmarks", "crops", "spectrogram_image"}
 _FORMERLY_LEFT_OUT |= {"transcript", "frame_labels"}
@@ -41,6 +42,14 @@ class Feature:
     @property
     def kind(self) -> str:
         return self.recipe["kind"]
+
+    def to_json(self, name: str = "") -> dict[str, Any]:
+        """Leaves out the last three fields where `from_json` infers them. Earlier releases, which
+        may share a store, would take a record with those fields for a damaged one.
+        """
+        whole = asdict(self) | {"earlier": [feature.to_json(name) for feature in self.earlier]}
+        short = {key: value for key, value in whole.items() if key not in _NEWER_FIELDS}
+        return short if self.from_json(short, name) == self else whole
 
     @classmethod
     def from_json(cls, fields: Any, name: str = "") -> "Feature":

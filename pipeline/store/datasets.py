@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -168,7 +168,7 @@ class StoredDataset(Mapping[str, StoredClip]):
 
     def snapshot(self) -> dict[str, Any]:
         """JSON from which `from_snapshot` gives these very clips and values again."""
-        features = {name: asdict(feature) for name, feature in self.features.items()}
+        features = {name: feature.to_json(name) for name, feature in self.features.items()}
         return {"dataset": self.name, "table": self._table, "features": features}
 
     @classmethod

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, repeat
 from pathlib import Path
@@ -123,5 +123,5 @@ class FeatureShards:
         provenance: Mapping[str, Any] | None = None,
     ) -> Path:
         if not spec_path(self.folder).exists():
-            write_json(spec_path(self.folder), asdict(feature), indent=2)
+            write_json(spec_path(self.folder), feature.to_json(), indent=2)
         return write_shard(self.folder, results, provenance)

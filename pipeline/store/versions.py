@@ -129,7 +129,8 @@ class History:
         return references
 
     def write(self, version: Version, path: Path) -> None:
-        saved = asdict(version)
+        features = {name: feature.to_json(name) for name, feature in version.features.items()}
+        saved = asdict(version) | {"features": features}
         write_json(path, saved | {"checksum": digest_of(saved)})
 
     def append(

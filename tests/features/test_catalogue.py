@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -109,9 +109,10 @@ def test_nothing_is_computed_twice_wherever_the_files_are(stores, clips, seeded,
 
 def test_a_record_of_an_earlier_release_gets_the_attributes_of_its_spec(stores):
     for name, feature in stores[0].features.items():
-        saved = asdict(feature)
-        del saved["default_input"], saved["keeps_cells"], saved["measured_where"]
+        assert "default_input" not in (saved := feature.to_json(name))
         assert Feature.from_json(saved, name) == feature
+        other = replace(feature, default_input=not feature.default_input)
+        assert Feature.from_json(other.to_json(name), name) == other
 
 
 def test_a_stored_recipe_builds_the_same_feature(stores, seeded):
