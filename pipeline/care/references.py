@@ -28,7 +28,9 @@ class ClipTable:
 
     def __init__(self, saved: Mapping[str, Any]) -> None:
         self.saved = dict(saved)
-        self.clips = [(member.clip, member.digests) for member in to_members(self.saved)]
+        members = to_members(self.saved)
+        self.clips = [(member.clip, member.digests) for member in members]
+        self.origins = {member.clip.id: member.origins for member in members}
         self.failed: dict[str, str] = saved.get("failed", {})
         self.source: str = saved.get("source", "")
         self._keys: dict[tuple[Part, ...], list[str]] = {}

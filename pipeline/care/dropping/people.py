@@ -61,7 +61,7 @@ class Erasure:
             record.holder.dataset for record in self.found.others if record.holder.kind != "pin"
         }
         report.datasets = sorted((touched - spared).intersection(self.store.dataset_names()))
-        sources = sorted({record.holder.table.source for record in theirs} - {""})
+        sources = sorted({o for r in theirs for o in r.holder.table.origins[r.clip.id] if o})
         report.out_of_reach = [
             "Their recordings, and their rows in manifests and imported tables"
             + (f" ({', '.join(sources)})" if sources else "")
