@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ...data_manifests import InputError, atomic_write, suggest
 from ..files import write_json
+from ..graph.feature import every_version
 from ..graph.identity import digest_of
 from ..importing.storing import store_import
 from ..store.backends import Backend, open_backend
@@ -112,7 +113,7 @@ class _DatasetCopy:
         return Merge(self.name, source, Side(self.target, ours))
 
     def run(self) -> None:
-        features = (f for named in self.theirs.features.values() for f in named.with_earlier)
+        features = every_version(self.theirs.features.values()).values()
         keys = {check_name(key, "feature") for f in features for key in (f.key, *f.kept)}
         command = f"copy from {self.report.source}"
         with lease(self.target, keys), ExitStack() as leases:
@@ -126,7 +127,7 @@ class _DatasetCopy:
         self.target.refresh()
         merge = self.merge(ours)
         features = merge.outcome.contents.features
-        for feature in (f for named in features.values() for f in named.with_earlier):
+        for feature in every_version(features.values()).values():
             if merge.lacking.get(feature.key):
                 path = spec_path(self.target.layout.features / feature.key)
                 write_json(path, feature.to_json(), indent=2)

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from ...data_manifests import InputError, counted, paused_gc, some
-from ..graph.feature import Feature
+from ..graph.feature import Feature, every_version
 from ..graph.identity import same_meaning
 from ..graph.keys import Part, clip_key, content_of
 from ..graph.rows import Rows
@@ -100,11 +100,9 @@ class Merge:
                 "Extract it with the same settings in both stores, or remove it from one with "
                 f"`emofeat store drop --feature {name}`"
             )
-        versions = {f.key: f for f in (*theirs.with_earlier, *ours.with_earlier)}
+        versions = every_version([theirs, ours]).values()
         # Where the version numbers are equal, the destination keeps the key that it has.
-        ranked = sorted(
-            versions.values(), key=lambda f: (-_version_sum(f.identity), f.key != ours.key)
-        )
+        ranked = sorted(versions, key=lambda f: (-_version_sum(f.identity), f.key != ours.key))
         newest, *earlier = self._needed([replace(version, earlier=()) for version in ranked])
         return replace(newest, earlier=tuple(earlier))
 

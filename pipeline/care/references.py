@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from ...data_manifests import InputError
 from ..files import read_json, visible
-from ..graph.feature import Feature
+from ..graph.feature import Feature, every_version, features_from_json
 from ..graph.keys import Part, clip_key
 from ..store.clip_tables import to_members
 from ..store.datasets import open_version
@@ -61,7 +61,7 @@ class Holder:
 
     def uses(self) -> Iterator[tuple[str, Iterable[Part]]]:
         """The key of each feature that this refers to, and what that feature reads."""
-        for feature in (f for named in self.features.values() for f in named.with_earlier):
+        for feature in every_version(self.features.values()).values():
             yield feature.key, feature.reads
             yield from feature.kept.items()
 
@@ -94,9 +94,7 @@ def holders(
     for path in visible(store.layout.pins, ".json"):
         with reading(path):
             saved = read_pin(path)
-            features = {
-                name: Feature.from_json(entry, name) for name, entry in saved["features"].items()
-            }
+            features = features_from_json(saved["features"])
             if (table := next((t for t in tables if t.saved == saved["table"]), None)) is None:
                 tables.append(table := ClipTable(saved["table"]))
             found.append(Holder("pin", path, saved["dataset"], table, features, saved["holder"]))
@@ -116,7 +114,7 @@ def _of_dataset(
             break
         with reading(path):
             version = history.version(number)
-            features = {f.key: f for named in version.features.values() for f in named.with_earlier}
+            features = every_version(version.features.values())
             if number == numbers[-1]:
                 table = ClipTable(open_version(history, version).snapshot()["table"])
                 found.append(Holder("dataset", path, history.name, table, version.features))
@@ -157,12 +155,7 @@ def referred(holding: Iterable[Holder]) -> dict[str, set[str]]:
 def names_of(key: str, holding: Iterable[Holder]) -> list[tuple[Holder, str]]:
     """Each dataset that names this feature, with the name."""
     datasets = (held for held in holding if held.kind == "dataset")
-    return [
-        (d, name)
-        for d in datasets
-        for name, f in d.features.items()
-        if key in (v.key for v in f.with_earlier)
-    ]
+    return [(d, n) for d in datasets for n, f in d.features.items() if key in every_version([f])]
 
 
 def ids_of(holder: Holder, name: str, keys: Container[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """The record that a store keeps of each feature."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -67,3 +68,12 @@ class Feature:
             keeps_cells=kind == "landmarks" or bool(feature.recipe.get("grid")),
             measured_where={"pitch": "voicing"} if kind == "prosody" else {},
         )
+
+
+def features_from_json(entries: Mapping[str, Any]) -> dict[str, Feature]:
+    return {name: Feature.from_json(entry, name) for name, entry in entries.items()}
+
+
+def every_version(features: Iterable[Feature]) -> dict[str, Feature]:
+    """These features and their versions from before an upgrade, by key."""
+    return {version.key: version for feature in features for version in feature.with_earlier}

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...data_manifests import Clip, InputError, paused_gc, some, suggest, unique_name
 from ..files import write_json
-from ..graph.feature import Feature
+from ..graph.feature import Feature, every_version, features_from_json
 from ..graph.keys import Digests, clip_key
 from ..graph.rows import Rows
 from .clip_tables import GIVEN_DIRECTLY, Member, joined, split_origins, to_columns
@@ -173,15 +173,11 @@ class StoredDataset(Mapping[str, StoredClip]):
 
     @classmethod
     def from_snapshot(cls, store: Store, snapshot: Mapping[str, Any]) -> "StoredDataset":
-        features = {
-            name: Feature.from_json(entry, name) for name, entry in snapshot["features"].items()
-        }
+        features = features_from_json(snapshot["features"])
         return cls(store, snapshot["dataset"], snapshot["table"], features)
 
     def feature_keys(self) -> set[str]:
-        return {
-            version.key for feature in self.features.values() for version in feature.with_earlier
-        }
+        return set(every_version(self.features.values()))
 
     def pin(self, holder: Path) -> Path:
         """Keep these values from `store gc` until the file that this returns is deleted."""

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from ...data_manifests import UNFINISHED, InputError, atomic_write, paused_gc, unique_name
 from ..files import read_json, remove, sync_folder, visible, write_json
-from ..graph.feature import Feature
+from ..graph.feature import Feature, features_from_json
 from ..graph.identity import digest_of
 from .clip_tables import Columns, Member, in_parts, to_members
 from .folder import FORMAT, Store
@@ -81,10 +81,7 @@ class History:
             saved = read_json(self.path(number))
             if saved.pop("checksum") != digest_of(saved):
                 raise ValueError("its checksum does not match")
-            features = {
-                name: Feature.from_json(entry, name) for name, entry in saved["features"].items()
-            }
-            return Version(**saved | {"features": features})
+            return Version(**saved | {"features": features_from_json(saved["features"])})
 
     def newest(self, read: Callable[[Version], Loaded]) -> Loaded | None:
         """Apply `read` to the newest version, and again if that is replaced meanwhile."""

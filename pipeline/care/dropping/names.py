@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ....data_manifests import InputError, suggest
+from ...graph.feature import every_version
 from ...store.backends import Backend
 from ...store.versions import History, Version
 from ..full_disk import Rewrites
@@ -40,13 +41,8 @@ def drop_names(
     history = History(store, dataset)
     versions = [history.version(n) for n in history.numbers() if history.path(n).exists()]
     named = [(name, feature) for version in versions for name, feature in version.features.items()]
-    keys = {f.key for name, feature in named if name in going for f in feature.with_earlier}
-    staying = {
-        f.key: f
-        for name, feature in named
-        if names and name not in going
-        for f in feature.with_earlier
-    }
+    keys = every_version(feature for name, feature in named if name in going)
+    staying = every_version(feature for name, feature in named if names and name not in going)
     used = referred([*rest, *(replace(held, features=staying) for held in own)])
     report.features = [f"{dataset}/{name}" for name in going]
     if not names:
