@@ -51,16 +51,16 @@ class Examined:
 def examine(path: Path) -> Examined:
     """Check every byte. The receipt finds the good rows of a file that HDF5 cannot open."""
     found, own = Examined(path, checksum=file_checksum(path)), None
-    copy, expected = Shard.from_receipt(path) or (None, None)
+    copy = Shard.from_receipt(path)
     try:
         own = Shard(path)
         found.provenance = own.provenance()
         own.layout()
     except DamagedError as error:
         found.cause = error.cause
-    if own and not found.cause and found.checksum == expected:
+    if own and copy and not found.cause and found.checksum == copy.checksum:
         found.written, found.good = own, {clip: (own, at) for at, clip in enumerate(own.clips)}
-        found.has_receipt = bool(copy and _described(copy) == _described(own))
+        found.has_receipt = _described(copy) == _described(own)
         return found
     found.written = copy or own
     for shard in filter(None, (own, copy)):
@@ -130,12 +130,12 @@ def tidy(store: Store, key: str, is_lost: Callable[[str], bool]) -> None:
     receipts = receipts_folder(folder)
     for receipt in visible(receipts, ".json"):
         if not (path := folder / f"{receipt.stem}.h5").exists():
-            written, checksum = Shard.from_receipt(path) or (None, "")
+            written = Shard.from_receipt(path)
             lost = set(filter(is_lost, written.clips if written else ()))
             if not written or not lost:
                 receipt.unlink()
             elif len(lost) < len(written.clips):
-                written.write_receipt(checksum, lost)
+                written.write_receipt(written.checksum, lost)
 
 
 def remove_if_empty(store: Store, key: str) -> None:

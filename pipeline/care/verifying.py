@@ -91,7 +91,7 @@ class _Check:
         """Shards that are damaged, or whose receipts are."""
         shards, seen = store.shards(key), set()
         # Receipts come first, so that whatever replaced a missing shard is seen below.
-        self.missing = [shard for shard, _ in shards.missing()]
+        self.missing = shards.missing()
         paths = shards.paths()
         while paths:
             vanished = False

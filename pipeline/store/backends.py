@@ -66,9 +66,9 @@ class _BucketShards(FeatureShards):
         if not found:
             return None
         # Receipts of earlier releases have no size, but they say where the last array ends.
-        end = max(at + dtype.itemsize * math.prod(shape) for at, dtype, shape in found[0].layout())
+        end = max(at + dtype.itemsize * math.prod(shape) for at, dtype, shape in found.layout())
         size = read_json(receipt_path(path)).get("bytes", end)
-        return found[0] if self.bucket.sizes[path] >= size else None
+        return found if self.bucket.sizes[path] >= size else None
 
     @cached_property
     def index(self) -> dict[str, tuple[Shard, int]]:

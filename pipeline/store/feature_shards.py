@@ -75,7 +75,7 @@ class FeatureShards:
                     return shape[1:]
         return None
 
-    def missing(self) -> list[tuple[Shard, str]]:
+    def missing(self) -> list[Shard]:
         """The receipts of shards that are no longer there. Those removed on purpose have none."""
         receipts = visible(receipts_folder(self.folder), ".json")
         paths = (self.folder / f"{receipt.stem}.h5" for receipt in receipts)
@@ -83,13 +83,13 @@ class FeatureShards:
 
     @cached_property
     def _gone(self) -> dict[str, Path]:
-        return {clip: shard.path for shard, _ in self.missing() for clip in shard.clips}
+        return {clip: shard.path for shard in self.missing() for clip in shard.clips}
 
     def check_absent(self, clip: str) -> None:
         """Raise if a clip that is not in the index may be in a damaged or lost shard."""
         for error in self.unreadable:
             written = Shard.from_receipt(error.path)
-            if written is None or clip in written[0].clips:
+            if written is None or clip in written.clips:
                 raise error
         if clip in self._gone:
             raise DamagedError(self._gone[clip], "it was stored and is gone")

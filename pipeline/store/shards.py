@@ -210,6 +210,8 @@ class Shard:
     ) -> None:
         """Arguments that are None are read from the file."""
         self.path, self._layout, self._provenance = path, layout, provenance
+        self.checksum = ""
+        """The checksum that the file should have. Only a shard from a receipt knows it."""
         self.index: np.ndarray = self._inspect(_read_index) if index is None else index
         try:
             self.clips: list[str] = list(map(bytes.decode, self.index["clip"].tolist()))
@@ -217,13 +219,15 @@ class Shard:
             raise DamagedError(path, "its index cannot be read") from error
 
     @classmethod
-    def from_receipt(cls, path: Path) -> tuple["Shard", str] | None:
-        """The shard as its receipt describes it, and its file's checksum. The file is not read."""
+    def from_receipt(cls, path: Path) -> "Shard | None":
+        """The shard as its receipt describes it. The file is not read."""
         try:
             saved = read_json(receipt_path(path))
             index = _index([(*entry[:4], entry[4].encode()) for entry in saved["index"]])
             layout = [(int(at), np.dtype(t), tuple(map(int, s))) for at, t, s in saved["layout"]]
-            return cls(path, index, layout, saved["provenance"]), saved["checksum"]
+            shard = cls(path, index, layout, saved["provenance"])
+            shard.checksum = saved["checksum"]
+            return shard
         except (FileNotFoundError, ValueError, LookupError, TypeError, OverflowError, SyntaxError):
             return None
 

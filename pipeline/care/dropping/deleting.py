@@ -42,7 +42,7 @@ def purge(
     index, unreadable = shards.index, {error.path for error in shards.unreadable}
     contents = {shard.path: shard.clips for shard in shards.readable}
     for path in unreadable:
-        contents[path] = written[0].clips if (written := Shard.from_receipt(path)) else []
+        contents[path] = written.clips if (written := Shard.from_receipt(path)) else []
     to_delete = {clip for held in contents.values() for clip in held if should_delete(clip)}
     if check:
         for path, held in contents.items():
