@@ -126,13 +126,10 @@ class Reader:
     def rows(self, source: StoredValues, clip: StoredClip) -> Rows:
         shards, key = self._find(source, clip)
         try:
-            try:
-                return shards.read(key)
-            except KeyError:
-                shards.check_absent(key)
-                return Rows.empty(ABSENT)
+            rows = shards.get(key)
         except DamagedError as error:
             return Rows.empty(self._damaged(error))
+        return Rows.empty(ABSENT) if rows is None else rows
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from typing import Any
 
 from ...data_manifests import with_distinct_speakers
 from ..store.changes import is_stored
-from ..store.clip_tables import Member
 from ..store.feature_shards import Coverage
 from ..store.folder import Store
 from ..store.leases import running
@@ -94,25 +93,16 @@ def list_store(store: str | Path) -> Listing:
 def _dataset(store: Store, holder: Holder) -> DatasetEntry:
     table, features, outdated = holder.table, {}, {}
     for name, feature in holder.features.items():
-        features[name] = store.shards(feature.key).coverage(table.keys(feature.reads))
+        coverage = store.shards(feature.key).coverage(table.keys(feature.reads))
         if feature.earlier:
-            members = (Member(*pair) for pair in table.clips)
-            stored = sum(is_stored(store, feature, member) for member in members)
-            outdated[name] = stored - features[name].stored
-            features[name] = replace(
-                features[name], stored=stored, missing=len(table.clips) - stored
-            )
-    clips = with_distinct_speakers([clip for clip, _ in table.clips])
-    speakers, source = {clip.speaker for clip in clips} - {None}, table.source
-    return DatasetEntry(
-        holder.dataset,
-        source,
-        len(table.clips),
-        len(speakers),
-        len(table.failed),
-        features,
-        outdated,
-    )
+            stored = sum(is_stored(store, feature, member) for member in table.members)
+            outdated[name] = stored - coverage.stored
+            coverage = replace(coverage, stored=stored, missing=len(table.members) - stored)
+        features[name] = coverage
+    clips = with_distinct_speakers([member.clip for member in table.members])
+    speakers = {clip.speaker for clip in clips} - {None}
+    counts = len(clips), len(speakers), len(table.failed)
+    return DatasetEntry(holder.dataset, table.source, *counts, features, outdated)
 
 
 def _feature(store: Store, key: str, holding: list[Holder], used: bool) -> FeatureEntry:

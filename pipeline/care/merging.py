@@ -9,7 +9,7 @@ from typing import Any
 from ...data_manifests import InputError, counted, paused_gc, some
 from ..graph.feature import Feature, every_version
 from ..graph.identity import same_meaning
-from ..graph.keys import Part, clip_key, content_of
+from ..graph.keys import Part, content_of
 from ..graph.rows import Rows
 from ..importing.storing import KIND as IMPORTED
 from ..importing.storing import NO_MATCH, rows_digest
@@ -31,11 +31,8 @@ class Side:
     def rows(self, name: str, member: Member) -> Rows:
         """A clip's rows of an imported feature. They are empty if this end has none."""
         feature = self.contents.features[name]
-        key = clip_key(feature.reads, member.clip, member.digests)
-        if key in (shards := self.store.shards(feature.key)):
-            return shards.read(key)
-        shards.check_absent(key)
-        return Rows.empty(NO_MATCH)
+        rows = self.store.shards(feature.key).get(member.key(feature.reads))
+        return Rows.empty(NO_MATCH) if rows is None else rows
 
 
 class Merge:
@@ -86,7 +83,7 @@ class Merge:
             )
 
     def _clip_keys(self, reads: tuple[Part, ...]) -> dict[str, str]:
-        return {m.clip.id: clip_key(reads, m.clip, m.digests) for m in self.members}
+        return {m.clip.id: m.key(reads) for m in self.members}
 
     def _feature(self, name: str) -> Feature:
         theirs = self.source.contents.features[name]

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from ...data_manifests import InputError
 from ..files import read_json, visible
 from ..graph.feature import Feature, every_version, features_from_json
-from ..graph.keys import Part, clip_key
+from ..graph.keys import Part
 from ..store.clip_tables import to_members
 from ..store.datasets import open_version
 from ..store.folder import Store
@@ -28,9 +28,7 @@ class ClipTable:
 
     def __init__(self, saved: Mapping[str, Any]) -> None:
         self.saved = dict(saved)
-        members = to_members(self.saved)
-        self.clips = [(member.clip, member.digests) for member in members]
-        self.origins = {member.clip.id: member.origins for member in members}
+        self.members = to_members(self.saved)
         self.failed: dict[str, str] = saved.get("failed", {})
         self.source: str = saved.get("source", "")
         self._keys: dict[tuple[Part, ...], list[str]] = {}
@@ -38,12 +36,12 @@ class ClipTable:
     def keys(self, reads: Iterable[Part]) -> list[str]:
         reads = tuple(sorted(reads))
         if reads not in self._keys:
-            self._keys[reads] = [clip_key(reads, *pair) for pair in self.clips]
+            self._keys[reads] = [member.key(reads) for member in self.members]
         return self._keys[reads]
 
     @cached_property
     def files(self) -> set[str]:
-        return {path for clip, _ in self.clips for path in clip.files}
+        return {path for member in self.members for path in member.clip.files}
 
 
 @dataclass(eq=False)
@@ -160,8 +158,8 @@ def names_of(key: str, holding: Iterable[Holder]) -> list[tuple[Holder, str]]:
 
 def ids_of(holder: Holder, name: str, keys: Container[str]) -> list[str]:
     """The holder's clips that have one of these keys in a feature."""
-    pairs = zip(holder.table.clips, holder.table.keys(holder.features[name].reads), strict=True)
-    return [clip.id for (clip, _), key in pairs if key in keys]
+    pairs = zip(holder.table.members, holder.table.keys(holder.features[name].reads), strict=True)
+    return [member.clip.id for member, key in pairs if key in keys]
 
 
 def saved_feature(store: Store, key: str) -> Feature | None:

@@ -5,12 +5,13 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from ...data_manifests import InputError
 from ..graph.feature import Feature
-from ..graph.keys import Part, clip_key
+from ..graph.keys import Part
 from ..graph.rows import Rows
 from ..store.changes import Outcome, is_stored
 from ..store.clip_tables import Member
@@ -47,7 +48,7 @@ def store_import(
     check()
 
     reads = _parts_read(like.modality, members, digests)
-    numbers = {clip_key(reads, m.clip, m.digests): number for number, m in enumerate(members)}
+    numbers = {member.key(reads): number for number, member in enumerate(members)}
     pairs = sorted(key.encode() + digests[number] for key, number in numbers.items())
     content = hashlib.sha256(b"".join(pairs)).hexdigest()
     identity = {"content": content, "columns": like.columns, "modality": like.modality}
@@ -91,10 +92,14 @@ def _parts_read(
     reads: list[Part] = ["audio", "face", "video"]
     if modality not in ("video", "audio") or not all(member.clip.path for member in members):
         reads.append("text")
-    keys = [clip_key(reads, member.clip, member.digests) for member in members]
+    keys = [member.key(reads) for member in members]
     if len(set(keys)) < len(set(zip(keys, digests, strict=True))):
         reads.append("id")
     return tuple(sorted(reads))
+
+
+def _stored_rows(store: Store, feature: Feature, member: Member) -> Rows:
+    return store.shards(feature.key).read(member.key(feature.reads))
 
 
 def migrate_imports(history: History, contents: Contents) -> None:
@@ -110,11 +115,7 @@ def migrate_imports(history: History, contents: Contents) -> None:
         leases.enter_context(lease(store, [feature.key for feature in old.values()]))
         new = {}
         for name, feature in old.items():
-
-            def rows_of(member: Member, feature: Feature = feature) -> Rows:
-                key = clip_key(feature.reads, member.clip, member.digests)
-                return store.shards(feature.key).read(key)
-
+            rows_of = partial(_stored_rows, store, feature)
             members = [member for member in contents.members if is_stored(store, feature, member)]
             new[name] = leases.enter_context(store_import(store, feature, members, rows_of))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from ..graph.feature import Feature
 from ..graph.identity import same_meaning
-from ..graph.keys import clip_key, content_of
+from ..graph.keys import content_of
 from .clip_tables import Member
 from .folder import Store
 from .versions import Contents
@@ -57,8 +57,7 @@ class Outcome:
 
 
 def is_stored(store: Store, feature: Feature, member: Member) -> bool:
-    keys = ((f.key, clip_key(f.reads, member.clip, member.digests)) for f in feature.with_earlier)
-    return any(key in store.shards(feature_key) for feature_key, key in keys)
+    return any(member.key(f.reads) in store.shards(f.key) for f in feature.with_earlier)
 
 
 def name_features(

@@ -1,6 +1,6 @@
 """A dataset's clips as JSON, by column, which loads several times faster than by row."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from functools import cache
 from itertools import chain, pairwise, repeat
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from zlib import crc32
 
 from ...data_manifests import Clip, paused_gc
-from ..graph.keys import Digests
+from ..graph.keys import Digests, Part, clip_key
 
 CLIP_FIELDS = [field.name for field in fields(Clip)]
 ROWS_IN_A_PART = 1024  # on average
@@ -28,6 +28,10 @@ class Member(NamedTuple):
     digests: Digests
     origins: tuple[str, ...] = (GIVEN_DIRECTLY,)
     """The manifests and folders that list it, sorted."""
+
+    def key(self, reads: Iterable[Part]) -> str:
+        """Its clip key in a feature that reads these parts."""
+        return clip_key(reads, self.clip, self.digests)
 
 
 @paused_gc()

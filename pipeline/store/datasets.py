@@ -18,6 +18,8 @@ from .folder import Store
 from .leases import lease
 from .versions import History, Version
 
+SHOWN_COLUMNS = ("label", "valence", "arousal", "speaker", "split")
+
 
 class NotStoredError(InputError, KeyError):
     """The store has no such clip, or no such feature of it."""
@@ -64,13 +66,10 @@ class StoredClip(Mapping[str, Rows]):
 
     def __getitem__(self, name: str) -> Rows:
         feature, key = self.locate(name)
-        shards = self.dataset.store.shards(feature.key)
-        try:
-            return replace(shards.read(key), columns=feature.columns)
-        except KeyError:
-            shards.check_absent(key)
+        if (rows := self.dataset.store.shards(feature.key).get(key)) is None:
             cause = self.dataset.failed.get(self.record.id, "run `emofeat extract` for it")
-            raise NotStoredError(f"Clip '{self.record.id}' has no {name}: {cause}.") from None
+            raise NotStoredError(f"Clip '{self.record.id}' has no {name}: {cause}.")
+        return replace(rows, columns=feature.columns)
 
     def extent(self, name: str) -> tuple[int, str | None]:
         """A stored feature's number of rows and its reason for being empty, without reading it."""
@@ -85,10 +84,8 @@ class StoredClip(Mapping[str, Rows]):
         return sum(1 for _ in self)
 
     def __repr__(self) -> str:
-        shown_parts = ("label", "valence", "arousal", "speaker", "split")
-        known = [
-            f"{n} {value}" for n in shown_parts if (value := getattr(self.record, n)) is not None
-        ]
+        cells = {name: getattr(self.record, name) for name in SHOWN_COLUMNS}
+        known = [f"{name} {cell}" for name, cell in cells.items() if cell is not None]
         lines = [", ".join([f"Clip {self.record.id}", *known]), self.record.path]
         for name in self.dataset.features:
             try:

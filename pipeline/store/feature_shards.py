@@ -116,6 +116,14 @@ class FeatureShards:
                 vars(self).pop("index", None)
                 vars(self).pop("_gone", None)
 
+    def get(self, clip: str) -> Rows | None:
+        """None if the clip was never stored. Raises DamagedError if its values may be lost."""
+        try:
+            return self.read(clip)
+        except KeyError:
+            self.check_absent(clip)
+            return None
+
     def write(
         self,
         feature: Feature,

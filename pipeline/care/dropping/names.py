@@ -47,7 +47,7 @@ def drop_names(
     report.features = [f"{dataset}/{name}" for name in going]
     if not names:
         report.datasets = [dataset]
-        report.clips = {dataset: [clip.id for clip, _ in current.table.clips]}
+        report.clips = {dataset: [member.clip.id for member in current.table.members]}
     pins = [h for h in rest if h.dataset == dataset and any(key in keys for key, _ in h.uses())]
     report.runs = sorted({str(pin.run) for pin in pins})
     if pins:

@@ -61,7 +61,7 @@ class Erasure:
             record.holder.dataset for record in self.found.others if record.holder.kind != "pin"
         }
         report.datasets = sorted((touched - spared).intersection(self.store.dataset_names()))
-        sources = sorted({o for r in theirs for o in r.holder.table.origins[r.clip.id] if o})
+        sources = sorted({origin for record in theirs for origin in record.origins if origin})
         report.out_of_reach = [
             "Their recordings, and their rows in manifests and imported tables"
             + (f" ({', '.join(sources)})" if sources else "")
@@ -157,7 +157,7 @@ class Erasure:
         failed = self._failures_of_others(pin.dataset, pin.table.failed)
         if not members:
             pin.path.unlink(missing_ok=True)
-        elif (len(members), failed) != (len(pin.table.clips), pin.table.failed):
+        elif (len(members), failed) != (len(pin.table.members), pin.table.failed):
             table = to_columns(members) | {"failed": failed, "source": pin.table.source}
             with suppress(FileNotFoundError):
                 write_json(pin.path, read_json(pin.path) | {"table": table})

@@ -19,6 +19,7 @@ class Record(NamedTuple):
     holder: Holder
     clip: Clip
     digests: Digests
+    origins: tuple[str, ...]
 
     def content(self) -> tuple[object, ...]:
         return stretch_of(self.clip, self.digests)
@@ -73,7 +74,7 @@ def trace(
     unfinished: Collection[str],
 ) -> PersonTrace:
     """`unfinished` are the ids of clips that failed, of which there may be no record."""
-    records = [Record(held, *pair) for held in holding for pair in held.table.clips]
+    records = [Record(held, *member) for held in holding for member in held.table.members]
     current = [record for record in records if record.holder.kind == "dataset"]
     today = {(record.holder.dataset, record.content()): record.clip for record in current}
     reach = [record for record in records if dataset in (None, record.holder.dataset)]
