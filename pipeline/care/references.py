@@ -132,12 +132,8 @@ def _of_dataset(
 
 def unreferenced_tables(history: History, expired: Container[Path] = ()) -> list[Path]:
     """Parts of tables that no version names but the `expired`, as after a killed command."""
-    named = set()
-    for number in history.numbers():
-        if history.path(number) not in expired:
-            with suppress(FileNotFoundError):
-                version = history.version(number)
-                named.update(map(history.table_path, (*version.tables, *version.former)))
+    parts = (part for v in history.versions(without=expired) for part in (*v.tables, *v.former))
+    named = set(map(history.table_path, parts))
     return [p for p in visible(history.layout.tables(history.name), ".json") if p not in named]
 
 

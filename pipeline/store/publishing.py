@@ -34,9 +34,8 @@ def publish(
         if _same(before, after, number) or (number is None and not after.members):
             return outcome
         migrate(history.store)
-        if history.append(
-            max(number, 1) + 1 if number is not None else 1, after, command, outcome.counts()
-        ):
+        following = 1 if number is None else max(number, 1) + 1  # a migration makes 0 into 1
+        if history.append(following, after, command, outcome.counts()):
             return outcome
 
 

@@ -3,7 +3,7 @@
 import errno
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
@@ -68,11 +68,9 @@ class History:
         return numbers or ([0] if in_format1 else [])
 
     def path(self, number: int) -> Path:
-        return (
-            self.layout.version(self.name, number)
-            if number
-            else self.layout.format1_files(self.name)[0]
-        )
+        if number == 0:
+            return self.layout.format1_files(self.name)[0]
+        return self.layout.version(self.name, number)
 
     def version(self, number: int) -> Version:
         with self._parsing(self.path(number)):
@@ -82,6 +80,13 @@ class History:
             if saved.pop("checksum") != digest_of(saved):
                 raise ValueError("its checksum does not match")
             return Version(**saved | {"features": features_from_json(saved["features"])})
+
+    def versions(self, without: Container[Path] = ()) -> Iterator[Version]:
+        """Oldest first."""
+        for number in self.numbers():
+            if self.path(number) not in without:
+                with suppress(FileNotFoundError):  # a killed `gc` leaves an empty folder
+                    yield self.version(number)
 
     def newest(self, read: Callable[[Version], Loaded]) -> Loaded | None:
         """Apply `read` to the newest version, and again if that is replaced meanwhile."""
@@ -141,10 +146,9 @@ class History:
         staging = path.parents[1] / f".{unique_name()}{UNFINISHED}"
         try:
             self.write(Version(number, now, command, changes, *described), staging / path.name)
-            for folder in (
-                (self.layout.tables(self.name), staging) if tables or former else [staging]
-            ):
-                sync_folder(folder)
+            if tables or former:
+                sync_folder(self.layout.tables(self.name))
+            sync_folder(staging)
             staging.rename(path.parent)
         except OSError as error:
             if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
@@ -188,12 +192,12 @@ def migrate(store: Store) -> None:
     if store.format() < FORMAT:
         store.write_format()  # first, so that an older emofeat stops writing here
     for name in store.dataset_names():
-        history, leftovers = History(store, name), store.layout.format1_files(name)
+        history = History(store, name)
         if history.numbers() == [0]:
             with suppress(FileNotFoundError):  # another run migrated it meanwhile
                 contents = history.contents(history.version(0))
-                history.append(
-                    1, contents, "migration from format 1", {"added": len(contents.members)}
-                )
-        for path in leftovers if history.numbers() != [0] else ():
-            remove(path)
+                changes = {"added": len(contents.members)}
+                history.append(1, contents, "migration from format 1", changes)
+        if history.numbers() != [0]:
+            for path in store.layout.format1_files(name):
+                remove(path)

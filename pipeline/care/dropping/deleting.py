@@ -1,7 +1,6 @@
 """Deleting values, versions and digests, in an order that a killed command can resume."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from itertools import combinations
 from typing import get_args
@@ -86,10 +85,9 @@ def rewrite_versions(store: Store, name: str, change: Callable[[Version], Versio
     """The one case in which versions change. The newest goes last, so this can be resumed."""
     migrate(store)
     history = History(store, name)
-    for number in history.numbers():
-        with suppress(FileNotFoundError):  # a killed `gc` leaves an empty folder
-            if (changed := change(version := history.version(number))) != version:
-                history.write(changed, history.path(number))
+    for version in history.versions():
+        if (changed := change(version)) != version:
+            history.write(changed, history.path(version.number))
 
 
 def log_drop(store: Store, name: str, command: str, changes: dict[str, int]) -> None:

@@ -38,8 +38,7 @@ def drop_names(
             known = suggest(name, current.features)
             raise InputError(f"Dataset '{dataset}' has no feature '{name}'. {known}")
     going = {name: current.features[name] for name in names or current.features}
-    history = History(store, dataset)
-    versions = [history.version(n) for n in history.numbers() if history.path(n).exists()]
+    versions = History(store, dataset).versions()
     named = [(name, feature) for version in versions for name, feature in version.features.items()]
     keys = every_version(feature for name, feature in named if name in going)
     staying = every_version(feature for name, feature in named if names and name not in going)
