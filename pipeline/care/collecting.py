@@ -15,7 +15,7 @@ from ..store.versions import History
 from .compacting import FeatureGarbage, compact
 from .full_disk import Rewrites, rewriting
 from .listing import PinEntry
-from .references import Holder, holders, referred, unreferenced_tables
+from .references import Reference, find_references, referred, unreferenced_tables
 from .rewriting import remove_if_empty, set_aside, size, tidy
 
 KEEP_DAYS = 30
@@ -79,10 +79,12 @@ def _collect(
         # A running command may be about to publish on top of a version, or to restore one.
         histories = [] if busy else [History(opened, name) for name in opened.dataset_names()]
         versions = [path for history in histories for path in _expired_versions(history, keep_days)]
-        holding = holders(opened, expired=set(versions))
-        orphans = [h for h in holding if h.kind == "pin" and not PinEntry.of(h).run_found]
+        references = find_references(opened, expired=set(versions))
+        orphans = [
+            ref for ref in references if ref.kind == "pin" and not PinEntry.of(ref).run_found
+        ]
         if release_pins:
-            holding = [held for held in holding if held not in orphans]
+            references = [ref for ref in references if ref not in orphans]
         else:
             report.orphaned_pins = [PinEntry.of(pin) for pin in orphans]
         files = {
@@ -105,7 +107,7 @@ def _collect(
                 report.bytes += size(paths)
             for path in paths if check else ():
                 remove(path)
-        used = referred(holding)
+        used = referred(references)
         for key in opened.feature_keys():
             if key in leased:
                 report.in_use.append(key)
@@ -121,7 +123,7 @@ def _collect(
                 report.features.append(found)
                 report.bytes += found.bytes
         if not busy:  # a run's new files are in the memo before they are in a dataset
-            report.memo_entries = _prune_memo(opened, holding, yes)
+            report.memo_entries = _prune_memo(opened, references, yes)
         rewrites.finish()
     return report
 
@@ -133,11 +135,9 @@ def _is_stale(path: Path, leased: set[str]) -> bool:
     return False
 
 
-def _prune_memo(store: Store, holding: list[Holder], yes: bool) -> int:
+def _prune_memo(store: Store, references: list[Reference], yes: bool) -> int:
     memo = DigestMemo(store.layout.digests)
-    used = set().union(
-        *{held.table: held.table.files for held in holding if held.features}.values()
-    )
+    used = set().union(*{ref.table: ref.table.files for ref in references if ref.features}.values())
     alive = {p: entry for p, entry in memo.known.items() if p in used and _may_match(p, entry[0])}
     if (dead := len(memo.known) - len(alive)) and yes:
         memo.replace(alive)

@@ -13,7 +13,7 @@ from ..store.folder import Store
 from ..store.leases import running
 from ..store.shards import DamagedError
 from .records import run_records
-from .references import Holder, holders, names_of, referred, saved_feature
+from .references import Reference, find_references, names_of, referred, saved_feature
 from .rewriting import set_aside, size
 
 
@@ -53,7 +53,7 @@ class PinEntry:
     run_found: bool
 
     @classmethod
-    def of(cls, pin: Holder) -> "PinEntry":
+    def of(cls, pin: Reference) -> "PinEntry":
         return cls(str(pin.path), pin.dataset, str(pin.run), Path(str(pin.run)).exists())
 
 
@@ -75,24 +75,24 @@ class Listing:
 def list_store(store: str | Path) -> Listing:
     """A store's datasets and features, with their coverage, size and provenance."""
     opened, faults = Store(store).require(), {}
-    holding = holders(opened, faults)
-    used = referred(holding)
-    features = [_feature(opened, key, holding, key in used) for key in opened.feature_keys()]
+    references = find_references(opened, faults)
+    used = referred(references)
+    features = [_feature(opened, key, references, key in used) for key in opened.feature_keys()]
     return Listing(
         store=str(opened.root),
         bytes=sum(feature.bytes for feature in features) + size(set_aside(opened)),
-        datasets=[_dataset(opened, held) for held in holding if held.kind == "dataset"],
+        datasets=[_dataset(opened, ref) for ref in references if ref.kind == "dataset"],
         features=features,
-        pins=[PinEntry.of(held) for held in holding if held.kind == "pin"],
+        pins=[PinEntry.of(ref) for ref in references if ref.kind == "pin"],
         runs=[{"name": path.stem, **run} for path, run in run_records(opened).items() if run],
         running=len(running(opened)),
         faults=list(faults.values()),
     )
 
 
-def _dataset(store: Store, holder: Holder) -> DatasetEntry:
-    table, features, outdated = holder.table, {}, {}
-    for name, feature in holder.features.items():
+def _dataset(store: Store, reference: Reference) -> DatasetEntry:
+    table, features, outdated = reference.table, {}, {}
+    for name, feature in reference.features.items():
         coverage = store.shards(feature.key).coverage(table.keys(feature.reads))
         if feature.earlier:
             stored = sum(is_stored(store, feature, member) for member in table.members)
@@ -102,10 +102,10 @@ def _dataset(store: Store, holder: Holder) -> DatasetEntry:
     clips = with_distinct_speakers([member.clip for member in table.members])
     speakers = {clip.speaker for clip in clips} - {None}
     counts = len(clips), len(speakers), len(table.failed)
-    return DatasetEntry(holder.dataset, table.source, *counts, features, outdated)
+    return DatasetEntry(reference.dataset, table.source, *counts, features, outdated)
 
 
-def _feature(store: Store, key: str, holding: list[Holder], used: bool) -> FeatureEntry:
+def _feature(store: Store, key: str, references: list[Reference], used: bool) -> FeatureEntry:
     shards, saved = store.shards(key), saved_feature(store, key)
     clips, origins = len(shards.index), {}
     for shard in shards.readable:
@@ -115,7 +115,7 @@ def _feature(store: Store, key: str, holding: list[Holder], used: bool) -> Featu
     paths = [found.path for found in (*shards.readable, *shards.unreadable)]
     return FeatureEntry(
         key=key,
-        names=[f"{held.dataset}/{name}" for held, name in names_of(key, holding)],
+        names=[f"{ref.dataset}/{name}" for ref, name in names_of(key, references)],
         referred=used,
         clips=clips,
         shards=len(paths),

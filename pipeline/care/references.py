@@ -45,8 +45,8 @@ class ClipTable:
 
 
 @dataclass(eq=False)
-class Holder:
-    """Some clips, and the features of them that are referred to."""
+class Reference:
+    """A version or pin that protects values from garbage collection."""
 
     kind: Kind
     """A dataset's newest version; a part of earlier ones; clips that left it; or a pin."""
@@ -64,14 +64,14 @@ class Holder:
             yield from feature.kept.items()
 
 
-def holders(
+def find_references(
     store: Store, faults: dict[Path, str] | None = None, expired: Container[Path] = ()
-) -> list[Holder]:
-    """Of all pins, and all versions but the `expired`.
+) -> list[Reference]:
+    """The references of all pins, and of all versions but the `expired`.
 
     An unreadable record raises, or is added to `faults` if that is given.
     """
-    found: list[Holder] = []
+    found: list[Reference] = []
 
     @contextmanager
     def reading(path: Path) -> Iterator[None]:
@@ -95,7 +95,7 @@ def holders(
             features = features_from_json(saved["features"])
             if (table := next((t for t in tables if t.saved == saved["table"]), None)) is None:
                 tables.append(table := ClipTable(saved["table"]))
-            found.append(Holder("pin", path, saved["dataset"], table, features, saved["holder"]))
+            found.append(Reference("pin", path, saved["dataset"], table, features, saved["holder"]))
     return found
 
 
@@ -103,7 +103,7 @@ def _of_dataset(
     history: History,
     reading: Callable[[Path], AbstractContextManager[None]],
     expired: Container[Path],
-) -> list[Holder]:
+) -> list[Reference]:
     """The newest version comes first. Versions share parts of tables, and each is read once."""
     found, numbers, parts = [], history.numbers(), {}
     current: set[tuple[str, str]] = set()
@@ -115,15 +115,15 @@ def _of_dataset(
             features = every_version(version.features.values())
             if number == numbers[-1]:
                 table = ClipTable(open_version(history, version).snapshot()["table"])
-                found.append(Holder("dataset", path, history.name, table, version.features))
+                found.append(Reference("dataset", path, history.name, table, version.features))
                 current = set(product(version.tables, features))
             earlier = [p for p in version.tables if not set(product([p], features)) <= current]
             listed: dict[Kind, list[str]] = {"earlier": earlier, "former": version.former}
-            for kind, references in listed.items():
-                for part in references:
+            for kind, names in listed.items():
+                for part in names:
                     if (kind, part) not in parts:
                         table = ClipTable(history.table(part))
-                        parts[kind, part] = Holder(
+                        parts[kind, part] = Reference(
                             kind, history.table_path(part), history.name, table
                         )
                     parts[kind, part].features |= features if kind == "earlier" else {}
@@ -137,24 +137,26 @@ def unreferenced_tables(history: History, expired: Container[Path] = ()) -> list
     return [p for p in visible(history.layout.tables(history.name), ".json") if p not in named]
 
 
-def referred(holding: Iterable[Holder]) -> dict[str, set[str]]:
+def referred(references: Iterable[Reference]) -> dict[str, set[str]]:
     """The clip keys that these refer to, by feature key."""
-    uses = {(key, tuple(reads), held.table) for held in holding for key, reads in held.uses()}
+    uses = {(key, tuple(reads), ref.table) for ref in references for key, reads in ref.uses()}
     keys: dict[str, set[str]] = defaultdict(set)
     for key, reads, table in uses:
         keys[key].update(table.keys(reads))
     return dict(keys)
 
 
-def names_of(key: str, holding: Iterable[Holder]) -> list[tuple[Holder, str]]:
+def names_of(key: str, references: Iterable[Reference]) -> list[tuple[Reference, str]]:
     """Each dataset that names this feature, with the name."""
-    datasets = (held for held in holding if held.kind == "dataset")
+    datasets = (ref for ref in references if ref.kind == "dataset")
     return [(d, n) for d in datasets for n, f in d.features.items() if key in every_version([f])]
 
 
-def ids_of(holder: Holder, name: str, keys: Container[str]) -> list[str]:
-    """The holder's clips that have one of these keys in a feature."""
-    pairs = zip(holder.table.members, holder.table.keys(holder.features[name].reads), strict=True)
+def ids_of(reference: Reference, name: str, keys: Container[str]) -> list[str]:
+    """The reference's clips that have one of these keys in a feature."""
+    pairs = zip(
+        reference.table.members, reference.table.keys(reference.features[name].reads), strict=True
+    )
     return [member.clip.id for member, key in pairs if key in keys]
 
 

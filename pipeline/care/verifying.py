@@ -10,7 +10,7 @@ from ..files import write_json
 from ..store.folder import Store
 from ..store.layout import spec_path
 from ..store.leases import claim
-from .references import Holder, holders, ids_of, names_of, saved_feature
+from .references import Reference, find_references, ids_of, names_of, saved_feature
 from .rewriting import Examined, examine, salvage, size, tidy
 
 
@@ -53,20 +53,20 @@ def verify(store: str | Path, *, repair: bool = True) -> VerifyReport:
     """
     opened, unread = Store(store).require(), {}
     report = VerifyReport(str(opened.root))
-    holding = holders(opened, unread)
+    references = find_references(opened, unread)
     report.faults += [Fault(str(path), message) for path, message in unread.items()]
-    checks = [_Check(opened, key, holding, report) for key in opened.feature_keys()]
+    checks = [_Check(opened, key, references, report) for key in opened.feature_keys()]
     checked = {check.key: check for check in checks}
-    for held in holding:
-        for name, feature in held.features.items() if held.kind == "dataset" else ():
+    for ref in references:
+        for name, feature in ref.features.items() if ref.kind == "dataset" else ():
             checks_of_name = [checked[f.key] for f in feature.with_earlier if f.key in checked]
             good = set().union(*(check.good for check in checks_of_name))
             lost = set().union(*(check.lost for check in checks_of_name)) - good
-            if ids := ids_of(held, name, lost):
-                report.losses.append(Loss(held.dataset, name, ids, feature.kind == "imported"))
-            if absent := sum(key not in good for key in held.table.keys(feature.reads)) - len(ids):
-                report.never_extracted[f"{held.dataset}/{name}"] = absent
-    for pin in (held for held in holding if held.kind == "pin"):
+            if ids := ids_of(ref, name, lost):
+                report.losses.append(Loss(ref.dataset, name, ids, feature.kind == "imported"))
+            if absent := sum(key not in good for key in ref.table.keys(feature.reads)) - len(ids):
+                report.never_extracted[f"{ref.dataset}/{name}"] = absent
+    for pin in (ref for ref in references if ref.kind == "pin"):
         pinned = (feature for feature in pin.features.values() if feature.key in checked)
         if any(checked[f.key].lost.intersection(pin.table.keys(f.reads)) for f in pinned):
             report.notes.append(f"The run {pin.run} was trained on values that are lost.")
@@ -84,7 +84,9 @@ def verify(store: str | Path, *, repair: bool = True) -> VerifyReport:
 class _Check:
     """Checks one feature. Reading takes no lock, so runs and `store gc` go on meanwhile."""
 
-    def __init__(self, store: Store, key: str, holding: list[Holder], report: VerifyReport) -> None:
+    def __init__(
+        self, store: Store, key: str, references: list[Reference], report: VerifyReport
+    ) -> None:
         self.store, self.key = store, key
         self.good: set[str] = set()
         self.to_repair: list[Examined] = []
@@ -122,7 +124,7 @@ class _Check:
 
         self.spec = None
         if self.good and not saved_feature(store, key) and shards.paths():
-            known = (f for held in holding for f in held.features.values() if f.key == key)
+            known = (f for ref in references for f in ref.features.values() if f.key == key)
             if spec := next(known, None):
                 report.faults.append(Fault(str(spec_path(shards.folder)), "it cannot be read"))
                 self.spec = spec
@@ -142,8 +144,8 @@ class _Check:
         if self.spec and shards.paths():
             write_json(spec_path(shards.folder), self.spec.to_json(), indent=2)
         if forget:
-            named = names_of(self.key, holders(self.store))
-            wanted = {k for held, name in named for k in held.table.keys(held.features[name].reads)}
+            named = names_of(self.key, find_references(self.store))
+            wanted = {k for ref, name in named for k in ref.table.keys(ref.features[name].reads)}
             index = Store(self.store.root).shards(self.key).index
             check()
             tidy(self.store, self.key, lambda clip: clip in wanted and clip not in index)

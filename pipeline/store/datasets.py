@@ -176,7 +176,7 @@ class StoredDataset(Mapping[str, StoredClip]):
     def feature_keys(self) -> set[str]:
         return set(every_version(self.features.values()))
 
-    def pin(self, holder: Path) -> Path:
+    def pin(self, run: Path) -> Path:
         """Keep these values from `store gc` until the file that this returns is deleted."""
         path = self.store.layout.pins / f"{unique_name()}.json"
         with lease(self.store, self.feature_keys()):
@@ -186,7 +186,7 @@ class StoredDataset(Mapping[str, StoredClip]):
             own = [n for n, f in self.features.items() if f.reads != ("text",)] or self.features
             kept = [Member(c.record, c.digests) for c in now.values() if any(n in c for n in own)]
             snapshot["table"] = to_columns(kept) | {"failed": {}, "source": self.source}
-            write_json(path, {"holder": str(holder.absolute()), **snapshot})
+            write_json(path, {"holder": str(run.absolute()), **snapshot})
         return path
 
 

@@ -23,7 +23,7 @@ from ..graph.identity import digest_of
 from .folder import Store
 
 RENEW_SECONDS = 30
-# For holders killed on another machine. This also allows for clocks that differ between machines.
+# For processes killed on another machine. This also allows for clocks that differ between machines.
 EXPIRY_SECONDS = 600
 POLL_SECONDS = 0.05
 LEASE, CLAIM = ".json", ".claim"

@@ -14,8 +14,8 @@ from ..full_disk import Rewrites, rewriting
 from ..records import run_records
 from ..references import (
     ClipTable,
-    Holder,
-    holders,
+    Reference,
+    find_references,
     unfinished_ids,
     unreferenced_tables,
 )
@@ -84,26 +84,35 @@ def _drop(
             )
         for path in opened.layout.temporaries() if yes else ():
             remove(path)
-        holding = holders(opened)
+        references = find_references(opened)
         for history in (
             History(opened, folder.name) for folder in visible(opened.layout.datasets, "")
         ):
             for path in unreferenced_tables(history):  # a killed command may have left them
-                holding.append(Holder("former", path, history.name, ClipTable(read_json(path))))
+                references.append(
+                    Reference("former", path, history.name, ClipTable(read_json(path)))
+                )
         if clips or speakers:
-            if dataset is not None and dataset not in (known := {h.dataset for h in holding}):
+            if dataset is not None and dataset not in (
+                known := {ref.dataset for ref in references}
+            ):
                 raise InputError(
                     f"{opened.root} has no dataset '{dataset}'. {suggest(dataset, known)}"
                 )
-            named = {id for h in holding if dataset in (None, h.dataset) for id in h.table.failed}
+            named = {
+                id
+                for ref in references
+                if dataset in (None, ref.dataset)
+                for id in ref.table.failed
+            }
             runs = (r for r in run_records(opened).values() if dataset in (None, r.get("dataset")))
             found = trace(
-                holding, {*clips}, {*speakers}, dataset, named.union(*map(unfinished_ids, runs))
+                references, {*clips}, {*speakers}, dataset, named.union(*map(unfinished_ids, runs))
             )
-            Erasure(opened, holding, found, {*clips}, dataset, keep_untraced).run(
+            Erasure(opened, references, found, {*clips}, dataset, keep_untraced).run(
                 report, check, rewrites
             )
         else:
             name = open_history(opened.root, dataset).name
-            drop_names(opened, holding, name, features, report, check, rewrites)
+            drop_names(opened, references, name, features, report, check, rewrites)
     return report

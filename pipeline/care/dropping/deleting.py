@@ -15,7 +15,7 @@ from ...store.shards import Shard
 from ...store.versions import History, Version, migrate
 from ..full_disk import Rewrites
 from ..records import run_records
-from ..references import Holder, saved_feature, unreferenced_tables
+from ..references import Reference, saved_feature, unreferenced_tables
 from ..rewriting import examine, remove_if_empty, salvage, size, tidy
 
 Check = Callable[[], None] | None
@@ -42,10 +42,10 @@ def purge(
     contents = {shard.path: shard.clips for shard in shards.readable}
     for path in unreadable:
         contents[path] = written.clips if (written := Shard.from_receipt(path)) else []
-    to_delete = {clip for held in contents.values() for clip in held if should_delete(clip)}
+    to_delete = {clip for clips in contents.values() for clip in clips if should_delete(clip)}
     if check:
-        for path, held in contents.items():
-            if (erase and path in unreadable) or not to_delete.isdisjoint(held):
+        for path, clips in contents.items():
+            if (erase and path in unreadable) or not to_delete.isdisjoint(clips):
                 rewrites.attempt(partial(salvage, examine(path), to_delete, check), size([path]))
         index = Store(store.root).shards(key).index if to_delete else index
         tidy(store, key, lambda clip: clip not in index and not should_delete(clip))
@@ -53,10 +53,10 @@ def purge(
     return to_delete
 
 
-def possible_reads(store: Store, key: str, holding: list[Holder]) -> list[tuple[Part, ...]]:
+def possible_reads(store: Store, key: str, references: list[Reference]) -> list[tuple[Part, ...]]:
     if saved := saved_feature(store, key):
         return [saved.reads]
-    known = {tuple(reads) for held in holding for used, reads in held.uses() if used == key}
+    known = {tuple(reads) for ref in references for used, reads in ref.uses() if used == key}
     return list(known) or EVERY_READS
 
 

@@ -8,7 +8,7 @@ from ...graph.feature import every_version
 from ...store.backends import Backend
 from ...store.versions import History, Version
 from ..full_disk import Rewrites
-from ..references import Holder, referred
+from ..references import Reference, referred
 from .deleting import (
     Check,
     forget_files,
@@ -23,7 +23,7 @@ from .report import DropReport
 
 def drop_names(
     store: Backend,
-    holding: list[Holder],
+    references: list[Reference],
     dataset: str,
     names: Sequence[str],
     report: DropReport,
@@ -31,8 +31,8 @@ def drop_names(
     rewrites: Rewrites,
 ) -> None:
     """Some features of a dataset or, with no names, all of it. `store gc` ends a killed call."""
-    own = [held for held in holding if held.dataset == dataset and held.kind != "pin"]
-    current, rest = own[0], [held for held in holding if held not in own]
+    own = [ref for ref in references if ref.dataset == dataset and ref.kind != "pin"]
+    current, rest = own[0], [ref for ref in references if ref not in own]
     for name in names:
         if name not in current.features:
             known = suggest(name, current.features)
@@ -42,16 +42,18 @@ def drop_names(
     named = [(name, feature) for version in versions for name, feature in version.features.items()]
     keys = every_version(feature for name, feature in named if name in going)
     staying = every_version(feature for name, feature in named if names and name not in going)
-    used = referred([*rest, *(replace(held, features=staying) for held in own)])
+    used = referred([*rest, *(replace(ref, features=staying) for ref in own)])
     report.features = [f"{dataset}/{name}" for name in going]
     if not names:
         report.datasets = [dataset]
         report.clips = {dataset: [member.clip.id for member in current.table.members]}
-    pins = [h for h in rest if h.dataset == dataset and any(key in keys for key, _ in h.uses())]
+    pins = [
+        ref for ref in rest if ref.dataset == dataset and any(key in keys for key, _ in ref.uses())
+    ]
     report.runs = sorted({str(pin.run) for pin in pins})
     if pins:
         report.out_of_reach = [f"The values that these runs pin: {', '.join(report.runs)}."]
-    reads = {key: possible_reads(store, key, holding) for key in store.feature_keys()}
+    reads = {key: possible_reads(store, key, references) for key in store.feature_keys()}
     if check and names:
 
         def without_names(version: Version) -> Version:
@@ -62,12 +64,12 @@ def drop_names(
         rewrite_versions(store, dataset, without_names)
         log_drop(store, dataset, f"drop --feature {','.join(going)}", {})
     elif check:
-        files = set().union(*(held.table.files for held in own))
-        files.difference_update(*(held.table.files for held in rest))
+        files = set().union(*(ref.table.files for ref in own))
+        files.difference_update(*(ref.table.files for ref in rest))
         forget_files(store, lambda path, _: path not in files)
         remove_dataset(store, dataset)
     for key in (key for key in reads if key in keys or not names):
-        ours = {clip for held in own for parts in reads[key] for clip in held.table.keys(parts)}
+        ours = {clip for ref in own for parts in reads[key] for clip in ref.table.keys(parts)}
         ours -= used.get(key, set())
         if ours and (to_delete := purge(store, key, ours.__contains__, check, rewrites)):
             report.values[key] = len(to_delete)

@@ -14,7 +14,7 @@ from ...store.erasures import erasure_digest, remember_erasure, stretch_of
 from ...store.versions import History, Version
 from ..full_disk import Rewrites
 from ..records import run_records
-from ..references import Holder, unreferenced_tables
+from ..references import Reference, unreferenced_tables
 from ..rewriting import set_aside
 from .deleting import (
     Check,
@@ -41,7 +41,7 @@ class Erasure:
     """Erases people. Their records are deleted last, so that a killed command can be run again."""
 
     store: Backend
-    holding: list[Holder]
+    references: list[Reference]
     found: PersonTrace
     ids: set[str]
     dataset: str | None
@@ -55,10 +55,12 @@ class Erasure:
     def run(self, report: DropReport, check: Check, rewrites: Rewrites) -> None:
         theirs = self.found.theirs
         report.clips, report.overlapping = _by_dataset(theirs), _by_dataset(self.found.overlapping)
-        report.runs = sorted({run for record in theirs if (run := record.holder.run)})
-        touched = {record.holder.dataset for record in theirs}
+        report.runs = sorted({run for record in theirs if (run := record.reference.run)})
+        touched = {record.reference.dataset for record in theirs}
         spared = {
-            record.holder.dataset for record in self.found.others if record.holder.kind != "pin"
+            record.reference.dataset
+            for record in self.found.others
+            if record.reference.kind != "pin"
         }
         report.datasets = sorted((touched - spared).intersection(self.store.dataset_names()))
         sources = sorted({origin for record in theirs for origin in record.origins if origin})
@@ -100,7 +102,7 @@ class Erasure:
 
         for key in self.store.feature_keys():
             # Others may have the same key: what is computed from a sentence's text alone, say.
-            theirs, spared = keys(*possible_reads(self.store, key, self.holding))
+            theirs, spared = keys(*possible_reads(self.store, key, self.references))
 
             def should_delete(
                 clip: str, theirs: set[str] = theirs, spared: set[str] = spared
@@ -133,14 +135,14 @@ class Erasure:
     def _tables(self, check: Callable[[], None], emptied: list[str]) -> None:
         """Delete the requested records last, so that an interrupted drop can be run again."""
         theirs = {record.content() for record in self.found.theirs}
-        asked = {record.holder.dataset for record in self.found.asked}
+        asked = {record.reference.dataset for record in self.found.asked}
 
         def without_them(table: Columns) -> list[Member]:
             return [m for m in to_members(table) if stretch_of(m.clip, m.digests) not in theirs]
 
-        for name in sorted({held.dataset for held in self.holding}, key=asked.__contains__):
+        for name in sorted({ref.dataset for ref in self.references}, key=asked.__contains__):
             for pin in (
-                held for held in self.holding if held.kind == "pin" and held.dataset == name
+                ref for ref in self.references if ref.kind == "pin" and ref.dataset == name
             ):
                 check()
                 self._erase_from_pin(pin, without_them(pin.table.saved))
@@ -153,7 +155,7 @@ class Erasure:
     def _failures_of_others(self, dataset: str, failed: dict[str, str]) -> dict[str, str]:
         return {id: why for id, why in failed.items() if not self._names_them(dataset, id)}
 
-    def _erase_from_pin(self, pin: Holder, members: list[Member]) -> None:
+    def _erase_from_pin(self, pin: Reference, members: list[Member]) -> None:
         failed = self._failures_of_others(pin.dataset, pin.table.failed)
         if not members:
             pin.path.unlink(missing_ok=True)
@@ -185,6 +187,6 @@ class Erasure:
         rewrite_versions(self.store, name, erased)
         if count := sum(dataset == name for dataset, _ in self.names):
             log_drop(self.store, name, "drop", {"erased": count})
-        named = {record.holder.path for record in self.found.asked}
+        named = {record.reference.path for record in self.found.asked}
         for path in sorted(unreferenced_tables(history), key=named.__contains__):
             path.unlink()

@@ -12,11 +12,11 @@ from ....data_manifests.clip import qualified_speaker
 from ....data_manifests.names import person_key
 from ...graph.keys import Digests
 from ...store.erasures import stretch_of
-from ..references import Holder
+from ..references import Reference
 
 
 class Record(NamedTuple):
-    holder: Holder
+    reference: Reference
     clip: Clip
     digests: Digests
     origins: tuple[str, ...]
@@ -29,7 +29,7 @@ class Record(NamedTuple):
         return set(filter(None, found))
 
     def name(self) -> tuple[str, str]:
-        return self.holder.dataset, self.clip.id
+        return self.reference.dataset, self.clip.id
 
 
 class _Stretches:
@@ -67,23 +67,23 @@ class PersonTrace(NamedTuple):
 
 @paused_gc()
 def trace(
-    holding: list[Holder],
+    references: list[Reference],
     ids: Collection[str],
     speakers: Collection[str],
     dataset: str | None,
     unfinished: Collection[str],
 ) -> PersonTrace:
     """`unfinished` are the ids of clips that failed, of which there may be no record."""
-    records = [Record(held, *member) for held in holding for member in held.table.members]
-    current = [record for record in records if record.holder.kind == "dataset"]
-    today = {(record.holder.dataset, record.content()): record.clip for record in current}
-    reach = [record for record in records if dataset in (None, record.holder.dataset)]
+    records = [Record(ref, *member) for ref in references for member in ref.table.members]
+    current = [record for record in records if record.reference.kind == "dataset"]
+    today = {(record.reference.dataset, record.content()): record.clip for record in current}
+    reach = [record for record in records if dataset in (None, record.reference.dataset)]
 
     def now(record: Record) -> Clip:
         """Where an id or a speaker has been corrected since, the correction holds."""
-        if record.holder.kind == "dataset":
+        if record.reference.kind == "dataset":
             return record.clip
-        return today.get((record.holder.dataset, record.content()), record.clip)
+        return today.get((record.reference.dataset, record.content()), record.clip)
 
     by_id = [r for r in reach if r.clip.id in ids and now(r).id == r.clip.id]
     named: dict[str, list[Record]] = {person_key(name): [] for name in speakers}
@@ -127,7 +127,7 @@ def trace(
         asked=[*by_id, *by_speaker],
         theirs=[record for record in records if record.content() in contents],
         others=others,
-        overlapping=[r for r in others if r.holder.kind == "dataset" and stretches.overlap(r)],
+        overlapping=[r for r in others if r.reference.kind == "dataset" and stretches.overlap(r)],
     )
 
 
@@ -142,7 +142,7 @@ def _check(what: str, name: str, found: list[Record], known: Iterable[str | None
         raise InputError(f"The store has no {what} '{name}', so nothing was dropped. {advice}")
     recordings: dict[str, set[str]] = defaultdict(set)
     for record in found:
-        recordings[record.holder.dataset] |= record.recordings()
+        recordings[record.reference.dataset] |= record.recordings()
     for (one, these), (other, those) in combinations(recordings.items(), 2):
         if these.isdisjoint(those):
             raise InputError(

@@ -133,14 +133,16 @@ def test_an_extraction_that_starts_as_gc_deletes_waits_and_recomputes(root, clip
 
 
 def test_a_run_that_ends_while_gc_looks_is_seen(root, clips, monkeypatch):
-    planned, go, look = threading.Event(), threading.Event(), collecting.holders
+    planned, go, look = threading.Event(), threading.Event(), collecting.find_references
     with ThreadPoolExecutor() as pool:
         ran = pool.submit(
             run, root, clips, NEW, before_publishing=lambda: planned.set() or go.wait()
         )
         planned.wait()
         monkeypatch.setattr(
-            collecting, "holders", lambda s, **how: (look(s, **how), go.set(), ran.result())[0]
+            collecting,
+            "find_references",
+            lambda s, **how: (look(s, **how), go.set(), ran.result())[0],
         )
         collect_garbage(root, yes=True)
     assert_whole(root)
@@ -148,13 +150,13 @@ def test_a_run_that_ends_while_gc_looks_is_seen(root, clips, monkeypatch):
 
 def test_a_gc_that_slept_past_its_claim_deletes_no_shard(root, clips, monkeypatch):
     run(root, clips, NEW)
-    look, now = collecting.holders, time.time
+    look, now = collecting.find_references, time.time
 
     def sleepy(store, **how):
         monkeypatch.setattr(time, "time", lambda: now() + leases.EXPIRY_SECONDS)
         return look(store, **how)
 
-    monkeypatch.setattr(collecting, "holders", sleepy)
+    monkeypatch.setattr(collecting, "find_references", sleepy)
     before = shards_of(root, "*")
     with pytest.raises(InputError, match="stood still"):
         collect_garbage(root, yes=True)
