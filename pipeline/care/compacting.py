@@ -2,16 +2,18 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from ...data_manifests import InputError
+from ..store.backends import Backend
+from ..store.feature_shards import FeatureShards
 from ..store.folder import Store
-from ..store.leases import claim, leased_keys
+from ..store.leases import leased_keys
 from ..store.shards import DamagedError, Shard
-from .full_disk import Rewrites
+from .maintenance import Maintenance, maintenance
 from .rewriting import RowLocations, copy_rows, remove_shard, size
 
 MOST_SMALL_SHARDS = 8
@@ -46,19 +48,13 @@ class _Remainder:
 
 
 def compact(
-    store: Store,
-    key: str,
-    wanted: set[str] | None,
-    damaged: list[str],
-    check: Callable[[], None] | None,
-    rewrites: Rewrites,
+    work: Maintenance, shards: FeatureShards, wanted: set[str] | None, damaged: list[str]
 ) -> FeatureGarbage:
-    """Remove all but the `wanted` clip keys, and join small shards. Without `check`, a dry run."""
-    shards = store.shards(key)
+    """Remove all but the `wanted` clip keys of a feature, and join its small shards."""
     keep = wanted or set()
     index = shards.index
     count = len(shards.readable) + len(shards.unreadable)
-    found = FeatureGarbage(key, wanted is None, shards_before=count, shards_after=count)
+    found = FeatureGarbage(shards.folder.name, wanted is None, shards_before=count)
     dead = [error.path for error in shards.unreadable if found.whole]
     found.bytes += size(dead)
     damaged += [str(error.path) for error in shards.unreadable if not found.whole]
@@ -80,12 +76,12 @@ def compact(
         except FileNotFoundError:  # only where this is a preview beside another command
             continue
 
-    found.shards_after -= len(dead)
-    for path in dead:
-        if check:
-            remove_shard(path, check)
+    groups = [group for parts in alike.values() for group in _groups(parts)]
+    found.shards_after = count - len(dead) - sum(len(group) - 1 for group in groups)
+    if work.dry_run:
+        return found
 
-    def join(group: list[_Remainder], check: Callable[[], None]) -> None:
+    def join(group: list[_Remainder]) -> None:
         first = group[0].shard
         rows = {clip: at for part in group for clip, at in part.rows.items()}
         try:
@@ -95,12 +91,13 @@ def compact(
             found.shards_after += len(group) - 1
             return
         for part in group:
-            remove_shard(part.shard.path, check)
+            remove_shard(part.shard.path, work.check)
 
-    for group in (group for parts in alike.values() for group in _groups(parts)):
-        found.shards_after -= len(group) - 1
-        if check and (len(group) > 1 or len(group[0].rows) < len(group[0].shard.clips)):
-            rewrites.attempt(partial(join, group, check), size(part.shard.path for part in group))
+    for path in dead:
+        remove_shard(path, work.check)
+    for group in groups:
+        if len(group) > 1 or len(group[0].rows) < len(group[0].shard.clips):
+            work.attempt(partial(join, group), size(part.shard.path for part in group))
     return found
 
 
@@ -146,7 +143,8 @@ def after_extraction(store: Store, keys: Iterable[str]) -> None:
 
     crowded = [key for key, own in shards.items() if sum(map(is_small, own)) > MOST_SMALL_SHARDS]
     if crowded:
-        with suppress(InputError, OSError), claim(store) as check:  # the next run tries again
-            store.refresh()
+        # If this fails, the next run tries again.
+        with suppress(InputError), maintenance(Backend(store.root), dry_run=False) as work:
             for key in set(crowded) - leased_keys(store):
-                compact(store, key, set(store.shards(key).index), [], check, Rewrites())
+                current = work.store.shards(key)
+                compact(work, current, set(current.index), [])

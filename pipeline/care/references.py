@@ -166,8 +166,3 @@ def saved_feature(store: Store, key: str) -> Feature | None:
         feature = Feature.from_json(read_json(spec_path(store.shards(key).folder)))
         return feature if feature.key == key else None
     return None
-
-
-def unfinished_ids(record: Mapping[str, Any]) -> set[str]:
-    """The clips that a run's record names."""
-    return {failure["id"] for failure in record.get("failed", ())} | {*record.get("waiting", ())}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from ...data_manifests import InputError, atomic_write, staging_folder
 from ...data_manifests.errors import without_password
@@ -149,12 +149,12 @@ class Bucket(Backend):
         start = f"{folder}/"
         return [path for path in self.sizes if str(path).startswith(start)]
 
-    def require(self) -> "Store":
+    def require(self) -> Self:
         if not self.exists():
             raise InputError(f"There is no store at {self.url}.")
         return self
 
-    def create(self) -> "Store":
+    def create(self) -> Self:
         """Also check that the server refuses to create an object that exists."""
         if not self.exists():
             self.write_format()

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Self
 
 from ...data_manifests import UNFINISHED, InputError
 from ...data_manifests.errors import without_password
@@ -72,7 +73,7 @@ class Store:
             )
         return version
 
-    def create(self) -> "Store":
+    def create(self) -> Self:
         if not self.exists():
             self.write_format()
         return self
@@ -84,7 +85,7 @@ class Store:
         with tempfile.NamedTemporaryFile(dir=self.root, prefix=".", suffix=UNFINISHED) as file:
             file.write(b"\n")
 
-    def require(self) -> "Store":
+    def require(self) -> Self:
         if not self.exists():
             raise InputError(f"There is no store at {self.root}. `emofeat extract` makes one.")
         return self

@@ -1,28 +1,19 @@
 """Checks what is to be dropped, and takes the store's lock for it."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from pathlib import Path
 
-from ....data_manifests import InputError, suggest
+from ....data_manifests import InputError
 from ...files import read_json, remove, visible
-from ...store.backends import Backend, Bucket, open_backend
+from ...store.backends import Bucket, open_backend
 from ...store.datasets import open_history
-from ...store.leases import claim, running
+from ...store.leases import running
 from ...store.versions import History
-from ..full_disk import Rewrites, rewriting
-from ..records import run_records
-from ..references import (
-    ClipTable,
-    Reference,
-    find_references,
-    unfinished_ids,
-    unreferenced_tables,
-)
+from ..maintenance import Maintenance, maintenance
+from ..references import ClipTable, Reference, find_references, unreferenced_tables
 from .names import drop_names
 from .people import Erasure
 from .report import DropReport
-from .tracing import trace
 
 
 def drop(
@@ -42,9 +33,7 @@ def drop(
     looked up. Values that belong to no known clip go too, unless `keep_untraced`. Dropping
     `features` or the `whole_dataset` spares what other datasets and pins refer to.
     """
-    clips, speakers, features = (
-        [n] if isinstance(n, str) else n for n in (clips, speakers, features)
-    )
+    clips, speakers, features = map(_listed, (clips, speakers, features))
     if bool(clips or speakers) + bool(features) + whole_dataset != 1:
         raise InputError(
             "Say what to drop: --clip and --speaker, or --feature, or --dataset NAME "
@@ -53,11 +42,13 @@ def drop(
     if whole_dataset and dataset is None:
         raise InputError("Name the dataset to drop with --dataset.")
     while True:  # until no other writer changes a bucket while this works on its local copy
-        with open_backend(store) as opened, rewriting(opened.require()) as rewrites:
-            if yes:
-                opened.create()  # a server without conditional writes is refused here
-            opened.fetch_records()
-            report = _drop(opened, clips, speakers, features, dataset, keep_untraced, yes, rewrites)
+        with open_backend(store) as opened, maintenance(opened.require(), not yes) as work:
+            report, references = DropReport(str(opened.root), yes), _prepare(work)
+            if clips or speakers:
+                Erasure(work, references, {*clips}, {*speakers}, dataset, keep_untraced).run(report)
+            else:
+                name = open_history(opened.root, dataset).name
+                drop_names(work, references, name, features, report)
             if isinstance(opened, Bucket):
                 report.store = opened.url
                 report.out_of_reach.append("Old versions of objects, if the bucket keeps them.")
@@ -65,54 +56,25 @@ def drop(
                 return report
 
 
-def _drop(
-    opened: Backend,
-    clips: Sequence[str],
-    speakers: Sequence[str],
-    features: Sequence[str],
-    dataset: str | None,
-    keep_untraced: bool,
-    yes: bool,
-    rewrites: Rewrites,
-) -> DropReport:
-    report = DropReport(str(opened.root), yes)
-    with claim(opened) if yes else nullcontext() as check:
-        if yes and (leases := running(opened)):
+def _listed(names: Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names
+
+
+def _prepare(work: Maintenance) -> list[Reference]:
+    """Make sure that no other command keeps what is dropped, and find every record of a clip."""
+    store = work.store
+    store.fetch_records()
+    if not work.dry_run:
+        store.create()  # a server without conditional writes is refused here
+        if leases := running(store):
             raise InputError(
-                f"Another command is running on {opened.root} ({leases[0].name}), and "
+                f"Another command is running on {store.root} ({leases[0].name}), and "
                 "could keep what is dropped. Let it finish, or stop it, and run again."
             )
-        for path in opened.layout.temporaries() if yes else ():
+        for path in store.layout.temporaries():
             remove(path)
-        references = find_references(opened)
-        for history in (
-            History(opened, folder.name) for folder in visible(opened.layout.datasets, "")
-        ):
-            for path in unreferenced_tables(history):  # a killed command may have left them
-                references.append(
-                    Reference("former", path, history.name, ClipTable(read_json(path)))
-                )
-        if clips or speakers:
-            if dataset is not None and dataset not in (
-                known := {ref.dataset for ref in references}
-            ):
-                raise InputError(
-                    f"{opened.root} has no dataset '{dataset}'. {suggest(dataset, known)}"
-                )
-            named = {
-                id
-                for ref in references
-                if dataset in (None, ref.dataset)
-                for id in ref.table.failed
-            }
-            runs = (r for r in run_records(opened).values() if dataset in (None, r.get("dataset")))
-            found = trace(
-                references, {*clips}, {*speakers}, dataset, named.union(*map(unfinished_ids, runs))
-            )
-            Erasure(opened, references, found, {*clips}, dataset, keep_untraced).run(
-                report, check, rewrites
-            )
-        else:
-            name = open_history(opened.root, dataset).name
-            drop_names(opened, references, name, features, report, check, rewrites)
-    return report
+    references = find_references(store)
+    for folder in visible(store.layout.datasets, ""):
+        for path in unreferenced_tables(History(store, folder.name)):  # left by a killed command
+            references.append(Reference("former", path, folder.name, ClipTable(read_json(path))))
+    return references

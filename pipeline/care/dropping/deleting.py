@@ -9,33 +9,26 @@ from ....data_manifests import UNFINISHED, unique_name
 from ...digests import DigestMemo
 from ...files import remove
 from ...graph.keys import Part
-from ...store.backends import Backend
 from ...store.folder import Store
 from ...store.shards import Shard
 from ...store.versions import History, Version, migrate
-from ..full_disk import Rewrites
+from ..maintenance import Maintenance
 from ..records import run_records
 from ..references import Reference, saved_feature, unreferenced_tables
 from ..rewriting import examine, remove_if_empty, salvage, size, tidy
 
-Check = Callable[[], None] | None
-"""Call before each deletion, to check that we still hold the lock. None in a dry run."""
 PARTS: tuple[Part, ...] = get_args(Part)
 EVERY_READS = [reads for n in range(len(PARTS) + 1) for reads in combinations(PARTS, n)]
 
 
 def purge(
-    store: Backend,
-    key: str,
-    should_delete: Callable[[str], bool],
-    check: Check,
-    rewrites: Rewrites,
-    erase: bool = False,
+    work: Maintenance, key: str, should_delete: Callable[[str], bool], erase: bool = False
 ) -> set[str]:
     """Take clips out of a feature's shards and receipts. Gives the keys of those that it held.
 
     With `erase`, only the proven rows of an unreadable shard stay, since it might hold anything.
     """
+    store = work.store
     store.fetch_values(key, should_delete)
     shards = Store(store.root).shards(key)
     index, unreadable = shards.index, {error.path for error in shards.unreadable}
@@ -43,10 +36,10 @@ def purge(
     for path in unreadable:
         contents[path] = written.clips if (written := Shard.from_receipt(path)) else []
     to_delete = {clip for clips in contents.values() for clip in clips if should_delete(clip)}
-    if check:
+    if not work.dry_run:
         for path, clips in contents.items():
             if (erase and path in unreadable) or not to_delete.isdisjoint(clips):
-                rewrites.attempt(partial(salvage, examine(path), to_delete, check), size([path]))
+                work.attempt(partial(salvage, examine(path), to_delete, work.check), size([path]))
         index = Store(store.root).shards(key).index if to_delete else index
         tidy(store, key, lambda clip: clip not in index and not should_delete(clip))
         remove_if_empty(store, key)

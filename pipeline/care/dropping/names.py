@@ -5,32 +5,22 @@ from dataclasses import replace
 
 from ....data_manifests import InputError, suggest
 from ...graph.feature import every_version
-from ...store.backends import Backend
 from ...store.versions import History, Version
-from ..full_disk import Rewrites
+from ..maintenance import Maintenance
 from ..references import Reference, referred
-from .deleting import (
-    Check,
-    forget_files,
-    log_drop,
-    possible_reads,
-    purge,
-    remove_dataset,
-    rewrite_versions,
-)
+from . import deleting
 from .report import DropReport
 
 
 def drop_names(
-    store: Backend,
+    work: Maintenance,
     references: list[Reference],
     dataset: str,
     names: Sequence[str],
     report: DropReport,
-    check: Check,
-    rewrites: Rewrites,
 ) -> None:
     """Some features of a dataset or, with no names, all of it. `store gc` ends a killed call."""
+    store = work.store
     own = [ref for ref in references if ref.dataset == dataset and ref.kind != "pin"]
     current, rest = own[0], [ref for ref in references if ref not in own]
     for name in names:
@@ -53,24 +43,23 @@ def drop_names(
     report.runs = sorted({str(pin.run) for pin in pins})
     if pins:
         report.out_of_reach = [f"The values that these runs pin: {', '.join(report.runs)}."]
-    reads = {key: possible_reads(store, key, references) for key in store.feature_keys()}
-    if check and names:
+    reads = {key: deleting.possible_reads(store, key, references) for key in store.feature_keys()}
 
-        def without_names(version: Version) -> Version:
-            return replace(
-                version, features={n: f for n, f in version.features.items() if n not in going}
-            )
+    def without_names(version: Version) -> Version:
+        kept = {name: feature for name, feature in version.features.items() if name not in going}
+        return replace(version, features=kept)
 
-        rewrite_versions(store, dataset, without_names)
-        log_drop(store, dataset, f"drop --feature {','.join(going)}", {})
-    elif check:
+    if names and not work.dry_run:
+        deleting.rewrite_versions(store, dataset, without_names)
+        deleting.log_drop(store, dataset, f"drop --feature {','.join(going)}", {})
+    elif not work.dry_run:
         files = set().union(*(ref.table.files for ref in own))
         files.difference_update(*(ref.table.files for ref in rest))
-        forget_files(store, lambda path, _: path not in files)
-        remove_dataset(store, dataset)
+        deleting.forget_files(store, lambda path, _: path not in files)
+        deleting.remove_dataset(store, dataset)
     for key in (key for key in reads if key in keys or not names):
         ours = {clip for ref in own for parts in reads[key] for clip in ref.table.keys(parts)}
         ours -= used.get(key, set())
-        if ours and (to_delete := purge(store, key, ours.__contains__, check, rewrites)):
+        if ours and (to_delete := deleting.purge(work, key, ours.__contains__)):
             report.values[key] = len(to_delete)
-    rewrites.finish()
+    work.finish()

@@ -1,32 +1,24 @@
 """Erasing clips and speakers from every dataset, version, pin and feature."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
+from ....data_manifests import InputError, suggest
 from ...files import read_json, remove, write_json
 from ...graph.keys import Part, clip_key
-from ...store.backends import Backend
-from ...store.clip_tables import Columns, Member, to_columns, to_members
+from ...store.clip_tables import Member, to_columns, to_members
 from ...store.erasures import erasure_digest, remember_erasure, stretch_of
 from ...store.versions import History, Version
-from ..full_disk import Rewrites
+from ..maintenance import Maintenance
 from ..records import run_records
 from ..references import Reference, unreferenced_tables
 from ..rewriting import set_aside
-from .deleting import (
-    Check,
-    forget_files,
-    log_drop,
-    possible_reads,
-    purge,
-    remove_dataset,
-    rewrite_versions,
-)
+from . import deleting
 from .report import DropReport
-from .tracing import PersonTrace, Record
+from .tracing import Record, trace
 
 
 def _by_dataset(records: Iterable[Record]) -> dict[str, list[str]]:
@@ -40,28 +32,42 @@ def _by_dataset(records: Iterable[Record]) -> dict[str, list[str]]:
 class Erasure:
     """Erases people. Their records are deleted last, so that a killed command can be run again."""
 
-    store: Backend
+    work: Maintenance
     references: list[Reference]
-    found: PersonTrace
     ids: set[str]
+    speakers: set[str]
     dataset: str | None
+    """Where the ids and the speakers are looked up. None means in every dataset."""
     keep_untraced: bool
 
     def __post_init__(self) -> None:
+        self.store, dataset = self.work.store, self.dataset
+        if dataset is not None and dataset not in (known := {r.dataset for r in self.references}):
+            advice = suggest(dataset, known)
+            raise InputError(f"{self.store.root} has no dataset '{dataset}'. {advice}")
+        self.found = trace(self.references, self.ids, self.speakers, dataset, self._unfinished())
         self.names = {record.name() for record in self.found.theirs}
+        self.stretches = {record.content() for record in self.found.theirs}
         self.spared_files = {p for record in self.found.others for p in record.clip.files}
         self.files = {p for r in self.found.theirs for p in r.clip.files} - self.spared_files
 
-    def run(self, report: DropReport, check: Check, rewrites: Rewrites) -> None:
+    def _unfinished(self) -> set[str]:
+        """The ids of the clips that failed, or that a run left waiting."""
+        ids = {id for r in self.references if self._reaches(r.dataset) for id in r.table.failed}
+        for run in run_records(self.store).values():
+            if self._reaches(run.get("dataset", "")):
+                ids.update([f["id"] for f in run.get("failed", ())], run.get("waiting", ()))
+        return ids
+
+    def _reaches(self, dataset: str) -> bool:
+        return self.dataset in (None, dataset)
+
+    def run(self, report: DropReport) -> None:
         theirs = self.found.theirs
         report.clips, report.overlapping = _by_dataset(theirs), _by_dataset(self.found.overlapping)
         report.runs = sorted({run for record in theirs if (run := record.reference.run)})
         touched = {record.reference.dataset for record in theirs}
-        spared = {
-            record.reference.dataset
-            for record in self.found.others
-            if record.reference.kind != "pin"
-        }
+        spared = {r.reference.dataset for r in self.found.others if r.reference.kind != "pin"}
         report.datasets = sorted((touched - spared).intersection(self.store.dataset_names()))
         sources = sorted({origin for record in theirs for origin in record.origins if origin})
         report.out_of_reach = [
@@ -72,26 +78,26 @@ class Erasure:
             "them" + (f": {', '.join(report.runs)}." if report.runs else "."),
             "Exports, pages, Prefect's history, and copies or backups of the store.",
         ]
-        self._values(report, check, rewrites)
-        if check:
-            for path in set_aside(self.store):
-                remove(path)
-            digests = {digest for record in theirs for digest in record.digests}
-            forget_files(
-                self.store,
-                lambda path, digest: (
-                    path in self.spared_files
-                    or (self.keep_untraced and path not in self.files and digest not in digests)
-                ),
-            )
-            rewrites.finish()
-            # A file that could never be read is known only by its path, which may be a name.
-            known = (r for r in theirs if r.digests.video or not r.clip.path)
-            remember_erasure(self.store, {erasure_digest(r.clip, r.digests) for r in known})
-            self._runs()
-            self._tables(check, report.datasets)
+        self._values(report)
+        if self.work.dry_run:
+            return
+        for path in set_aside(self.store):
+            remove(path)
+        digests = {digest for record in theirs for digest in record.digests}
 
-    def _values(self, report: DropReport, check: Check, rewrites: Rewrites) -> None:
+        def is_kept(path: str, digest: str) -> bool:
+            is_theirs = path in self.files or digest in digests
+            return path in self.spared_files or (self.keep_untraced and not is_theirs)
+
+        deleting.forget_files(self.store, is_kept)
+        self.work.finish()
+        # A file that could never be read is known only by its path, which may be a name.
+        known = (r for r in theirs if r.digests.video or not r.clip.path)
+        remember_erasure(self.store, {erasure_digest(r.clip, r.digests) for r in known})
+        self._runs()
+        self._tables(report.datasets)
+
+    def _values(self, report: DropReport) -> None:
         # Pins share their tables, and with them the very same clips.
         both = (self.found.theirs, self.found.others)
         sides = [{id(record.clip): record for record in side}.values() for side in both]
@@ -102,19 +108,17 @@ class Erasure:
 
         for key in self.store.feature_keys():
             # Others may have the same key: what is computed from a sentence's text alone, say.
-            theirs, spared = keys(*possible_reads(self.store, key, self.references))
-
-            def should_delete(
-                clip: str, theirs: set[str] = theirs, spared: set[str] = spared
-            ) -> bool:
-                return clip not in spared and (clip in theirs or not self.keep_untraced)
-
-            if to_delete := purge(self.store, key, should_delete, check, rewrites, erase=True):
+            theirs, spared = keys(*deleting.possible_reads(self.store, key, self.references))
+            should_delete = partial(self._should_delete, theirs, spared)
+            if to_delete := deleting.purge(self.work, key, should_delete, erase=True):
                 report.values[key] = len(to_delete)
                 report.untraced += len(to_delete - theirs)
 
+    def _should_delete(self, theirs: set[str], spared: set[str], clip: str) -> bool:
+        return clip not in spared and (clip in theirs or not self.keep_untraced)
+
     def _names_them(self, dataset: str, id: str) -> bool:
-        return (dataset, id) in self.names or (id in self.ids and self.dataset in (None, dataset))
+        return (dataset, id) in self.names or (id in self.ids and self._reaches(dataset))
 
     def _runs(self) -> None:
         words = self.ids | {id for _, id in self.names} | {Path(path).name for path in self.files}
@@ -127,35 +131,31 @@ class Erasure:
             }
             if not run:
                 path.unlink()
-            elif changed := {
-                key: items for key, items in kept.items() if items != run.get(key, [])
-            }:
-                write_json(path, run | changed, indent=2)
+            elif any(items != run.get(key, []) for key, items in kept.items()):
+                write_json(path, run | kept, indent=2)
 
-    def _tables(self, check: Callable[[], None], emptied: list[str]) -> None:
+    def _tables(self, emptied: list[str]) -> None:
         """Delete the requested records last, so that an interrupted drop can be run again."""
-        theirs = {record.content() for record in self.found.theirs}
         asked = {record.reference.dataset for record in self.found.asked}
-
-        def without_them(table: Columns) -> list[Member]:
-            return [m for m in to_members(table) if stretch_of(m.clip, m.digests) not in theirs]
-
         for name in sorted({ref.dataset for ref in self.references}, key=asked.__contains__):
-            for pin in (
-                ref for ref in self.references if ref.kind == "pin" and ref.dataset == name
-            ):
-                check()
-                self._erase_from_pin(pin, without_them(pin.table.saved))
-            check()
+            for ref in self.references:
+                if ref.kind == "pin" and ref.dataset == name:
+                    self.work.check()
+                    self._erase_from_pin(ref)
+            self.work.check()
             if name in emptied:
-                remove_dataset(self.store, name)
+                deleting.remove_dataset(self.store, name)
             else:
-                self._erase_from_versions(name, without_them)
+                self._erase_from_versions(name)
+
+    def _without_them(self, members: list[Member]) -> list[Member]:
+        return [m for m in members if stretch_of(m.clip, m.digests) not in self.stretches]
 
     def _failures_of_others(self, dataset: str, failed: dict[str, str]) -> dict[str, str]:
         return {id: why for id, why in failed.items() if not self._names_them(dataset, id)}
 
-    def _erase_from_pin(self, pin: Reference, members: list[Member]) -> None:
+    def _erase_from_pin(self, pin: Reference) -> None:
+        members = self._without_them(pin.table.members)
         failed = self._failures_of_others(pin.dataset, pin.table.failed)
         if not members:
             pin.path.unlink(missing_ok=True)
@@ -164,29 +164,23 @@ class Erasure:
             with suppress(FileNotFoundError):
                 write_json(pin.path, read_json(pin.path) | {"table": table})
 
-    def _erase_from_versions(
-        self, name: str, without_them: Callable[[Columns], list[Member]]
-    ) -> None:
+    def _erase_from_versions(self, name: str) -> None:
         history = History(self.store, name)
 
         @cache
         def rewritten(part: str) -> list[str]:
-            members = without_them(table := history.table(part))
-            return (
-                [part] if len(members) == len(table["origins"]) else history.write_tables(members)
-            )
+            kept = self._without_them(members := to_members(history.table(part)))
+            return [part] if len(kept) == len(members) else history.write_tables(kept)
 
         def erased(version: Version) -> Version:
-            tables, former = (
-                [new for part in parts for new in rewritten(part)]
-                for parts in (version.tables, version.former)
-            )
+            tables = [new for part in version.tables for new in rewritten(part)]
+            former = [new for part in version.former for new in rewritten(part)]
             failed = self._failures_of_others(name, version.failed)
             return replace(version, tables=tables, former=former, failed=failed)
 
-        rewrite_versions(self.store, name, erased)
+        deleting.rewrite_versions(self.store, name, erased)
         if count := sum(dataset == name for dataset, _ in self.names):
-            log_drop(self.store, name, "drop", {"erased": count})
+            deleting.log_drop(self.store, name, "drop", {"erased": count})
         named = {record.reference.path for record in self.found.asked}
         for path in sorted(unreferenced_tables(history), key=named.__contains__):
             path.unlink()

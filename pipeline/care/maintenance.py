@@ -1,25 +1,36 @@
-"""Deleting on a full disk, where taking rows out of a shard needs room for a copy of the rest."""
+"""What the commands that delete from a store share: its lock, dry runs, and a full disk."""
 
 import errno
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 
 from ...data_manifests import InputError
-from ..store.folder import Store, writing
+from ..store.backends import Backend
+from ..store.folder import writing
+from ..store.leases import claim
 from .rewriting import size
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 RECEIPT_MB = 2  # room for the receipt of the largest shard
 
 
-class Rewrites:
-    """Postpones the rewrites that find the disk full, so that deletions can free room for them."""
+@dataclass
+class Maintenance:
+    """One command's work on a store."""
 
-    def __init__(self) -> None:
-        self.postponed: list[tuple[int, Callable[[], None]]] = []
+    store: Backend
+    dry_run: bool
+    check: Callable[[], None] = lambda: None
+    """Call this before each deletion. It raises if the command has lost the store's lock."""
+    postponed: list[tuple[int, Callable[[], None]]] = field(default_factory=list)
 
     def attempt(self, rewrite: Callable[[], None], needed_bytes: int) -> None:
+        """Taking rows out of a shard needs room for a copy of the rest.
+
+        If the disk is full, the rewrite is postponed so that deletions can free room for it.
+        """
         try:
             rewrite()
         except OSError as error:
@@ -35,19 +46,21 @@ class Rewrites:
 
 
 @contextmanager
-def rewriting(store: Store) -> Iterator[Rewrites]:
-    """If the disk is full in this block, say how much room the command needs."""
-    rewrites = Rewrites()
+def maintenance(store: Backend, dry_run: bool) -> Iterator[Maintenance]:
+    """Take the store's lock, unless this is a dry run. Explain a full disk in this block."""
+    work = Maintenance(store, dry_run)
     with writing(store.root):
         try:
-            yield rewrites
+            with nullcontext() if dry_run else claim(store) as check:
+                work.check = check or work.check
+                yield work
         except OSError as error:
             if error.errno not in DISK_FULL:
                 raise
             # Shards and pins are replaced one at a time, and a dataset's tables all together.
             pins = (size([pin]) for pin in store.layout.pins.glob("*.json"))
             tables = size(store.layout.datasets.rglob("*.json"))
-            needed = max(tables, *pins, *(needed for needed, _ in rewrites.postponed), 0)
+            needed = max(tables, *pins, *(needed for needed, _ in work.postponed), 0)
             raise InputError(
                 f"The disk that holds {store.root} is full, and this command is not finished. "
                 "It deleted what it could without writing, and nothing else is lost. Free "
