@@ -10,7 +10,7 @@ from ...data_manifests import Clip
 from ...pipeline import Row, Rows, Scanner
 from ..media.audio import SoundFeature
 from ..media.sound import Sound
-from .pitch import CONTEXT, pitch
+from .pitch import pitch
 from .spectra import Framing, mel_bank
 
 RATE, FRAME, HOP = 16_000, 1024, 160
@@ -26,10 +26,11 @@ def _frame_means(samples: np.ndarray, width: int) -> np.ndarray:
 
 class Prosody(SoundFeature):
     kind = "prosody"
+    version = 2
     measured_where: ClassVar = {"pitch": "voicing"}
 
     min_pitch: float = Field(default=65.0, ge=50, le=200)
-    max_pitch: float = Field(default=600.0, gt=200, le=2000)
+    max_pitch: float = Field(default=1600.0, gt=200, le=2000)
 
     def columns(self) -> tuple[str, ...]:
         return (
@@ -55,16 +56,9 @@ class Prosody(SoundFeature):
             crossings = _frame_means(negative[1:] != negative[:-1], FRAME - 1)
             magnitude = np.sqrt(FRAMING.power(sound, block))
             centroid = magnitude @ hertz / np.maximum(magnitude.sum(axis=1), 1e-30)
-            columns = [self._pitch(sound, block), rms, crossings, centroid, onsets[: len(block)]]
+            voice = pitch(sound, block, HOP, self.min_pitch, self.max_pitch)
+            columns = [voice, rms, crossings, centroid, onsets[: len(block)]]
             yield FRAMING.rows(sound, block, np.column_stack(columns))
-
-    def _pitch(self, sound: Sound, block: range) -> np.ndarray:
-        wider = range(
-            max(0, block.start - CONTEXT), min(block.stop + CONTEXT, FRAMING.count(sound))
-        )
-        frames = FRAMING.frames(FRAMING.samples(sound, wider))
-        found = pitch(frames, RATE, self.min_pitch, self.max_pitch)
-        return found[block.start - wider.start : block.stop - wider.start]
 
 
 MEASURES = ("spectral_centroid", "zero_crossing_rate", "pitch", "rms", "onset_strength")

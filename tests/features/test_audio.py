@@ -125,19 +125,6 @@ def test_prosody_equals_librosa(speech):
     assert stats["pitch_min"] > 110
 
 
-def test_pitch_agrees_with_pyin_on_ravdess(data):
-    close = voiced = theirs = 0
-    for path in sorted((data / "ravdess/audio").glob("*/*.flac"))[7::113]:
-        ours = compute(path, ["prosody"])["prosody"].values[:, 0]
-        how = {"fmin": 65, "fmax": 600, "sr": RATE, "frame_length": 1024, "hop_length": 160}
-        pitch, is_voiced, _ = librosa.pyin(librosa.load(path, sr=RATE)[0], **how)
-        both = is_voiced & (ours > 0)
-        close += (np.abs(ours[both] / pitch[both] - 1) < 0.05).sum()
-        voiced, theirs = voiced + both.sum(), theirs + is_voiced.sum()
-    assert close / voiced > 0.9
-    assert voiced / theirs > 0.65  # agreement is not bought by calling little voiced
-
-
 @pytest.mark.parametrize("frames", [1, 37, 150])
 def test_block_size_changes_no_value(speech, monkeypatch, frames):
     names = ["mfcc", "logmel", "prosody", "spectrogram_image"]

@@ -152,7 +152,7 @@ def test_a_dry_run_says_why_and_stores_nothing(tmp_path):
     assert {name: feature.why for name, feature in found.features.items()} == {
         "mfcc": {"changed mfcc.hop from 160 to 80": 3, "new clip": 1},
         "logmel": {"changed media": 1, "new clip": 1},
-        "audio_stats": {"changed prosody.max_pitch from 600.0 to 500.0": 3, "new clip": 1},
+        "audio_stats": {"changed prosody.max_pitch from 1600.0 to 500.0": 3, "new clip": 1},
         "prosody": {"new feature": 3, "new clip": 1},
     }
     assert found.features["logmel"].cached == 2
