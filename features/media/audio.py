@@ -93,7 +93,7 @@ def _from_whole(sound: Sound, start: float) -> Iterator[tuple[float, int, np.nda
 
 class Audio(Scanner):
     kind = "audio"
-    version = 2
+    version = 3
     dtype = None
     reads = ("audio",)
     empty = "no audio"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import av.error
@@ -13,6 +14,7 @@ from ...data_manifests import Clip, frame_files, parts
 from ...data_manifests.media_files import IMAGE_SUFFIXES, LFS_POINTER
 from ...data_manifests.spacing import frame_positions
 from ...pipeline import ClipError
+from ...pipeline.digests import signature
 from .integrity import breaks_off
 
 MAX_SIDE = 8192
@@ -26,6 +28,9 @@ FORMATS = (
 # Their headers need not be read to know that there is no video.
 SOUND_ONLY = (".flac", ".mp3", ".wav")
 PLAYLISTS = (b"#EXTM3U", b"ffconcat", b"<?xml", b"<MPD", b"[playlist]")
+# A file in these formats has no index if it was recorded live, as in a browser.
+MAY_LACK_INDEX = ("matroska,webm", "flv")
+INDEX_BYTES = 1 << 28  # enough for the longest recording, so FFmpeg never thins an index out
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,7 @@ class Probe:
 
 @dataclass(frozen=True)
 class Media:
+    path: str
     container: InputContainer
     video: av.VideoStream | None
     audio: av.AudioStream | None
@@ -87,13 +93,17 @@ def check_bytes(path: Path) -> None:
         raise ClipError(f"cannot read {path}: {error.strerror}") from error
 
 
+def _open(path: str, **options: str) -> InputContainer:
+    options |= {"protocol_whitelist": "file", "format_whitelist": FORMATS}
+    return av.open(f"file:{path}", container_options=options, metadata_errors="replace")
+
+
 @contextmanager
 def open_media(path: str) -> Iterator[Media]:
     check_bytes(Path(path))
-    options = {"protocol_whitelist": "file", "format_whitelist": FORMATS}
     try:
-        with av.open(f"file:{path}", container_options=options, metadata_errors="replace") as file:
-            yield _streams(file)
+        with _open(path) as file:
+            yield _streams(path, file)
     except av.error.FFmpegError as error:
         if isinstance(error, OSError):
             raise ClipError(f"cannot read {path}: {error.strerror}") from error
@@ -101,7 +111,33 @@ def open_media(path: str) -> Iterator[Media]:
         raise ClipError(cause) from error
 
 
-def _streams(container: InputContainer) -> Media:
+@lru_cache(maxsize=2)
+def _idle_readers(_path: str, _state: str) -> list[InputContainer]:
+    return []
+
+
+def packets_from(
+    media: Media, stream: av.VideoStream | av.AudioStream, timestamp: int
+) -> Iterator[av.Packet]:
+    """A stream's packets from a keyframe at or before `timestamp`.
+
+    The timestamp is in the stream's own ticks for video, and in microseconds for audio.
+    To seek in a file without an index, FFmpeg reads it from the start and builds one. That reader
+    stays open for the file's other segments, so that each does not read from the start again.
+    """
+    reader, idle = media.container, []
+    if reader.format.name in MAY_LACK_INDEX:
+        idle = _idle_readers(media.path, signature(media.path)[0])
+        reader = idle.pop() if idle else _open(media.path, indexmem=str(INDEX_BYTES))
+    own = reader.streams[stream.index]
+    reader.seek(timestamp, stream=own if stream.type == "video" else None)
+    try:
+        yield from reader.demux(own)
+    finally:
+        idle.append(reader)
+
+
+def _streams(path: str, container: InputContainer) -> Media:
     """The default stream of each type; among equals the largest picture, then the first."""
     videos = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
     tracks = list(container.streams.audio)
@@ -114,6 +150,9 @@ def _streams(container: InputContainer) -> Media:
     check_duration((container.duration or 0) / av.time_base)
     if video is None and audio is None:
         raise ClipError("it holds neither video nor audio")
+    # FFmpeg trusts a suffix such as .flac, and reports a stream even if it finds no sound at all.
+    if video is None and audio is not None and not (audio.rate and audio.channels):
+        raise ClipError(f"{Path(path).name} is damaged or is not media; copy it again")
     if video is not None:
         check_size(video.width, video.height)
     starts = [
@@ -121,7 +160,7 @@ def _streams(container: InputContainer) -> Media:
         for stream in (video, audio)
         if stream is not None
     ]
-    return Media(container, video, audio, tracks, min(starts))
+    return Media(path, container, video, audio, tracks, min(starts))
 
 
 def _is_default(stream: av.VideoStream | av.AudioStream) -> bool:

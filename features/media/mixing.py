@@ -10,7 +10,7 @@ import numpy as np
 from ...data_manifests import some
 from ...pipeline import ClipError
 from ...pipeline.digests import signature
-from .container import Media, open_media
+from .container import Media, open_media, packets_from
 
 # MP3 files often carry a stray tag or a partial first frame.
 BAD_PACKETS = 2
@@ -18,6 +18,8 @@ TAGS = (b"ID3", b"TAG", b"APETAGEX")
 SILENT = 10 ** (-80 / 20)
 # Stereo whose difference has this many times the power of its sum has one channel inverted.
 CANCELLING = 10
+# These codecs name their channels by how many there are, so six microphones are labelled as 5.1.
+NAMED_BY_COUNT = {"flac", "alac", "vorbis", "opus"}
 
 Decoded = Iterator[tuple[float | None, int, np.ndarray]]
 """The time, rate and samples of each decoded frame."""
@@ -50,10 +52,10 @@ def _channels(frame: av.AudioFrame) -> np.ndarray:
 
 def frames_of(media: Media, track: av.AudioStream, seek: float = 0) -> Iterator[av.AudioFrame]:
     track.codec_context.thread_count = 1
-    if seek > 0:
-        media.container.seek(int((seek + media.origin) * av.time_base))
+    timestamp = int((seek + media.origin) * av.time_base)
+    packets = packets_from(media, track, timestamp) if seek > 0 else media.container.demux(track)
     bad, samples = 0, 0
-    for packet in media.container.demux(track):
+    for packet in packets:
         try:
             frames = track.decode(packet)
         except av.error.InvalidDataError:
@@ -99,6 +101,27 @@ def _first_audible(path: str, _state: str, tracks: tuple[int, ...]) -> int:
     return tracks[0]
 
 
+def _may_be_microphones(track: av.AudioStream) -> bool:
+    """Whether a track has over two channels, and does not state which loudspeakers they are for."""
+    is_unnamed = all(channel.name == "NONE" for channel in track.layout.channels)
+    return track.channels > 2 and (is_unnamed or track.codec.canonical_name in NAMED_BY_COUNT)
+
+
+@lru_cache(maxsize=4)
+def _gain_of_sum(path: str, _state: str, track: int) -> float:
+    """The gain that makes the sum of a track's channels as loud as its loudest channel.
+
+    The loudest channel is chosen anew in each frame. A voice therefore keeps its level whether
+    one microphone hears it or all do. One gain serves the whole recording and all its segments.
+    """
+    loudest = summed = 0.0
+    with open_media(path) as media:
+        for block in audible(media, track):
+            loudest += float(np.square(block).sum(axis=1).max())
+            summed += float(np.square(block.sum(axis=0)).sum())
+    return (loudest / summed) ** 0.5 if summed > loudest else 1.0
+
+
 class Mixer:
     """Makes one channel, and notices stereo that cancels when it is mixed."""
 
@@ -128,6 +151,10 @@ class Mixer:
         return _downmix(tuple(channel.name for channel in frame.layout.channels)) @ samples
 
     def decode(self, media: Media, track: int, seek: float) -> Decoded:
+        gain = None
+        if self.channel is None and _may_be_microphones(media.tracks[track]):
+            gain = _gain_of_sum(media.path, signature(media.path)[0], track)
         for frame in frames_of(media, media.tracks[track], seek):
             time = None if frame.time is None else frame.time - media.origin
-            yield time, frame.sample_rate, self.mono(frame)
+            samples = self.mono(frame) if gain is None else gain * _channels(frame).sum(axis=0)
+            yield time, frame.sample_rate, samples

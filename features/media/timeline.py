@@ -12,7 +12,7 @@ from ...data_manifests import Clip
 from ...data_manifests.spacing import frame_positions
 from ...pipeline import ClipError, Empty
 from ...pipeline.digests import signature
-from .container import Media, check_duration, is_pictures, open_media, pictures
+from .container import Media, check_duration, is_pictures, open_media, packets_from, pictures
 
 STILL_SECONDS = 0.04
 # Times that differ by less than this are the same instant.
@@ -68,13 +68,16 @@ def _timeline(path: str, fps: float | None, _state: str) -> Timeline:
     return found
 
 
-def stamped(media: Media, delay: int | None) -> Iterator[tuple[av.Packet, float | None]]:
+def stamped(
+    media: Media, delay: int | None, seek: int | None = None
+) -> Iterator[tuple[av.Packet, float | None]]:
     """The video's packets with their times. Those that hold no picture have None."""
     stream = media.video
     assert stream is not None
     tick, due = float(stream.time_base or 0), stream.start_time or 0
     step = 1 / float(stream.guessed_rate or 1 / STILL_SECONDS) / tick
-    for packet in media.container.demux(stream):
+    packets = media.container.demux(stream) if seek is None else packets_from(media, stream, seek)
+    for packet in packets:
         stamp = packet.pts
         if delay is not None and packet.size:
             stamp = due if packet.dts is None else packet.dts + delay

@@ -22,11 +22,9 @@ def _decode(
     stream = media.video
     assert stream is not None
     stream.thread_count = 1
-    if seek is not None:
-        media.container.seek(seek, stream=stream)
     waiting: deque[float] = deque()
     time, keyframe_seen = None, seek is None
-    for packet, due in stamped(media, delay):
+    for packet, due in stamped(media, delay, seek):
         keyframe_seen |= packet.is_keyframe and (delay is None or packet.dts is not None)
         # An empty packet with a time repeats a picture. One without ends the stream.
         if not keyframe_seen or (not packet.size and packet.pts is not None):

@@ -54,6 +54,19 @@ def test_downmix_keeps_the_level_of_speech(tmp_path, layout, gains):
     assert rms(mixed) == pytest.approx(rms(write(tmp_path / "b.wav", sound=voice())), rel=0.01)
 
 
+@pytest.mark.parametrize("suffix", [".flac", ".wav"])
+@pytest.mark.parametrize("gains", [[1] * 6, [0, 0, 0, 1, 0, 0], [0, 0, 1, 0, 0, 0], [1, 0.5, 0.2]])
+def test_a_voice_keeps_its_level_whichever_microphones_hear_it(tmp_path, suffix, gains):
+    soundfile.write(path := tmp_path / f"a{suffix}", np.outer(voice(), gains), RATE)
+    np.testing.assert_allclose(decoded(path).read(), voice(), atol=1e-3)
+
+
+def test_six_people_at_six_microphones_are_all_heard(tmp_path):
+    turns = np.kron(np.eye(6), voice(0.512)[:, None])
+    soundfile.write(path := tmp_path / "a.flac", turns, RATE)
+    np.testing.assert_allclose(decoded(path).read(), turns.sum(axis=1), atol=1e-3)
+
+
 def test_a_gap_keeps_the_clock_and_is_not_valid(tmp_path):
     pieces = [(0, voice(0.512)), (1.5, voice(0.512, 250))]
     path = write(tmp_path / "a.mkv", sound=pieces, audio_codec="pcm_s16le")

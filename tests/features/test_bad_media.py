@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from emofeat.features.media import container
-from tests.support.extraction import compute, failure
+from emofeat.flows import check
+from emofeat.pipeline import open_store
+from tests.support.extraction import compute, failure, run
 from tests.support.recordings import talking, voice, write
 
 VIDEO = [".mp4", ".mov", ".mkv", ".flv", ".ts", ".avi", ".webm"]
@@ -53,6 +55,22 @@ def test_damage_in_the_middle_of_a_video(tmp_path):
 def test_files_that_are_not_media(tmp_path, content, cause):
     (tmp_path / "a.flv").write_bytes(content)
     assert cause in failure(tmp_path / "a.flv")
+
+
+@pytest.mark.parametrize("suffix", [*SOUND, ".ac3", ".aac", ".mp2", ".mp4"])
+@pytest.mark.parametrize("content", [b"<html>Not found</html>" * 50, bytes(200_000)], ids=len)
+def test_an_error_page_or_zeros_are_damaged_under_any_suffix(tmp_path, suffix, content):
+    (path := tmp_path / f"a{suffix}").write_bytes(content)
+    (fault,) = check([path]).faults
+    assert "damaged" in fault.message and "damaged" in failure(path)
+
+
+def test_a_file_that_became_an_error_page_keeps_its_earlier_values(tmp_path):
+    path = write(tmp_path / "a.flac", sound=voice())
+    run([path], tmp_path / "store", ["mfcc"])
+    path.write_text("<html>Not found</html>")
+    assert len(run([path], tmp_path / "store", ["mfcc"]).failed) == 1
+    assert len(open_store(tmp_path / "store")["a.flac"]["mfcc"]) == 101
 
 
 def test_a_missing_file(tmp_path):
