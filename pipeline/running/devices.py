@@ -50,8 +50,9 @@ def _usable_gpus() -> list[str]:
         return []
     from torch import cuda
 
-    if not (built := cuda.get_arch_list()):  # this build of torch cannot use CUDA
+    if not cuda.is_available():  # torch was built without CUDA, or for a newer driver
         return []
+    built = cuda.get_arch_list()
     return [gpu for gpu in visible if is_built_for(cuda.get_device_capability(gpu), built)]
 
 

@@ -58,16 +58,20 @@ def test_auto_starts_on_the_cpu_and_asks_neither_cuda_nor_torch(monkeypatch):
     assert runtimes("auto", 2, specs_of("mfcc")) == [Runtime()] * 2
 
 
-def test_a_mig_host_offers_only_the_device_that_cuda_can_open(monkeypatch):
+@pytest.mark.parametrize(("available", "expected"), [(True, ["cuda:0"]), (False, [])])
+def test_only_devices_that_torch_can_open_are_counted(monkeypatch, available, expected):
+    """This MIG host has four GPUs, and a process sees one part of one."""
+
     def capability(device):
         assert device == "cuda:0", "Invalid device id"
         return 9, 0
 
     monkeypatch.setattr(devices, "_driver", lambda: Driver(1))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: available)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_90"])
     monkeypatch.setattr(torch.cuda, "get_device_capability", capability)
-    assert devices.gpus("auto") == ["cuda:0"]
+    assert devices.gpus("auto") == expected
 
 
 @pytest.fixture
