@@ -26,10 +26,10 @@ from emofeat.pipeline.running.pool import Pool
 
 run, submit = Pool._on_idle_worker, Pool.submit
 
-def stalling(pool, number, unit):
+def stalling(pool, number, *others):
     while number > 1 and not pool.closed:
         time.sleep(0.05)
-    return run(pool, number, unit)
+    return run(pool, number, *others)
 
 def telling(pool, number, unit):
     if number == 2 and number in pool.started:
