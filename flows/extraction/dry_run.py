@@ -3,23 +3,26 @@
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 from ...data_manifests import Clip
 from ...pipeline import ClipError, Store, clip_key
 from ...pipeline.running.devices import runtimes
 from ...pipeline.running.planner import Job, Plan, passes_for
+from ...pipeline.running.pool import Pool
 from ...pipeline.store.clip_tables import Member
 from ...pipeline.store.versions import Contents
 from .report import Failure
 from .request import Request, with_arguments_of
-from .run import run_plainly
 from .update import Update
 
 TRIAL_CLIPS = 3
 TRIAL_SECONDS = 20
+WARM_UP_SECONDS = 0.5
 
 
 @dataclass
@@ -61,7 +64,7 @@ def forecast(request: Request) -> Forecast:
     plan, earlier = update.plan(), update.before
     members = {member.clip.id: member for member in earlier.members}
     found = runtimes(request.device, request.workers, plan.specs_to_load())
-    seconds, sizes = _trial(plan, replace(request, workers=1, progress=None))
+    seconds, sizes = _trial(plan, request.device, len(found))
     jobs = {job.clip.id: job for job in plan.jobs}
     clips = {clip.id: clip for clip, _ in plan.clips}
     jobs |= {twin: replace(jobs[first], clip=clips[twin]) for twin, first in plan.twins.items()}
@@ -147,8 +150,13 @@ def _shortened(clip: Clip) -> tuple[Clip, float]:
     return replace(clip, end=start + TRIAL_SECONDS), (end - start) / TRIAL_SECONDS
 
 
-def _trial(plan: Plan, request: Request) -> tuple[float, Counter[str]]:
-    """Seconds for all jobs on one worker, and each feature's bytes for one clip."""
+def _recording(clip: Clip) -> tuple[str, ...]:
+    """The files that a segment is cut from. Empty for a clip that is a whole file."""
+    return (clip.path, clip.audio_path or "") if clip.start or clip.end else ()
+
+
+def _trial(plan: Plan, device: str, workers: int) -> tuple[float, Counter[str]]:
+    """The seconds that all workers would spend in total, and each feature's bytes for one clip."""
     ordered = sorted(plan.jobs, key=lambda job: job.weight)
     count = min(TRIAL_CLIPS, len(ordered))
     jobs, scale, sizes = [], 0.0, Counter()
@@ -163,11 +171,33 @@ def _trial(plan: Plan, request: Request) -> tuple[float, Counter[str]]:
     if not jobs:
         return 0, sizes
     with tempfile.TemporaryDirectory(prefix="emofeat-trial-") as folder:
-        report = run_plainly(replace(plan, store=Store(folder).create(), jobs=jobs), request)
+        trial = replace(plan, store=Store(Path(folder, "trial")).create(), jobs=jobs)
+        stages, opening = _timed(trial, Store(Path(folder, "warm-up")).create(), device)
         for key in plan.graph:
             if tried := sum(key in job.keep for job in jobs):
-                shards = Store(folder).shards(key).paths()
+                shards = trial.store.shards(key).paths()
                 sizes[key] = round(scale * sum(path.stat().st_size for path in shards) / tried)
     kinds = {plan.graph[key].spec.kind for job in plan.jobs for key in job.compute}
-    spent = sum(seconds for stage, seconds in report.stages.items() if stage in kinds)
-    return spent * scale * len(plan.jobs) / count, sizes
+    spent = sum(stages[kind] for kind in kinds) * scale * len(plan.jobs) / count
+    # A recording is opened by each worker that gets some of its segments.
+    units = Counter(p for unit in plan.units(workers) for p in {j.clip.path for j in unit.jobs})
+    return spent + opening * sum(min(n, workers) for n in units.values()), sizes
+
+
+def _timed(trial: Plan, scratch: Store, device: str) -> tuple[Counter[str], float]:
+    """The trial's seconds by stage, and the mean seconds that it takes to open a recording.
+
+    A worker does some work only once for a recording, such as decoding all of an MP3. A warm-up
+    on a moment of the recording does that work, so that it is not counted for every segment.
+    """
+    stages, openings = Counter(), []
+    jobs = sorted(trial.jobs, key=lambda job: _recording(job.clip))
+    with closing(Pool(runtimes(device, 1, trial.specs_to_load()))) as pool:
+        for recording, group in groupby(jobs, key=lambda job: _recording(job.clip)):
+            first, *_ = own = list(group)
+            moment = replace(first.clip, end=(first.clip.start or 0) + WARM_UP_SECONDS)
+            warm_up = replace(trial, store=scratch).unit([replace(first, clip=moment)])
+            cold = pool.run([warm_up]).stages
+            openings.append(cold.get("audio", 0) + cold.get("video", 0) if recording else 0)
+            stages.update(pool.run([trial.unit(own)]).stages)
+    return stages, sum(openings) / len(openings)
