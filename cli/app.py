@@ -14,7 +14,7 @@ import typer
 from ..data_manifests import InputError
 from . import care, datasets, extraction, modelling, pages, scheduling
 from .logs import start_logging
-from .output import console
+from .output import console, flag
 
 app = typer.Typer(
     help="Cached audio-visual features and light fusion models for emotion recognition.",
@@ -42,10 +42,8 @@ def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
     ] = False,
-    quiet: Annotated[
-        bool, typer.Option("--quiet", help="No progress: only results and faults.")
-    ] = False,
-    verbose: Annotated[bool, typer.Option("--verbose", help="Also each unit of work.")] = False,
+    quiet: bool = flag("--quiet", "No progress: only results and faults."),
+    verbose: bool = flag("--verbose", "Also each unit of work."),
 ) -> None:
     start_logging(logging.WARNING if quiet else logging.DEBUG if verbose else logging.INFO)
 

@@ -8,7 +8,7 @@ import typer
 from rich.filesize import decimal
 
 from ..data_manifests import counted, some
-from .output import DatasetName, Json, StoreFolder, finish, names, table
+from .output import DatasetName, Json, StoreFolder, finish, flag, names, option, table
 from .progress import progress_display
 
 if TYPE_CHECKING:
@@ -126,9 +126,7 @@ def restore(
 @app.command(epilog="Example: emofeat store verify --store store")
 def verify(
     store: StoreFolder,
-    check_only: Annotated[
-        bool, typer.Option("--check-only", help="Set nothing aside; `extract` then repairs less.")
-    ] = False,
+    check_only: bool = flag("--check-only", "Set nothing aside; `extract` then repairs less."),
     as_json: Json = False,
 ) -> None:
     """Find damaged and missing shards, for `extract` to repair. Exits with 1 if there are any."""
@@ -165,13 +163,10 @@ def verify(
 def gc(
     store: StoreFolder,
     yes: Yes = False,
-    release_pins: Annotated[
-        bool, typer.Option("--release-pins", help="Let go of pins whose run folders are gone.")
-    ] = False,
-    keep_days: Annotated[
-        float,
-        typer.Option(metavar="DAYS", help="Keep what the versions of these last days refer to."),
-    ] = 30,
+    release_pins: bool = flag("--release-pins", "Let go of pins whose run folders are gone."),
+    keep_days: float = option(
+        "DAYS", "Keep what the versions of these last days refer to.", default=30
+    ),
     as_json: Json = False,
 ) -> None:
     """Show what nothing refers to. With --yes, delete it and join small shards."""
@@ -210,25 +205,14 @@ def drop(
     store: Annotated[
         str, typer.Option("--store", metavar="DIR|URL", help="The store's folder or bucket.")
     ],
-    clip: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="A clip to erase. May be repeated.")
-    ] = None,
-    speaker: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A speaker to erase. May be repeated.")
-    ] = None,
-    feature: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A feature to take from the dataset.")
-    ] = None,
-    dataset: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The dataset in which to look names up.")
-    ] = None,
-    whole_dataset: Annotated[
-        bool, typer.Option("--whole-dataset", help="Drop the dataset that --dataset names.")
-    ] = False,
-    keep_untraced: Annotated[
-        bool,
-        typer.Option("--keep-untraced", help="Spare values of unknown clips, which may be theirs."),
-    ] = False,
+    clip: list[str] | None = option("ID", "A clip to erase. May be repeated."),
+    speaker: list[str] | None = option("NAME", "A speaker to erase. May be repeated."),
+    feature: list[str] | None = option("NAME", "A feature to take from the dataset."),
+    dataset: str | None = option("NAME", "The dataset in which to look names up."),
+    whole_dataset: bool = flag("--whole-dataset", "Drop the dataset that --dataset names."),
+    keep_untraced: bool = flag(
+        "--keep-untraced", "Spare values of unknown clips, which may be theirs."
+    ),
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
@@ -272,19 +256,12 @@ def export(
         Path,
         typer.Option("--out", "-o", metavar="PATH", help="NAME.csv, .h5 or .parquet, or a folder."),
     ],
-    format: Annotated[
-        str | None,
-        typer.Option("--format", metavar="csv|hdf5|npy|parquet", help="[default: by the suffix]"),
-    ] = None,
-    features: Annotated[str | None, typer.Option(metavar="A,B", help="[default: all]")] = None,
+    format: str | None = option("csv|hdf5|npy|parquet", "[default: by the suffix]"),
+    features: str | None = option("A,B", "[default: all]"),
     dataset: DatasetName = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")] = False,
-    flat: Annotated[
-        bool, typer.Option("--flat", help="In Parquet too, a row of means for each clip.")
-    ] = False,
-    every: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="A row for each clip and time step.")
-    ] = None,
+    overwrite: bool = flag("--overwrite", "Replace what is there."),
+    flat: bool = flag("--flat", "In Parquet too, a row of means for each clip."),
+    every: float | None = option("SECONDS", "A row for each clip and time step."),
     as_json: Json = False,
 ) -> None:
     """Write a dataset as one CSV, HDF5 or Parquet file, or as a .npy file for each clip."""
@@ -316,9 +293,7 @@ def copy(
     destination: Annotated[
         str, typer.Argument(metavar="DESTINATION", help="The same. It need not exist yet.")
     ],
-    dataset: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Repeatable. [default: all]")
-    ] = None,
+    dataset: list[str] | None = option("NAME", "Repeatable. [default: all]"),
     as_json: Json = False,
 ) -> None:
     """Add datasets to another store, sending only what it lacks."""

@@ -17,7 +17,9 @@ from .output import (
     StoreFolder,
     Ui,
     finish,
+    flag,
     names,
+    option,
     table,
     with_options,
 )
@@ -29,67 +31,38 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-def _option(name: str, metavar: str, help: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=help, show_default=False)
-
-
 def experiment_options(
     store: StoreFolder,
-    split: Annotated[
-        str | None,
-        _option(
-            "--split", "HOW", "speakers:K (default 5), loso, official, column:NAME or random:K."
-        ),
-    ] = None,
+    split: str | None = option(
+        "HOW", "speakers:K (default 5), loso, official, column:NAME or random:K."
+    ),
     dataset: DatasetName = None,
-    manifest: Annotated[
-        Path | None, _option("--manifest", "FILE", "Use these clips, labels and speakers.")
-    ] = None,
-    target: Annotated[
-        str | None, _option("--target", "NAME", "A column, several as a,b or 'votes_*', or frames.")
-    ] = None,
-    task: Annotated[
-        str | None,
-        _option(
-            "--task", "KIND", "classes, numbers, multilabel or soft. Default: what the labels are."
-        ),
-    ] = None,
-    where: Annotated[
-        list[str] | None,
-        _option("--where", "COLUMN=VALUE", "Keep these clips. Also !=, <, > and a,b. Repeatable."),
-    ] = None,
-    map: Annotated[
-        list[str] | None,
-        _option("--map", "OLD=NEW", "Merge a class into another, or drop it: OLD=. Repeatable."),
-    ] = None,
-    normalise: Annotated[
-        str | None,
-        _option(
-            "--normalise", "COLUMN", "Remove the mean of each speaker, or of each other group."
-        ),
-    ] = None,
-    context: Annotated[
-        str, _option("--context", "none|past|both", "Use the turns around a clip in its dialogue.")
-    ] = "none",
-    search: Annotated[
-        list[str] | None,
-        _option("--search", "KEY=A,B", "Choose an option on training speakers. Repeatable."),
-    ] = None,
-    options: Annotated[
-        list[str] | None,
-        _option(
-            "--set", "KEY=VALUE", "A model option, such as class_weights=balanced. Repeatable."
-        ),
-    ] = None,
-    test_dataset: Annotated[
-        str | None, _option("--test-dataset", "NAME", "Train on --dataset, and test on this one.")
-    ] = None,
-    test_manifest: Annotated[
-        Path | None, _option("--test-manifest", "FILE", "As --manifest, for the test dataset.")
-    ] = None,
-    by: Annotated[
-        str | None, _option("--by", "a,b", "Show scores for each value of these columns.")
-    ] = None,
+    manifest: Path | None = option("FILE", "Use these clips, labels and speakers."),
+    target: str | None = option("NAME", "A column, several as a,b or 'votes_*', or frames."),
+    task: str | None = option(
+        "KIND", "classes, numbers, multilabel or soft. Default: what the labels are."
+    ),
+    where: list[str] | None = option(
+        "COLUMN=VALUE", "Keep these clips. Also !=, <, > and a,b. Repeatable."
+    ),
+    map: list[str] | None = option(
+        "OLD=NEW", "Merge a class into another, or drop it: OLD=. Repeatable."
+    ),
+    normalise: str | None = option(
+        "COLUMN", "Remove the mean of each speaker, or of each other group."
+    ),
+    context: str = option(
+        "none|past|both", "Use the turns around a clip in its dialogue.", default="none"
+    ),
+    search: list[str] | None = option(
+        "KEY=A,B", "Choose an option on training speakers. Repeatable."
+    ),
+    options: list[str] | None = option(
+        "KEY=VALUE", "A model option, such as class_weights=balanced. Repeatable.", "--set"
+    ),
+    test_dataset: str | None = option("NAME", "Train on --dataset, and test on this one."),
+    test_manifest: Path | None = option("FILE", "As --manifest, for the test dataset."),
+    by: str | None = option("a,b", "Show scores for each value of these columns."),
     device: Device = "auto",
 ) -> dict[str, Any]:
     return locals() | {
@@ -164,20 +137,15 @@ def _run_tables(run: "Run") -> Iterator[Any]:
 @with_options(experiment_options)
 def train(
     shared: dict[str, Any],
-    out: Annotated[Path, _option("--out", "RUN", "The folder to write.")],
-    model: Annotated[
-        str,
-        _option(
-            "--model",
-            "NAME_OR_FILE",
-            "default, hmatn, multi-feature, gwo-fusion, trimodal, alnn-emr, majority, linear, "
-            "svm, knn, tree, forest, concat, late; a YAML file; or module:Class.",
-        ),
-    ] = "default",
-    features: Annotated[
-        str | None, _option("--features", "a,b", "Default: the paper's, or all that are numeric.")
-    ] = None,
-    seed: Annotated[int, _option("--seed", "N", "The same seed gives the same result.")] = 0,
+    out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to write.")],
+    model: str = option(
+        "NAME_OR_FILE",
+        "default, hmatn, multi-feature, gwo-fusion, trimodal, alnn-emr, majority, linear, "
+        "svm, knn, tree, forest, concat, late; a YAML file; or module:Class.",
+        default="default",
+    ),
+    features: str | None = option("a,b", "Default: the paper's, or all that are numeric."),
+    seed: int = option("N", "The same seed gives the same result.", default=0),
     as_json: Json = False,
 ) -> None:
     """Train a model on stored features, and test it on speakers that it has not seen.
@@ -247,9 +215,7 @@ def _comparison_tables(found: "Comparison") -> Iterator[Any]:
 @app.command()
 def compare(
     runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="The first is the base.")],
-    page: Annotated[
-        Path | None, typer.Option("-o", "--out", metavar="page.html", help="Also write a page.")
-    ] = None,
+    page: Path | None = option("page.html", "Also write a page.", "-o", "--out"),
     as_json: Json = False,
 ) -> None:
     """Set runs side by side, with paired differences from the first.
@@ -267,12 +233,10 @@ def compare(
 @with_options(experiment_options)
 def sweep(
     shared: dict[str, Any],
-    out: Annotated[Path, _option("--out", "DIR", "The folder that will hold the runs.")],
-    models: Annotated[str, _option("--models", "a,b", "As `train --model`.")] = "default",
-    features: Annotated[
-        list[str] | None, _option("--features", "a,b", "A set of features. Repeatable.")
-    ] = None,
-    seeds: Annotated[str, _option("--seeds", "0,1", "Default: 0.")] = "0",
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder that will hold the runs.")],
+    models: str = option("a,b", "As `train --model`.", default="default"),
+    features: list[str] | None = option("a,b", "A set of features. Repeatable."),
+    seeds: str = option("0,1", "Default: 0.", default="0"),
     ui: Ui = False,
     as_json: Json = False,
 ) -> None:
@@ -321,29 +285,18 @@ def predict(
         list[str] | None,
         typer.Argument(metavar="MEDIA...", help="Files, folders or manifests; with --store, ids."),
     ] = None,
-    page: Annotated[Path | None, _option("--report", "page.html", "Also write a page.")] = None,
-    out: Annotated[
-        Path | None, typer.Option("-o", "--out", metavar="table.csv", help="Also write a table.")
-    ] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace the file that -o names.")
-    ] = False,
+    page: Path | None = option("page.html", "Also write a page.", "--report"),
+    out: Path | None = option("table.csv", "Also write a table.", "-o", "--out"),
+    overwrite: bool = flag("--overwrite", "Replace the file that -o names."),
     face: Face = None,
-    trust_code: Annotated[
-        bool, typer.Option("--trust-code", help="Run the Python code that the bundle names.")
-    ] = False,
-    window: Annotated[
-        float | None,
-        _option("--window", "SECONDS", "Default: for long clips, as long as the training clips."),
-    ] = None,
-    without: Annotated[
-        str | None, _option("--without", "a,b", "Treat these features as missing.")
-    ] = None,
-    store: Annotated[
-        Path | None, _option("--store", "DIR", "Predict from stored features, extracting nothing.")
-    ] = None,
+    trust_code: bool = flag("--trust-code", "Run the Python code that the bundle names."),
+    window: float | None = option(
+        "SECONDS", "Default: for long clips, as long as the training clips."
+    ),
+    without: str | None = option("a,b", "Treat these features as missing."),
+    store: Path | None = option("DIR", "Predict from stored features, extracting nothing."),
     dataset: DatasetName = None,
-    workers: Annotated[int | None, _option("--workers", "N", "Processes that extract.")] = None,
+    workers: int | None = option("N", "Processes that extract."),
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:

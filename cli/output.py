@@ -36,6 +36,15 @@ Device = Annotated[
 ]
 
 
+def option(metavar: str, help: str, *names: str, default: Any = None) -> Any:
+    """An option with a value. Without `names`, it is named after its parameter."""
+    return typer.Option(default, *names, metavar=metavar, help=help)
+
+
+def flag(name: str, help: str) -> Any:
+    return typer.Option(False, name, help=help)
+
+
 def console(stderr: bool = False) -> Console:
     """A console with markup off, since ids and labels are the user's text."""
     made = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
@@ -44,10 +53,10 @@ def console(stderr: bool = False) -> Console:
     return made
 
 
-def table(*headers: str, rows: Any, title: str | None = None) -> Table:
+def table(*headers: str, rows: Any) -> Table:
     """A plain table. Columns that hold only numbers are set to the right."""
     rows = [list(row) for row in rows]
-    made = Table(title=title and Text(title), title_justify="left", box=None, pad_edge=False)
+    made = Table(box=None, pad_edge=False)
     for index, header in enumerate(headers):
         numeric = all(isinstance(row[index], int | float) for row in rows)
         made.add_column(

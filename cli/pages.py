@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from .output import DatasetName, Json, StoreFolder, finish, names
+from .output import DatasetName, Json, StoreFolder, finish, names, option
 
 app = typer.Typer()
 
@@ -20,9 +20,7 @@ def inspect(
         typer.Argument(metavar="[CLIP...]", help="Ids. With none, the page is about the dataset."),
     ] = None,
     dataset: DatasetName = None,
-    features: Annotated[
-        str | None, typer.Option(metavar="a,b", help="The embeddings to project. Default: all.")
-    ] = None,
+    features: str | None = option("a,b", "The embeddings to project. Default: all."),
     as_json: Json = False,
 ) -> None:
     """Write a page that shows a dataset, or the faces and sound of some clips.
