@@ -158,25 +158,7 @@ def train(
         run = reports.train(
             out=out, model=model, features=names(features), seed=seed, progress=progress, **shared
         )
-    shown_parts = (
-        "model",
-        "features",
-        "task",
-        "where",
-        "normalise",
-        "context",
-        "search",
-        "split",
-        "split_description",
-        "shares_speakers",
-        "seed",
-        "notes",
-    )
-    value = {
-        "run": run.path,
-        **{key: run.config[key] for key in (*shown_parts, "seconds", "stages")},
-    }
-    finish(value | run.metrics, as_json, *_run_tables(run))
+    finish({"run": run.path} | run.config | run.metrics, as_json, *_run_tables(run))
 
 
 def _comparison_tables(found: "Comparison") -> Iterator[Any]:
@@ -236,7 +218,7 @@ def sweep(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder that will hold the runs.")],
     models: str = option("a,b", "As `train --model`.", default="default"),
     features: list[str] | None = option("a,b", "A set of features. Repeatable."),
-    seeds: str = option("0,1", "Default: 0.", default="0"),
+    seeds: str = option("0,1", "The seeds to train with.", default="0"),
     ui: Ui = False,
     as_json: Json = False,
 ) -> None:
@@ -274,8 +256,8 @@ def _prediction_row(name: str, said: "Prediction") -> list[str]:
     scores = (said.scores or {}).items()
     if said.label is not None:
         scores = sorted(scores, key=lambda pair: -pair[1])
-    shown_parts = ", ".join(f"{key}\N{NO-BREAK SPACE}{value:.2f}" for key, value in scores)
-    return [name, f"{said.start:.1f}-{said.end:.1f}", shown_parts or "-"]
+    listed = ", ".join(f"{key}\N{NO-BREAK SPACE}{value:.2f}" for key, value in scores)
+    return [name, f"{said.start:.1f}-{said.end:.1f}", listed or "-"]
 
 
 @app.command()

@@ -30,5 +30,5 @@ def inspect(
     from .. import reports
 
     found = reports.inspect(store, out, clips or (), dataset=dataset, features=names(features))
-    shown_parts = [*found.notes, *found.damage, f"Wrote {found.page}"]
-    finish(asdict(found), as_json, *shown_parts, faults=bool(found.damage))
+    lines = [*found.notes, *found.damage, f"Wrote {found.page}"]
+    finish(asdict(found), as_json, *lines, faults=bool(found.damage))
