@@ -57,6 +57,10 @@ class Reference:
     run: str | None = None
     """The run folder that made a pin."""
 
+    def keys(self, name: str) -> list[str]:
+        """Each clip's key in the feature of this name."""
+        return self.table.keys(self.features[name].reads)
+
     def uses(self) -> Iterator[tuple[str, Iterable[Part]]]:
         """The key of each feature that this refers to, and what that feature reads."""
         for feature in every_version(self.features.values()).values():
@@ -123,9 +127,8 @@ def _of_dataset(
                 for part in names:
                     if (kind, part) not in parts:
                         table = ClipTable(history.table(part))
-                        parts[kind, part] = Reference(
-                            kind, history.table_path(part), history.name, table
-                        )
+                        file = history.table_path(part)
+                        parts[kind, part] = Reference(kind, file, history.name, table)
                     parts[kind, part].features |= features if kind == "earlier" else {}
     return [*found, *parts.values()]
 
@@ -150,14 +153,6 @@ def names_of(key: str, references: Iterable[Reference]) -> list[tuple[Reference,
     """Each dataset that names this feature, with the name."""
     datasets = (ref for ref in references if ref.kind == "dataset")
     return [(d, n) for d in datasets for n, f in d.features.items() if key in every_version([f])]
-
-
-def ids_of(reference: Reference, name: str, keys: Container[str]) -> list[str]:
-    """The reference's clips that have one of these keys in a feature."""
-    pairs = zip(
-        reference.table.members, reference.table.keys(reference.features[name].reads), strict=True
-    )
-    return [member.clip.id for member, key in pairs if key in keys]
 
 
 def saved_feature(store: Store, key: str) -> Feature | None:

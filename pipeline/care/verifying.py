@@ -10,7 +10,7 @@ from ..files import write_json
 from ..store.folder import Store
 from ..store.layout import spec_path
 from ..store.leases import claim
-from .references import Reference, find_references, ids_of, names_of, saved_feature
+from .references import Reference, find_references, names_of, saved_feature
 from .rewriting import Examined, examine, salvage, size, tidy
 
 
@@ -55,22 +55,15 @@ def verify(store: str | Path, *, repair: bool = True) -> VerifyReport:
     report = VerifyReport(str(opened.root))
     references = find_references(opened, unread)
     report.faults += [Fault(str(path), message) for path, message in unread.items()]
-    checks = [_Check(opened, key, references, report) for key in opened.feature_keys()]
-    checked = {check.key: check for check in checks}
+    checks = {key: _Check(opened, key, references, report) for key in opened.feature_keys()}
     for ref in references:
-        for name, feature in ref.features.items() if ref.kind == "dataset" else ():
-            checks_of_name = [checked[f.key] for f in feature.with_earlier if f.key in checked]
-            good = set().union(*(check.good for check in checks_of_name))
-            lost = set().union(*(check.lost for check in checks_of_name)) - good
-            if ids := ids_of(ref, name, lost):
-                report.losses.append(Loss(ref.dataset, name, ids, feature.kind == "imported"))
-            if absent := sum(key not in good for key in ref.table.keys(feature.reads)) - len(ids):
-                report.never_extracted[f"{ref.dataset}/{name}"] = absent
-    for pin in (ref for ref in references if ref.kind == "pin"):
-        pinned = (feature for feature in pin.features.values() if feature.key in checked)
-        if any(checked[f.key].lost.intersection(pin.table.keys(f.reads)) for f in pinned):
-            report.notes.append(f"The run {pin.run} was trained on values that are lost.")
-    if repair and (needy := [check for check in checks if check.needs_repair()]):
+        if ref.kind == "dataset":
+            _report_losses(ref, checks, report)
+        elif ref.kind == "pin":
+            pinned = ((name, checks[f.key]) for name, f in ref.features.items() if f.key in checks)
+            if any(check.lost.intersection(ref.keys(name)) for name, check in pinned):
+                report.notes.append(f"The run {ref.run} was trained on values that are lost.")
+    if repair and (needy := [check for check in checks.values() if check.needs_repair()]):
         try:
             with claim(opened) as still_sure:
                 for check in needy:
@@ -81,12 +74,22 @@ def verify(store: str | Path, *, repair: bool = True) -> VerifyReport:
     return report
 
 
+def _report_losses(dataset: Reference, checks: dict[str, "_Check"], report: VerifyReport) -> None:
+    for name, feature in dataset.features.items():
+        versions = [checks[f.key] for f in feature.with_earlier if f.key in checks]
+        good = set().union(*(check.good for check in versions))
+        lost = set().union(*(check.lost for check in versions)) - good
+        keys, members = dataset.keys(name), dataset.table.members
+        if ids := [m.clip.id for m, key in zip(members, keys, strict=True) if key in lost]:
+            report.losses.append(Loss(dataset.dataset, name, ids, feature.kind == "imported"))
+        if absent := sum(key not in good for key in keys) - len(ids):
+            report.never_extracted[f"{dataset.dataset}/{name}"] = absent
+
+
 class _Check:
     """Checks one feature. Reading takes no lock, so runs and `store gc` go on meanwhile."""
 
-    def __init__(
-        self, store: Store, key: str, references: list[Reference], report: VerifyReport
-    ) -> None:
+    def __init__(self, store: Store, key: str, refs: list[Reference], report: VerifyReport) -> None:
         self.store, self.key = store, key
         self.good: set[str] = set()
         self.to_repair: list[Examined] = []
@@ -124,7 +127,7 @@ class _Check:
 
         self.spec = None
         if self.good and not saved_feature(store, key) and shards.paths():
-            known = (f for ref in references for f in ref.features.values() if f.key == key)
+            known = (f for ref in refs for f in ref.features.values() if f.key == key)
             if spec := next(known, None):
                 report.faults.append(Fault(str(spec_path(shards.folder)), "it cannot be read"))
                 self.spec = spec
@@ -145,7 +148,7 @@ class _Check:
             write_json(spec_path(shards.folder), self.spec.to_json(), indent=2)
         if forget:
             named = names_of(self.key, find_references(self.store))
-            wanted = {k for ref, name in named for k in ref.table.keys(ref.features[name].reads)}
+            wanted = {k for ref, name in named for k in ref.keys(name)}
             index = Store(self.store.root).shards(self.key).index
             check()
             tidy(self.store, self.key, lambda clip: clip in wanted and clip not in index)
