@@ -85,10 +85,10 @@ def export(
         columns = [Column(name, feature, clips) for name, feature in chosen.items()]
         new = staging / f"new.{format}"
         left_out = [c.name for c in columns if flat and given is None and not is_readable(c)]
-        if not (columns := [column for column in columns if column.name not in left_out]):
-            raise InputError(
-                f"No feature has named columns. Name some in --features: {some(left_out)}."
-            )
+        columns = [column for column in columns if column.name not in left_out]
+        if not columns:
+            advice = f"Name some in --features: {some(left_out)}."
+            raise InputError(f"No feature has named columns. {advice}")
         if flat:
             columns.sort(key=lambda column: math.prod(column.shape))
             write_flat(new, by_step(clips, columns, every) if every else by_clip(clips, columns))

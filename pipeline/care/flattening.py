@@ -57,7 +57,7 @@ def by_clip(clips: Sequence[StoredClip], columns: Sequence[Column]) -> Iterator[
         entries = range(first, min(len(clips), first + STEPS_AT_ONCE))
         block = {name: cells[first : entries.stop] for name, cells in records.items()}
         for column in columns:
-            each = (column.rows(range(entry, entry + 1)) for entry in entries)
+            each = map(column.rows, entries)
             if column.is_text:
                 block = joined(block, {column.name: [_text(rows, rows.valid) for rows in each]})
                 continue
@@ -91,6 +91,10 @@ def _overlaps(rows: Rows, start: float, every: float, count: int) -> Any:
     return csr_array((seconds.clip(SLIVER), (step, row)), (count, len(rows)))
 
 
+def _repeated(cells: Any, entry: int, count: int) -> Any:
+    return np.full(count, cells[entry]) if isinstance(cells, np.ndarray) else [cells[entry]] * count
+
+
 def by_step(
     clips: Sequence[StoredClip], columns: Sequence[Column], every: float
 ) -> Iterator[Block]:
@@ -99,25 +103,17 @@ def by_step(
     if not clips:
         yield records
     for entry, clip in enumerate(clips):
-        stored = [column.rows(range(entry, entry + 1)) for column in columns]
+        stored = [column.rows(entry) for column in columns]
         start = clip.record.start or 0
-        end = min(
-            max((rows.end.max() for rows in stored if len(rows)), default=0),
-            clip.record.end or math.inf,
-        )
+        last = max((rows.end.max() for rows in stored if len(rows)), default=0)
+        end = min(last, clip.record.end or math.inf)
         count = max(1, math.ceil((end - SLIVER - start) / every))
         weights = [_overlaps(rows, start, every, count) for rows in stored]
-        values = [
-            None if c.is_text else _measured(c, r) for c, r in zip(columns, stored, strict=True)
-        ]
+        pairs = zip(columns, stored, strict=True)
+        values = [None if column.is_text else _measured(column, rows) for column, rows in pairs]
         for first in range(0, count, STEPS_AT_ONCE):
             steps = np.arange(first, min(count, first + STEPS_AT_ONCE))
-            block = {
-                name: np.full(len(steps), cells[entry])
-                if name in NUMBERS
-                else [cells[entry]] * len(steps)
-                for name, cells in records.items()
-            }
+            block = {name: _repeated(cells, entry, len(steps)) for name, cells in records.items()}
             block = joined(block, {"time": (start + steps * every).round(6)})
             for column, rows, weight, numbers in zip(columns, stored, weights, values, strict=True):
                 part = weight[steps]

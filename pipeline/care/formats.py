@@ -65,13 +65,12 @@ class Column:
     def row_bytes(self) -> int:
         return self.dtype.itemsize * math.prod(self.shape) + TIMES.itemsize
 
-    def rows(self, entries: range) -> Rows:
-        """Those of some clips, end to end."""
-        parts = [self._read(at) for at in entries if self.stored[at]]
-        parts = [part for part in parts if len(part)]
-        return (
-            concatenate(parts) if parts else Rows.of(np.zeros((0, *self.shape), self.dtype), 0, 0)
-        )
+    def rows(self, *entries: int) -> Rows:
+        """The rows of the clips with these numbers, end to end."""
+        parts = [rows for at in entries if self.stored[at] and len(rows := self._read(at))]
+        if not parts:
+            return Rows.of(np.zeros((0, *self.shape), self.dtype), 0, 0)
+        return concatenate(parts)
 
     def described(self) -> dict[str, Any]:
         about = {name: getattr(self.feature, name) for name in ("key", "modality", "columns")}
@@ -120,11 +119,10 @@ def write_hdf5(path: Path, clips: Sequence[StoredClip], columns: Sequence[Column
     with path.open("w+b") as raw, h5py.File(raw, "w") as file:
         for name, cells in clip_table(clips).items():
             title = re.sub(r"[%/]|^\.$", lambda found: f"%{ord(found[0]):X}", name) or "%"
-            file[f"clips/{title}"] = (
-                np.array(cells, float)
-                if name in NUMBERS
-                else np.array([cell or "" for cell in cells], text)
-            )
+            if name in NUMBERS:
+                file[f"clips/{title}"] = np.array(cells, float)
+            else:
+                file[f"clips/{title}"] = np.array([cell or "" for cell in cells], text)
         for column in columns:
             group = file.create_group(f"features/{_text(column.name)}")
             group.attrs["feature"] = json.dumps(column.described())
@@ -137,12 +135,13 @@ def write_hdf5(path: Path, clips: Sequence[StoredClip], columns: Sequence[Column
                 group.create_dataset(name, (total,), TIMES[name])
             arrays: Any = group
             for entries in _batches(len(clips), [column]):
-                rows, part = column.rows(entries), slice(edges[entries.start], edges[entries.stop])
-                for name in ARRAYS if len(rows) else ():
+                if not len(rows := column.rows(*entries)):
+                    continue
+                for name in ARRAYS:
                     array = getattr(rows, name)
                     if array.dtype.kind == "U":
                         array = np.array(list(map(_text, array.tolist())), text)
-                    arrays[name][part] = array
+                    arrays[name][edges[entries.start] : edges[entries.stop]] = array
 
 
 def file_names(names: Sequence[str]) -> list[str]:
@@ -169,7 +168,7 @@ def write_npy(folder: Path, clips: Sequence[StoredClip], columns: Sequence[Colum
         for kind in ("values", "times"):
             (folder / kind / title).mkdir(parents=True)
         for entry in np.flatnonzero(column.stored).tolist():
-            rows = column.rows(range(entry, entry + 1))
+            rows = column.rows(entry)
             times = np.empty(len(rows), TIMES)
             times["start"], times["end"], times["valid"] = rows.start, rows.end, rows.valid
             np.save(folder / "values" / title / files[entry], rows.values, allow_pickle=False)
@@ -199,7 +198,7 @@ def write_parquet(path: Path, clips: Sequence[StoredClip], columns: Sequence[Col
     def part(entries: range) -> Any:
         cut, added = slice(entries.start, entries.stop), {}
         for column in columns:
-            rows, title = column.rows(entries), _text(column.name)
+            rows, title = column.rows(*entries), _text(column.name)
             added |= {f"{title}.{a}": lists(getattr(rows, a), column.lengths[cut]) for a in ARRAYS}
             added[f"{title}.reason"] = pa.array(column.reasons[cut], pa.string())
         return pa.table(joined({name: cells[cut] for name, cells in table.items()}, added))
