@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import compress
 from typing import Any
 
 from ...data_manifests import paused_gc
 from ...pipeline import same_meaning
 from ...pipeline.running.planner import Plan
+from ...pipeline.store.changes import ClipChanges
 from ...pipeline.store.updating import SourceOutcome
 from .update import Update
 
@@ -30,7 +31,7 @@ class FeatureCounts:
 
 
 @dataclass
-class ExtractReport:
+class ExtractReport(ClipChanges):
     store: str
     dataset: str
     clips: int
@@ -41,22 +42,8 @@ class ExtractReport:
     waiting: list[str]
     """Clips left for the next run, because their files were still being written."""
     features: dict[str, FeatureCounts]
-    removed: list[str] = field(default_factory=list)
-    """Clips that left the dataset. `store restore` brings them back."""
-    missing: list[str] = field(default_factory=list)
-    """Clips whose files have vanished from a folder. They stay until they are pruned."""
-    replaced: list[str] = field(default_factory=list)
-    """Clips with other bytes than before, or another segment, face, channel, track or text."""
-    relabelled: list[str] = field(default_factory=list)
-    """Clips with another label, speaker or other column than before."""
-    listed_elsewhere: list[str] = field(default_factory=list)
-    """Clips that their manifest has dropped. They stay, because another source lists them."""
-    lost_imports: dict[str, list[str]] = field(default_factory=dict)
-    """By the name of each import, the replaced clips for which it is now missing."""
     new_settings: list[str] = field(default_factory=list)
     """Features that the dataset had with other settings."""
-    stranded: dict[str, list[str]] = field(default_factory=dict)
-    """Features that kept their earlier settings, with the clips that would have lost them."""
     seconds: float = 0.0
     startup_seconds: float = 0.0
     """The part of `seconds` before the first clip was begun."""
@@ -66,9 +53,7 @@ class ExtractReport:
 
     def as_record(self) -> dict[str, Any]:
         """What the store keeps of this run. Changed clips are named in the dataset's versions."""
-        changes = ("removed", "missing", "replaced", "relabelled", "listed_elsewhere")
-        emptied: dict[str, Any] = {name: [] for name in changes}
-        return asdict(replace(self, **emptied, lost_imports={}, stranded={}))
+        return asdict(replace(self, **asdict(ClipChanges())))
 
 
 @paused_gc()
@@ -78,10 +63,8 @@ def summarise(
     work = {job.clip.id: job.keep for job in plan.jobs}
     work |= {twin: work[first] for twin, first in plan.twins.items()}
     work = {id: keys for id, keys in work.items() if id not in failed}
-    computed, done = (
-        Counter(key for keys in work.values() for key in keys),
-        len(plan.clips) - len(failed),
-    )
+    computed = Counter(key for keys in work.values() for key in keys)
+    done = len(plan.clips) - len(failed)
     succeeded, features = [clip.id not in failed for clip, _ in plan.clips], {}
     for name, key in plan.keys.items():
         keys = list(compress(plan.clip_keys[plan.graph[key].reads], succeeded))
@@ -97,18 +80,12 @@ def summarise(
         failed=[Failure(*pair) for pair in sorted({**update.unread, **failed}.items())],
         waiting=update.waiting,
         features=features,
-        removed=outcome.removed,
-        missing=outcome.missing,
-        replaced=outcome.replaced,
-        relabelled=outcome.relabelled,
-        listed_elsewhere=outcome.listed_elsewhere,
-        lost_imports=outcome.lost_imports,
         new_settings=[
             name
             for name, feature in update.before.features.items()
             if not same_meaning(feature.identity, after.get(name, feature).identity)
             and feature.kind != "imported"
         ],
-        stranded=outcome.stranded,
         notes=list(update.source.notes),
+        **{change.name: getattr(outcome, change.name) for change in fields(ClipChanges)},
     )

@@ -13,23 +13,34 @@ from .versions import Contents
 LABELS = ("label", "valence", "arousal", "speaker", "split", "extra")
 
 
+@dataclass(kw_only=True)
+class ClipChanges:
+    """The changes to a dataset's clips that users are told about. The lists hold ids."""
+
+    removed: list[str] = field(default_factory=list)
+    """Clips that left the dataset. `store restore` brings them back."""
+    missing: list[str] = field(default_factory=list)
+    """Clips whose files have vanished from a folder. They stay until they are pruned."""
+    replaced: list[str] = field(default_factory=list)
+    """Clips with other bytes than before, or another segment, face, channel, track or text."""
+    relabelled: list[str] = field(default_factory=list)
+    """Clips with another label, speaker or other column, or with that cell erased."""
+    listed_elsewhere: list[str] = field(default_factory=list)
+    """Clips that their manifest has dropped. They stay, because another source lists them."""
+    lost_imports: dict[str, list[str]] = field(default_factory=dict)
+    """By the name of each import, the replaced clips whose new content it has no values for."""
+    stranded: dict[str, list[str]] = field(default_factory=dict)
+    """Features that kept their earlier settings, with the clips that would have lost them."""
+
+
 @dataclass
-class Outcome:
-    """A dataset's next version, and how it differs. The lists hold ids."""
+class Outcome(ClipChanges):
+    """A dataset's next version, and how it differs."""
 
     contents: Contents
     added: list[str] = field(default_factory=list)
     moved: list[str] = field(default_factory=list)
     """Clips whose files have another path."""
-    relabelled: list[str] = field(default_factory=list)
-    """Clips with another label, speaker or other column, or with that cell erased."""
-    replaced: list[str] = field(default_factory=list)
-    """Clips with other content: other bytes, or another segment, face, channel, track or text."""
-    removed: list[str] = field(default_factory=list)
-    lost_imports: dict[str, list[str]] = field(default_factory=dict)
-    """By the name of each import, the replaced clips whose new content it has no values for."""
-    stranded: dict[str, list[str]] = field(default_factory=dict)
-    """By the name of each feature that keeps its settings, the clips that would have lost it."""
 
     def compare(self, old: Mapping[str, Member], new: Mapping[str, Member]) -> None:
         """Note which of the `new` clips are added or changed."""

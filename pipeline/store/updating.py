@@ -33,10 +33,6 @@ class SourceOutcome(Outcome):
     """Why the files of some clips cannot be read, by id."""
     waiting: list[str] = field(default_factory=list)
     """Clips whose files are still being written."""
-    missing: list[str] = field(default_factory=list)
-    """Clips that stay, though their files have vanished from a folder."""
-    listed_elsewhere: list[str] = field(default_factory=list)
-    """Clips that a manifest has dropped, and that stay because another source lists them."""
 
 
 class SourceUpdate:
