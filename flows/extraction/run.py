@@ -35,9 +35,7 @@ def extract(request: Request) -> ExtractReport:
 def extract_here(request: Request) -> ExtractReport:
     """`extract` that never uses Prefect, even inside a flow or with `PREFECT_API_URL` set."""
     if request.scheduler or request.ui:
-        raise InputError(
-            "extract_here does not use Prefect. Use extract for a scheduler or the UI."
-        )
+        raise InputError("extract_here never uses Prefect. Use extract for a scheduler or the UI.")
     return run_extraction(request, run_plainly)
 
 
@@ -62,24 +60,18 @@ def run_extraction(
             except InputError as error:
                 raise _after_publishing(update, plan, error) from error
             store.refresh()
-        twins = {
-            twin: done.failed[first] for twin, first in plan.twins.items() if first in done.failed
-        }
+        failed = done.failed.copy()
+        failed |= {twin: failed[first] for twin, first in plan.twins.items() if first in failed}
         with writing(store.root):
-            report = summarise(
-                update, plan, done.failed | twins, update.publish(done.failed | twins)
-            )
+            report = summarise(update, plan, failed, update.publish(failed))
             report.stages = {stage: round(spent, 3) for stage, spent in sorted(done.stages.items())}
             for text, count in done.remarks.items():
                 report.notes.append(f"In {counted(count, 'clip')} of those computed, {text}.")
             report.seconds = round(time.time() - began, 3)
             report.startup_seconds = round(min(done.began - began, report.seconds), 3)
             if plan.jobs:
-                write_json(
-                    store.layout.runs / f"{unique_name()}.json",
-                    report.as_record() | {"keys": plan.keys},
-                    indent=2,
-                )
+                record = report.as_record() | {"keys": plan.keys}
+                write_json(store.layout.runs / f"{unique_name()}.json", record, indent=2)
     if plan.jobs:
         after_extraction(store, {key for job in plan.jobs for key in job.keep})
     return report

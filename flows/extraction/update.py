@@ -5,17 +5,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ...data_manifests import (
-    Clip,
-    InputError,
-    Source,
-    absolute,
-    counted,
-    paused_gc,
-    read_sources,
-    some,
-)
+from ...data_manifests import Clip, InputError, Source, counted, paused_gc, read_sources, some
 from ...data_manifests.clip import COLUMNS
+from ...data_manifests.media_files import absolute
 from ...features.recipes.reading import load_recipe
 from ...pipeline import Graph, Spec, Store
 from ...pipeline.digests import DigestMemo, digest_clips
@@ -40,9 +32,8 @@ class Update:
             specs = load_recipe(request.recipe, request.features)
         self.request, self.store = request, Store(request.store)
         self.source = _source(request.sources)
-        self.name = check_name(
-            self.source.name if request.dataset is None else request.dataset, "dataset"
-        )
+        name = self.source.name if request.dataset is None else request.dataset
+        self.name = check_name(name, "dataset")
         self.history = History(self.store, self.name)
         self.specs = specs or load_recipe(self.history.newest(_own_recipe))
         if any(clip.frame_labels for clip in self.source.clips):
@@ -78,9 +69,8 @@ class Update:
     def _refuse_stranding(self, readable: set[str]) -> None:
         trial = Outcome(self.preview.contents)
         name_features(self.store, trial, self.features, readable)
-        self._upgraded = {
-            n: f for n, f in trial.contents.features.items() if f.earlier and n in self.specs
-        }
+        named = trial.contents.features
+        self._upgraded = {n: f for n, f in named.items() if f.earlier and n in self.specs}
         if trial.stranded:
             name, ids = next(iter(trial.stranded.items()))
             raise InputError(
@@ -93,19 +83,14 @@ class Update:
 
     def _outdated(self, others: list[Member]) -> list[Member]:
         """The dataset's other clips that can be reached, and have values from before an upgrade."""
-        outdated = [
-            member
-            for member in others
-            if any(
-                is_stored(self.store, feature, member)
-                and not is_stored(self.store, self.features[name], member)
-                for name, feature in self._upgraded.items()
-            )
-        ]
+
+        def is_outdated(member: Member) -> bool:
+            had = (name for name, f in self._upgraded.items() if is_stored(self.store, f, member))
+            return any(not is_stored(self.store, self.features[name], member) for name in had)
+
+        outdated = list(filter(is_outdated, others))
         now, _ = digest_clips([member.clip for member in outdated], self.memo, self.request.settle)
-        return [
-            member for member, found in zip(outdated, now, strict=True) if found == member.digests
-        ]
+        return [m for m, digests in zip(outdated, now, strict=True) if digests == m.digests]
 
     @paused_gc()
     def publish(self, failed: Mapping[str, str]) -> SourceOutcome:
@@ -115,18 +100,15 @@ class Update:
             migrate_imports(self.history, self.before)
 
         def apply(before: Contents) -> SourceOutcome:
-            is_as_planned = before is self.before and not rows
-            store = self.store
+            store, known = self.store, (before.features | self.features).values()
             if before is not self.before:
                 store.refresh()
-            known = (before.features | self.features).values()
-            outcome = (
-                self.preview
-                if is_as_planned
-                else self.change.apply(
+            if before is self.before and not rows:
+                outcome = self.preview
+            else:
+                outcome = self.change.apply(
                     before, rows, lambda member: any(is_stored(store, f, member) for f in known)
                 )
-            )
             # A name that this run did not mean to move stays where another run has moved it.
             ours = {
                 name: feature
