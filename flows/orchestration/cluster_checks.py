@@ -21,6 +21,7 @@ from .prefect_server import why_unusable
 FIRST_WAIT_SECONDS, WAIT_SECONDS = 120, 45
 LOOK_SECONDS = 5
 FOLDERS_TRIED = 100
+SCHEDULER_GONE = OSError, RuntimeError, AttributeError  # the last, once the client gave up
 log = logging.getLogger("emofeat")
 
 
@@ -44,11 +45,7 @@ class Workers:
             return self.count
         try:
             threads: Any = self.client.nthreads(callback_timeout=20)
-        except (
-            OSError,
-            RuntimeError,
-            AttributeError,
-        ) as error:  # the last, once the client gave up
+        except SCHEDULER_GONE as error:
             raise InputError(f"The Dask scheduler no longer answers ({error}).") from error
         if new := threads.keys() - self.checked:
             self._check(sorted(new))
@@ -68,25 +65,18 @@ class Workers:
         # A function of the standard library, since a worker may have no emofeat to import from.
         wanted, versions = metadata.version("emofeat"), run(metadata.version, "emofeat")
         found = {a: "missing" if isinstance(v, ImportError) else v for a, v in versions.items()}
-        self._refuse(
-            {
-                a: f"has emofeat {v}, not {wanted}."
-                for a, v in found.items()
-                if isinstance(v, str) and v != wanted
-            }
-        )
+        others = {a: v for a, v in found.items() if isinstance(v, str) and v != wanted}
+        self._refuse({a: f"has emofeat {v}, not {wanted}." for a, v in others.items()})
         self._refuse(run(_fault, *self.needs))
 
     def _refuse(self, faults: dict[str, Any]) -> None:
         """A worker that has gone again has no fault."""
-        if faults := {
-            a: fault for a, fault in faults.items() if fault and not isinstance(fault, OSError)
-        }:
+        faults = {a: why for a, why in faults.items() if why and not isinstance(why, OSError)}
+        if faults:
             workers = self.client.scheduler_info(n_workers=-1)["workers"]
             names = {address: workers.get(address, {}).get("name", "") for address in faults}
-            raise InputError(
-                "\n".join(f"Worker {names[a]} at {a} {fault}" for a, fault in faults.items())
-            )
+            lines = (f"Worker {names[a]} at {a} {fault}" for a, fault in faults.items())
+            raise InputError("\n".join(lines))
 
 
 async def _fault(*arguments: Any) -> str | None:

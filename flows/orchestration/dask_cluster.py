@@ -19,7 +19,7 @@ from ...pipeline.running.devices import runtimes
 from ...pipeline.running.planner import Plan, Unit
 from ...pipeline.running.pool import Pool
 from ...pipeline.running.units import UnitReport
-from .cluster_checks import Workers
+from .cluster_checks import SCHEDULER_GONE, Workers
 from .prefect_server import quiet
 
 SPARE_THREADS = 4
@@ -113,5 +113,5 @@ def existing(
             units = list(plan.units(found.threads() + SPARE_THREADS))
             yield Cluster(run, client, device, workers, units, lambda: 2 * found.threads())
         finally:
-            with suppress(OSError, RuntimeError, AttributeError):  # the scheduler may be gone
+            with suppress(*SCHEDULER_GONE):
                 client.run(_release, run, on_error="ignore", callback_timeout=10)
