@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -82,53 +82,11 @@ def import_features(
                 f"Dataset '{stored.name}' has an extracted feature named '{taken}'. Choose "
                 "another --name."
             )
-    path = Path(absolute(source))
-    clock = Clock(time_unit)
+    path, clock = Path(absolute(source)), Clock(time_unit)
     given = read_feature_files(path, columns)
     # Without a lease, `store drop` could erase a clip whose rows this would then store again.
     with lease(stored.store, stored.feature_keys()):
-        stored = open_store(store, stored.name)
-        return _import(_Importer(stored, given, name, clock), path, modality)
-
-
-def _import(importer: "_Importer", path: Path, modality: str | None) -> ImportReport:
-    stored, report, name = importer.stored, importer.report, importer.report.name
-    members = [Member(clip.record, clip.digests) for clip in importer.clips.values()]
-    for member in members:  # the first clip that has rows decides the columns
-        importer.counted_rows(member)
-        if importer.first is not None:
-            break
-
-    def check() -> None:
-        if report.imported == report.kept:
-            raise _nothing_imported(path, stored, report)
-        importer.check_kept()
-
-    like = Feature("", (), modality, report.columns, {"kind": KIND, "source": path.name}, {})
-    with store_import(stored.store, like, members, importer.counted_rows, check) as feature:
-
-        def name_it(before: Contents) -> Outcome:
-            if name in before.features and before.features[name].key == feature.key:
-                return Outcome(before)
-            if before.features.get(name) != stored.features.get(name):
-                raise InputError(f"Another command has just set '{name}'. Import it again.")
-            report.written = True
-            features = before.features | {name: feature}
-            return Outcome(replace(before, features=features), replaced=report.replaced)
-
-        publish(History(stored.store, stored.name), f"import {name}", name_it)
-    report.key = feature.key
-    return report
-
-
-def _nothing_imported(path: Path, stored: StoredDataset, report: ImportReport) -> InputError:
-    if unusable := report.failed + report.empty:
-        clip = unusable[0]
-        return InputError(f"Nothing in {path} could be imported. {clip['id']}: {clip['reason']}")
-    return InputError(
-        f"No id in {path} matches a clip of dataset '{stored.name}'. It has "
-        f"{some(report.unmatched, 3)}; the dataset has {some(stored, 3)}."
-    )
+        return _Importer(open_store(store, stored.name), path, given, name, clock).run(modality)
 
 
 class _Importer:
@@ -137,11 +95,12 @@ class _Importer:
     def __init__(
         self,
         stored: StoredDataset,
+        path: Path,
         given: dict[str, Callable[[], ImportedRows]],
         name: str,
         clock: Clock,
     ) -> None:
-        self.stored, self.clips = stored, dict(stored.items())
+        self.stored, self.path, self.clips = stored, path, dict(stored.items())
         self.counted: set[str] = set()
         self.names = match_names(given, [clip.record for clip in self.clips.values()])
         self.read = lru_cache(16)(lambda name: given[name]())
@@ -153,7 +112,32 @@ class _Importer:
         self.report.unmatched = [name for name in given if name not in used]
         self.report.missing = [id for id in self.clips if id not in self.names]
 
-    def counted_rows(self, member: Member) -> Rows:
+    def run(self, modality: str | None) -> ImportReport:
+        store, report = self.stored.store, self.report
+        members = [Member(clip.record, clip.digests) for clip in self.clips.values()]
+        for member in members:  # the first clip that has rows decides the columns
+            self._counted_rows(member)
+            if self.first is not None:
+                break
+        recipe = {"kind": KIND, "source": self.path.name}
+        like = Feature("", (), modality, report.columns, recipe, {})
+        with store_import(store, like, members, self._counted_rows, self._check) as feature:
+            history = History(store, self.stored.name)
+            publish(history, f"import {report.name}", partial(self._name, feature))
+        report.key = feature.key
+        return report
+
+    def _name(self, feature: Feature, before: Contents) -> Outcome:
+        name = self.report.name
+        if name in before.features and before.features[name].key == feature.key:
+            return Outcome(before)
+        if before.features.get(name) != self.stored.features.get(name):
+            raise InputError(f"Another command has just set '{name}'. Import it again.")
+        self.report.written = True
+        features = before.features | {name: feature}
+        return Outcome(replace(before, features=features), replaced=self.report.replaced)
+
+    def _counted_rows(self, member: Member) -> Rows:
         """A clip's rows. The report counts them the first time that they are asked for."""
         rows = self._rows(id := member.clip.id)
         if id not in self.counted:
@@ -193,12 +177,19 @@ class _Importer:
             self.kept_shape = rows.values.shape[1:]
         return rows
 
-    def check_kept(self) -> None:
-        report = self.report
-        if report.kept and (self.kept_shape, self.stored.feature(report.name).columns) != (
-            report.shape,
-            report.columns,
-        ):
+    def _check(self) -> None:
+        """Refuse a source that gives no values, or whose columns differ from those that stay."""
+        path, stored, report = self.path, self.stored, self.report
+        if report.imported == report.kept:
+            if unusable := report.failed + report.empty:
+                first = f"{unusable[0]['id']}: {unusable[0]['reason']}"
+                raise InputError(f"Nothing in {path} could be imported. {first}")
+            raise InputError(
+                f"No id in {path} matches a clip of dataset '{stored.name}'. It has "
+                f"{some(report.unmatched, 3)}; the dataset has {some(stored, 3)}."
+            )
+        layout = report.shape, report.columns
+        if report.kept and (self.kept_shape, stored.feature(report.name).columns) != layout:
             raise InputError(
                 f"'{report.name}' has other columns so far, and this source lacks "
                 f"{counted(report.kept, 'clip')} that would lose it. Give it all clips, or choose "

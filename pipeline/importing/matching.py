@@ -18,6 +18,10 @@ def names_recording(name: str, clip: Clip) -> bool:
     return name_key(_bare(name).rpartition("/")[2]) == name_key(parts(clip.path)[1])
 
 
+def _ambiguous(one: str, other: str, id: str) -> InputError:
+    return InputError(f"Both '{one}' and '{other}' match clip '{id}'. Keep one.")
+
+
 def match_names(names: Iterable[str], clips: list[Clip]) -> dict[str, str]:
     """The name in the source for each clip's id.
 
@@ -40,11 +44,9 @@ def match_names(names: Iterable[str], clips: list[Clip]) -> dict[str, str]:
         tails = ("/".join(steps[depth:]) for depth in range(len(steps)))
         if len(found := next((alike[tail] for tail in tails if tail in alike), [])) == 1:
             if (other := matched.setdefault(found[0], name)) not in (name, found[0]):
-                raise InputError(f"Both '{other}' and '{name}' match clip '{found[0]}'. Keep one.")
+                raise _ambiguous(other, name, found[0])
         elif len({(clip.path, clip.face) for clip in recordings.get(steps[-1], ())}) == 1:
             for clip in recordings[steps[-1]]:
                 if (other := served.setdefault(clip.id, name)) != name:
-                    raise InputError(
-                        f"Both '{other}' and '{name}' match clip '{clip.id}'. Keep one."
-                    )
+                    raise _ambiguous(other, name, clip.id)
     return served | matched
