@@ -15,23 +15,13 @@ from ..features.audio.spectrogram import Spectrogram
 from ..features.images.crops import Crops
 from ..features.media.audio import Audio
 from ..features.media.container import probe
-from ..pipeline import ClipError, Empty, Rows, StoredClip
+from ..pipeline import ClipError, Empty, Feature, Rows, StoredClip
 from ..pipeline.digests import DigestMemo
 from ..pipeline.graph.rows import concatenate
 from .behaviour import BEHAVIOUR
 from .plots import Axis, Plot, colour, runs_of
 from .replay import FrameChoice, Replay, replay
-from .survey import (
-    SILENCE,
-    Extent,
-    Reader,
-    StoredValues,
-    face_share,
-    nested,
-    track_of,
-    tracks,
-    values_of,
-)
+from .survey import SILENCE, Reader, face_share, nested, track_of, tracks
 
 READ_BYTES = 128 << 20
 COMPUTED_SECONDS = 300
@@ -63,15 +53,13 @@ class ClipContent:
 
     def __post_init__(self) -> None:
         self.record, self.features = self.clip.record, self.clip.dataset.features
-        self.extents: dict[str, Extent] = {
-            name: self.reader.extent(values_of(name, feature), self.clip)
-            for name, feature in self.features.items()
-        }
+        self.extents = {name: self.reader.extent(f, self.clip) for name, f in self.features.items()}
         self.spans = {name: self._span(name) for name in self.features}
         """For each feature, its first and last time and how many rows are valid."""
         path = self.record.path
         self.media = bool(path) and self._unchanged(path, self.clip.digests.video)
-        self.sheets = [self._sheet(track) for track in tracks(self.features) or [None]]
+        found = tracks(self.features) or {None: None}
+        self.sheets = [self._sheet(name, track) for name, track in found.items()]
         self.spectrum, self.prosody = self._sound()
         self.words = self._first("transcript")[1]
         self.labels = self._first("frame_labels")[1]
@@ -81,7 +69,7 @@ class ClipContent:
     def _rows(self, name: str) -> Rows:
         if self.extents[name].size > READ_BYTES:
             return Rows.empty("too large to show")
-        return self.reader.rows(values_of(name, self.features[name]), self.clip)
+        return self.reader.rows(self.features[name], self.clip)
 
     def _span(self, name: str) -> tuple[float, float, int] | None:
         rows = self._rows(name)
@@ -107,10 +95,10 @@ class ClipContent:
             )
         return found == digest
 
-    def _choices(self, track: StoredValues) -> list[FrameChoice]:
+    def _choices(self, track: Feature) -> list[FrameChoice]:
         found: dict[Crops, FrameChoice] = {}
         for name, feature in self.features.items():
-            own = track_of(name, feature)
+            own = track_of(feature)
             entry = next(nested(feature.recipe, "crops"), None)
             if not (entry and own and own.key == track.key and self.extents[name].rows):
                 continue
@@ -123,12 +111,12 @@ class ClipContent:
                 choice.spans = np.column_stack([rows.start, rows.end])
         return list(found.values())
 
-    def _sheet(self, track: StoredValues | None) -> Sheet:
+    def _sheet(self, name: str | None, track: Feature | None) -> Sheet:
         rows = self.reader.rows(track, self.clip) if track else Rows.empty("not tracked")
         choices, played = [], None
         try:
             choices = self._choices(track) if track and len(rows) else []
-            entry = track and next(nested(self.features[track.name].recipe, "faces"), None)
+            entry = track and track.recipe
             default = load_recipe({"features": {"crops": {"faces": entry}}}) if entry else {}
             framing = default.get("crops")
             if self.media:
@@ -137,7 +125,7 @@ class ClipContent:
                     played = replay(self.record, rows, choices, framing)
         except UNREADABLE as error:
             self.notes.append(f"The frames cannot be shown: {error}")
-        return Sheet(track and track.name, rows, choices, played)
+        return Sheet(name, rows, choices, played)
 
     def _sound(self) -> tuple[tuple[str, Rows | None], tuple[str, Rows | None]]:
         """As stored, or else computed now from the recording."""

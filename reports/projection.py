@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..pipeline import Rows, StoredClip
-from .survey import Survey, values_of
+from .survey import Survey
 
 MOST_CLIPS = 1500
 MEAN_VALUES = 1 << 14  # a mean is over evenly spaced rows that hold about this many, or 16 rows
@@ -53,13 +53,13 @@ def is_embedding(survey: Survey, name: str) -> bool:
 
 def project(survey: Survey, name: str) -> Projection | None:
     """A seeded sample of the clips, smaller where they are long. None with fewer than three."""
-    source, extents = values_of(name, survey.features[name]), survey.extents[name]
+    feature, extents = survey.features[name], survey.extents[name]
     clips, vectors, read = [], [], 0
     for index in np.random.default_rng(0).permutation(len(extents)).tolist():
         if len(clips) == MOST_CLIPS or (read > READ_BYTES and len(clips) > 20):
             break
         read += extents[index].size
-        if (rows := survey.reader.rows(source, survey.clips[index])).valid.any():
+        if (rows := survey.reader.rows(feature, survey.clips[index])).valid.any():
             clips.append(survey.clips[index])
             vectors.append(_mean(rows))
     return Projection(clips, *principal(np.array(vectors))) if len(clips) > 2 else None

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data_manifests import with_distinct_speakers
-from ..pipeline import DamagedError, Feature, Part, Rows, StoredClip, StoredDataset, clip_key
+from ..pipeline import DamagedError, Feature, Rows, StoredClip, StoredDataset, clip_key
 from ..pipeline.store.feature_shards import FeatureShards
 
 ABSENT, DAMAGED = "not extracted", "damaged"
@@ -18,42 +18,30 @@ SILENCE = -100.0  # dB
 LOUDNESS = ("prosody", "audio_stats", "spectrogram", "mfcc")
 
 
-class StoredValues(NamedTuple):
-    """Where a feature's values are stored. A face track has these even if no dataset names it."""
-
-    key: str
-    reads: tuple[Part, ...]
-    name: str
-    earlier: tuple["StoredValues", ...] = ()
-    """Where clips that lack these have theirs from before an upgrade."""
-
-
-def values_of(name: str, feature: Feature) -> StoredValues:
-    return StoredValues(
-        feature.key, feature.reads, name, tuple(values_of(name, f) for f in feature.earlier)
-    )
-
-
-def track_of(name: str, feature: Feature) -> StoredValues | None:
-    """The face track that a feature is, or was computed from."""
+def track_of(feature: Feature) -> Feature | None:
+    """The face track that a feature is or was computed from. It is stored even without a name."""
     if feature.kind == "faces":
-        return values_of(name, feature)
-    kept = (key for key in feature.kept if key.startswith("faces-"))
-    return next((StoredValues(key, tuple(feature.kept[key]), name) for key in kept), None)
+        return feature
+    for key, reads in feature.kept.items():
+        if key.startswith("faces-"):
+            recipe = next(nested(feature.recipe, "faces"), {})
+            return Feature(key, tuple(reads), "video", None, dict(recipe), {})
+    return None
 
 
-def tracks(features: Mapping[str, Feature]) -> list[StoredValues]:
-    """Each face track once: first those from a detector, and of them those that are named."""
+def tracks(features: Mapping[str, Feature]) -> dict[str, Feature]:
+    """Each face track once, by a feature that has it. Those from a detector come first, and of
+    them those that are named."""
 
     def rank(name: str) -> tuple[bool, bool]:
         entry = next(nested(features[name].recipe, "faces"), {})
         return entry.get("detector") in ("frame", "cropped"), features[name].kind != "faces"
 
-    found: dict[str, StoredValues] = {}
+    found: dict[str, tuple[str, Feature]] = {}
     for name in sorted(features, key=rank):
-        if track := track_of(name, features[name]):
-            found.setdefault(track.key, track)
-    return list(found.values())
+        if track := track_of(features[name]):
+            found.setdefault(track.key, (name, track))
+    return dict(found.values())
 
 
 def nested(recipe: Mapping[str, Any], kind: str) -> Iterator[Mapping[str, Any]]:
@@ -94,20 +82,20 @@ class Reader:
         """A message for each damaged shard."""
         self._keys: dict[tuple[object, ...], str] = {}
 
-    def _find(self, source: StoredValues, clip: StoredClip) -> tuple[FeatureShards, str]:
-        asked = (source.reads, clip.record.id)
+    def _find(self, feature: Feature, clip: StoredClip) -> tuple[FeatureShards, str]:
+        asked = (feature.reads, clip.record.id)
         if asked not in self._keys:
-            self._keys[asked] = clip_key(source.reads, clip.record, clip.digests)
-        shards, key = self.dataset.store.shards(source.key), self._keys[asked]
-        older = (self._find(earlier, clip) for earlier in source.earlier if key not in shards)
+            self._keys[asked] = clip_key(feature.reads, clip.record, clip.digests)
+        shards, key = self.dataset.store.shards(feature.key), self._keys[asked]
+        older = (self._find(earlier, clip) for earlier in feature.earlier if key not in shards)
         return next((found for found in older if found[1] in found[0]), (shards, key))
 
     def _damaged(self, error: DamagedError) -> str:
         self.damage.setdefault(str(error.path), str(error))
         return DAMAGED
 
-    def extent(self, source: StoredValues, clip: StoredClip) -> Extent:
-        shards, key = self._find(source, clip)
+    def extent(self, feature: Feature, clip: StoredClip) -> Extent:
+        shards, key = self._find(feature, clip)
         try:
             if key not in shards:
                 shards.check_absent(key)
@@ -120,11 +108,11 @@ class Reader:
         except DamagedError as error:
             return Extent(0, self._damaged(error))
         except FileNotFoundError:  # compacted meanwhile; reading finds where the rows went
-            self.rows(source, clip)
-            return self.extent(source, clip)
+            self.rows(feature, clip)
+            return self.extent(feature, clip)
 
-    def rows(self, source: StoredValues, clip: StoredClip) -> Rows:
-        shards, key = self._find(source, clip)
+    def rows(self, feature: Feature, clip: StoredClip) -> Rows:
+        shards, key = self._find(feature, clip)
         try:
             rows = shards.get(key)
         except DamagedError as error:
@@ -186,9 +174,8 @@ class Survey:
         self.clips = list(reader.dataset.values())
         self.records = with_distinct_speakers([clip.record for clip in self.clips])
         self.extents = {
-            name: [reader.extent(source, clip) for clip in self.clips]
+            name: [reader.extent(feature, clip) for clip in self.clips]
             for name, feature in self.features.items()
-            for source in [values_of(name, feature)]
         }
         self.coverage = {n: FeatureSummary.of(f, self.extents[n]) for n, f in self.features.items()}
         self.spans: dict[str, tuple[float, float]] = {}
@@ -197,11 +184,9 @@ class Survey:
         self.sound = sorted(self._sound())
         self.seconds = self._seconds()
 
-    def _read(
-        self, source: StoredValues, clips: Iterable[StoredClip]
-    ) -> Iterator[tuple[str, Rows]]:
+    def _read(self, feature: Feature, clips: Iterable[StoredClip]) -> Iterator[tuple[str, Rows]]:
         for clip in clips:
-            id, rows = clip.record.id, self.reader.rows(source, clip)
+            id, rows = clip.record.id, self.reader.rows(feature, clip)
             if len(rows) and rows.end[-1] > rows.start[0]:  # imported rows may have no times
                 first, last = self.spans.get(id, (math.inf, -math.inf))
                 self.spans[id] = min(first, rows.start[0]), max(last, rows.end[-1])
@@ -209,7 +194,7 @@ class Survey:
                 yield id, rows
 
     def _faces(self) -> Iterator[Amount]:
-        for track in tracks(self.features)[:1]:
+        if track := next(iter(tracks(self.features).values()), None):
             for id, rows in self._read(track, self.clips):
                 yield Amount(face_share(rows) if len(rows) else 0.0, id, rows.reason)
 
@@ -222,7 +207,7 @@ class Survey:
         telling = (name for kind in LOUDNESS for name in heard if self.features[name].kind == kind)
         if name := next(telling, None):
             self.sound_from, feature = name, self.features[name]
-            for id, rows in self._read(values_of(name, feature), self.clips):
+            for id, rows in self._read(feature, self.clips):
                 yield Amount(level(feature, rows) if len(rows) else -math.inf, id, rows.reason)
         elif heard:
             for clip, extent in zip(self.clips, self.extents[heard[0]], strict=True):
@@ -233,6 +218,6 @@ class Survey:
         for name in self._smallest(self.features):
             pairs = zip(self.clips, self.extents[name], strict=True)
             unknown = [c for c, extent in pairs if extent.rows and c.record.id not in self.spans]
-            for _ in self._read(values_of(name, self.features[name]), unknown):
+            for _ in self._read(self.features[name], unknown):
                 pass
         return {id: float(last - first) for id, (first, last) in self.spans.items()}
