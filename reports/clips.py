@@ -18,8 +18,8 @@ from ..features.media.container import probe
 from ..pipeline import ClipError, Empty, Feature, Rows, StoredClip
 from ..pipeline.digests import DigestMemo
 from ..pipeline.graph.rows import concatenate
-from .behaviour import BEHAVIOUR
-from .plots import Axis, Plot, colour, runs_of
+from .behaviour import BEHAVIOUR, behaviour_plot
+from .plots import Axis, Plot, colour, middles, runs_of
 from .replay import FrameChoice, Replay, replay
 from .survey import SILENCE, Reader, face_share, nested, track_of, tracks
 
@@ -38,10 +38,6 @@ class Sheet(NamedTuple):
     track: Rows
     choices: list[FrameChoice]
     replay: Replay | None
-
-
-def _middles(rows: Rows) -> np.ndarray:
-    return (rows.start + rows.end) / 2
 
 
 @dataclass
@@ -164,20 +160,16 @@ class ClipContent:
         for sheet in self.sheets:
             if len(sheet.track):
                 yield from self._face_plots(sheet)
-        yield from self._behaviour()
+        for kind in BEHAVIOUR:
+            name, rows = self._first(kind)
+            if rows and (columns := self.features[name].columns):
+                yield behaviour_plot(self.time, kind, name, rows, columns)
         if (rows := self.spectrum[1]) is not None and rows.valid.any():
             yield self._spectrogram(self.spectrum[0], rows), ""
         if (rows := self.prosody[1]) is not None:
             yield from self._pitch_and_energy(self.prosody[0], rows)
         if self.labels is not None:
             yield self._labels(self.labels)
-
-    def _behaviour(self) -> Iterator[tuple[Plot, str]]:
-        for kind, draw in BEHAVIOUR.items():
-            name, rows = self._first(kind)
-            if rows and (columns := self.features[name].columns):
-                values = np.where(rows.valid[:, None], rows.values, np.nan)
-                yield draw(self.time, name, rows, values, columns)
 
     def _face_plots(self, sheet: Sheet) -> Iterator[tuple[Plot, str]]:
         track, played = sheet.track, sheet.replay
@@ -191,20 +183,17 @@ class ClipContent:
         for n, (_, spans) in enumerate(chosen, 1):
             plot.boxes(spans[:, 0], spans[:, 1] - 0.08 * np.diff(spans)[:, 0], n + 0.8, n + 0.2, 1)
         if len(cuts := track.start[1:][np.diff(track.values[:, -1]) != 0]):
-            plot.boxes(
-                cuts, cuts + 0.003 * (self.time.high - self.time.low), len(names), 0, 3, "cut"
-            )
+            width = 0.003 * (self.time.high - self.time.low)
+            plot.boxes(cuts, cuts + width, len(names), 0, 3, "cut")
         yield plot, "low"
         if played and not np.isnan(played.entropy).all():
-            title = f"Entropy{of}, bits" + (
-                "" if played.fully_decoded else ", near the frames shown"
-            )
-            plot = Plot(self.time, Axis.around(played.entropy, title))
-            plot.line(_middles(track), played.entropy)
+            where = "" if played.fully_decoded else ", near the frames shown"
+            plot = Plot(self.time, Axis.around(played.entropy, f"Entropy{of}, bits{where}"))
+            plot.line(middles(track), played.entropy)
             for n, (choice, spans) in enumerate(pair for pair in chosen if not pair[0].windows):
                 indices = np.searchsorted(track.start, spans[:, 0]).clip(0, len(track) - 1)
                 name = f"selected for {', '.join(choice.names)}"
-                plot.dots(_middles(track)[indices], played.entropy[indices], colour(n + 1), name)
+                plot.dots(middles(track)[indices], played.entropy[indices], colour(n + 1), name)
             yield plot, "low"
 
     def _spectrogram(self, name: str, rows: Rows) -> Plot:
@@ -227,11 +216,11 @@ class ClipContent:
             yield Plot(self.time, Axis(0, 1, "Pitch: nothing is voiced", ticked=False)), "strip"
         else:
             plot = Plot(self.time, Axis.around(pitch, f"Pitch ({name}), Hz"))
-            yield plot.line(_middles(rows), pitch, 4), "low"
+            yield plot.line(middles(rows), pitch, 4), "low"
         energy = 20 * np.log10(np.maximum(measures["rms"], 10 ** (SILENCE / 20)))
         energy = np.where(rows.valid, energy, np.nan)
         plot = Plot(self.time, Axis.around(energy, f"Energy ({name}), dB of full scale"))
-        yield plot.line(_middles(rows), energy, 7), "low"
+        yield plot.line(middles(rows), energy, 7), "low"
 
     def _labels(self, rows: Rows) -> tuple[Plot, str]:
         if rows.values.dtype.kind == "U":
@@ -244,5 +233,5 @@ class ClipContent:
         values = np.where(rows.valid[:, None], rows.values.reshape(len(rows), -1), np.nan)
         plot = Plot(self.time, Axis.around(values, "Labels"))
         for n, (name, trace) in enumerate(zip(("valence", "arousal"), values.T, strict=False)):
-            plot.line(_middles(rows), trace, n, name)
+            plot.line(middles(rows), trace, n, name)
         return plot, "low"

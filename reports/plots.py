@@ -15,6 +15,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from ..pipeline import Rows
+
 SIDE = 1000
 MOST_POINTS = 1500
 # Middle tones, which show on white and on black. The last is for all that has no colour.
@@ -86,6 +88,16 @@ def spread(count: int, most: int) -> np.ndarray:
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
+def middles(rows: Rows) -> np.ndarray:
+    return (rows.start + rows.end) / 2
+
+
+def broken_at(gaps: np.ndarray, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The points of a line that breaks after each point whose flag in `gaps` is true."""
+    after = np.flatnonzero(gaps) + 1
+    return np.insert(x, after, x[after]), np.insert(y.astype(float), after, np.nan)
+
+
 def runs_of(flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first and the last place of each run of true flags."""
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
@@ -153,7 +165,7 @@ class Plot:
     def heat(self, start: np.ndarray, end: np.ndarray, shares: np.ndarray) -> Self:
         """Rows of values from 0 to 1 as columns of colour, first on top. Gaps stay clear."""
         edges = np.linspace(self.x.low, self.x.high, SIDE + 1)
-        middles = (edges[:-1] + edges[1:]) / 2
+        centres = (edges[:-1] + edges[1:]) / 2
         known = ~np.isnan(shares[:, 0])
         start, end, shares = start[known], end[known], shares[known]
         if len(start) > SIDE:  # several rows fall in one column, which shows their mean
@@ -161,7 +173,7 @@ class Plot:
             counts = np.diff(firsts, append=len(start))
             shares = np.add.reduceat(shares, firsts) / counts[:, None]
             start, end = start[firsts], end[firsts + counts - 1]
-        nearest = np.searchsorted((end[:-1] + start[1:]) / 2, middles)
+        nearest = np.searchsorted((end[:-1] + start[1:]) / 2, centres)
         covered = (start[nearest] < edges[1:]) & (end[nearest] > edges[:-1])
         self.image = heat_image(np.where(covered, shares[nearest].T, np.nan))
         return self
@@ -170,10 +182,10 @@ class Plot:
 def histogram(values: np.ndarray, title: str, counting: str = "clips") -> Plot:
     counts, edges = np.histogram(values, int(np.clip(2 * math.sqrt(len(values)), 5, 40)))
     gap = 0.06 * (edges[1] - edges[0])
-    plot = Plot(
-        Axis.around(edges, title), Axis(0, 1.08 * counts.max(), counting, integer_ticks=True)
+    heights = Axis(0, 1.08 * counts.max(), counting, integer_ticks=True)
+    return Plot(Axis.around(edges, title), heights).boxes(
+        edges[:-1] + gap, edges[1:] - gap, 0, counts
     )
-    return plot.boxes(edges[:-1] + gap, edges[1:] - gap, 0, counts)
 
 
 def _address(image: Image.Image, kind: str, **options: int) -> str:

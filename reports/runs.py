@@ -11,7 +11,7 @@ from ..models.results.metrics import HeldOut
 from ..models.results.runs import Run, open_run
 from ..models.results.titles import title as score_title
 from .pages import write_page
-from .plots import GREY, Axis, Plot, colour, heat_image, spread
+from .plots import GREY, Axis, Plot, broken_at, colour, heat_image, spread
 
 NAME = "report.html"
 MOST_MISTAKES = 20
@@ -102,15 +102,10 @@ def _classes(run: Run) -> dict[str, Any]:
 
 def _trace(held: HeldOut, rows: np.ndarray, n: int, title: str) -> Plot:
     times = held.time[rows]
-    gaps = np.flatnonzero(np.diff(times) > GAP_SECONDS) + 1
-    plot = Plot(
-        Axis(times[0], times[-1], "seconds"),
-        Axis.around([held.truth[rows, n], held.scores[rows, n]], title),
-    )
-    for values, shade, name in ((held.truth, GREY, "true"), (held.scores, n, "predicted")):
-        broken = np.insert(values[rows, n].astype(float), gaps, np.nan)
-        plot.line(np.insert(times, gaps, times[gaps]), broken, shade, name)
-    return plot
+    gaps, truth, said = np.diff(times) > GAP_SECONDS, held.truth[rows, n], held.scores[rows, n]
+    plot = Plot(Axis(times[0], times[-1], "seconds"), Axis.around([truth, said], title))
+    plot.line(*broken_at(gaps, times, truth), GREY, "true")
+    return plot.line(*broken_at(gaps, times, said), n, "predicted")
 
 
 def _traces(run: Run) -> Iterator[tuple[str, list[Plot]]]:
