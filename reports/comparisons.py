@@ -10,21 +10,14 @@ from .pages import write_page
 
 def comparison_page(comparison: Comparison, out: str | Path) -> Path:
     """Write what `emofeat.models.compare` found."""
-    shared = os.path.commonpath([Path(row["run"]).absolute().parent for row in comparison.rows])
-    rows: list[dict[str, Any]] = [
-        row | {"name": str(Path(row["run"]).absolute().relative_to(shared))}
-        for row in comparison.rows
-    ]
-    paired = [row for row in rows if row["difference"]]
+    paths = [Path(row["run"]).absolute() for row in comparison.rows]
+    shared = os.path.commonpath([path.parent for path in paths])
+    names = (str(path.relative_to(shared)) for path in paths)
+    rows = [row | {"name": name} for row, name in zip(comparison.rows, names, strict=True)]
+    paired: list[dict[str, Any]] = [row for row in rows if row["difference"]]
     gaps = [gap for row in paired for gap in row["difference"].values()]
-    reach = max(
-        (abs(end) for gap in gaps for end in (gap["value"], *(gap["interval"] or ()))), default=0
-    )
+    ends = [end for gap in gaps for end in (gap["value"], *(gap["interval"] or ()))]
+    reach = 1.1 * max(map(abs, ends), default=0) or 1
     return write_page(
-        out,
-        "comparison.html",
-        scores=comparison.scores,
-        rows=rows,
-        paired=paired,
-        reach=1.1 * reach or 1,
+        out, "comparison.html", scores=comparison.scores, rows=rows, paired=paired, reach=reach
     )

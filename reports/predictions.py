@@ -57,12 +57,8 @@ def _over_time(task: Task, clip: "Prediction") -> Iterator[tuple[Plot, str]]:
             plot.boxes(start[firsts], end[lasts], 0, 1, shade, label)
         yield plot, "strip"
     if len(parts) > 1 and known.any():
-        plot = Plot(
-            time,
-            Axis(*task.answer_range, task.answer_title)
-            if task.answer_range
-            else Axis.around(scores, task.answer_title),
-        )
+        title, limits = task.answer_title, task.answer_range
+        plot = Plot(time, Axis(*limits, title) if limits else Axis.around(scores, title))
         for n in shown.tolist():
             plot.line(middles, scores[:, n], colour(n), task.names[n])
             if len(parts) <= 40:

@@ -45,17 +45,14 @@ class FrameChoice:
         return isinstance(self.spec.select, Windows)
 
     def shown(self) -> np.ndarray:
-        return (
-            np.zeros(0)
-            if self.spans is None
-            else self.spans[spread(len(self.spans), MOST_CROPS), 0]
-        )
+        if self.spans is None:
+            return np.zeros(0)
+        return self.spans[spread(len(self.spans), MOST_CROPS), 0]
 
 
 @dataclass
 class Replay:
     frames: list[Picture]
-    times: np.ndarray
     entropy: np.ndarray
     """For each frame; not a number where there is no face, or it was not decoded."""
     fully_decoded: bool
@@ -86,9 +83,8 @@ class _Player:
             self.starts, self.ends = track.start, track.end
         else:
             times = timeline(clip)
-            self.starts, self.ends = (
-                part[times.within(clip)] for part in (times.starts, times.ends)
-            )
+            inside = times.within(clip)
+            self.starts, self.ends = times.starts[inside], times.ends[inside]
         self.fully_decoded = len(self.starts) <= MOST_FRAMES_DECODED
         self.wanted = set(spread(len(self.starts), SHEET_FRAMES).tolist())
         self.sheet: dict[int, Picture] = {}
@@ -129,9 +125,8 @@ def replay(
     framings: dict[float, tuple[Crops, list[FrameChoice]]] = {}
     for choice in choices:
         if choice.spans is None and player.fully_decoded:
-            chosen = choice.spec.select.rows(
-                player.views(choice.spec, slice(None)), lambda _: bits[:0]
-            )
+            views = player.views(choice.spec, slice(None))
+            chosen = choice.spec.select.rows(views, lambda _: bits[:0])
             choice.spans = np.array([(row.start, row.end) for row in chosen]).reshape(-1, 2)
         framings.setdefault(choice.spec.margin, (choice.spec, []))[1].append(choice)
     if default and len(track) and not framings:
@@ -147,9 +142,8 @@ def replay(
                 for choice, indices in zip(sharing, shown, strict=True):
                     if index in indices:
                         choice.crops.append(_crop(choice.spec, view))
-    for part in player.stretches(player.wanted, 0) if player.wanted else ():
-        for _ in player.frames(part):
-            pass
-    return Replay(
-        [player.sheet[n] for n in sorted(player.sheet)], player.starts, bits, player.fully_decoded
-    )
+    if player.wanted:
+        for part in player.stretches(player.wanted, 0):
+            for _ in player.frames(part):
+                pass
+    return Replay([player.sheet[n] for n in sorted(player.sheet)], bits, player.fully_decoded)

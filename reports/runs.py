@@ -42,10 +42,8 @@ class Breakdown(NamedTuple):
 def _breakdowns(run: Run) -> Iterator[Breakdown]:
     by, lead = run.metrics["by"], run.task.leads[0]
     first = [name for name in ("speaker", *run.config["by"]) if name in by]
-    for name, groups in [
-        ("fold", run.metrics["folds"]),
-        *((n, by[n]) for n in dict.fromkeys([*first, *by])),
-    ]:
+    columns = [(name, by[name]) for name in dict.fromkeys([*first, *by])]
+    for name, groups in [("fold", run.metrics["folds"]), *columns]:
         worst = sorted(groups.items(), key=lambda pair: pair[1][lead])[:MOST_GROUPS]
         if (others := len(groups) - len(worst)) == 0:
             worst.sort(key=lambda pair: natural_order(pair[0]))
@@ -83,9 +81,8 @@ def _labels(run: Run) -> dict[str, Any]:
 
 
 def _classes(run: Run) -> dict[str, Any]:
-    said, right = (
-        [it[key] for it in run.metrics["reliability"]] for key in ("confidence", "accuracy")
-    )
+    said = [point["confidence"] for point in run.metrics["reliability"]]
+    right = [point["accuracy"] for point in run.metrics["reliability"]]
     counts = np.array(run.metrics["confusion"])
     shares = counts / counts.sum(1, keepdims=True).clip(min=1)
     matrix = None
@@ -117,20 +114,15 @@ def _traces(run: Run) -> Iterator[tuple[str, list[Plot]]]:
     for index in order[spread(len(order), MOST_TRACES)]:
         rows = clips[index]
         titles = (f"{name}, CCC {scores[index][f'ccc_{name}']:.2f}" for name in task.names)
-        yield (
-            str(held.ids[held.clip[rows[0]]]),
-            [_trace(held, rows, n, t) for n, t in enumerate(titles)],
-        )
+        plots = [_trace(held, rows, n, title) for n, title in enumerate(titles)]
+        yield str(held.ids[held.clip[rows[0]]]), plots
 
 
 def _ranked(held: HeldOut, n: int, name: str) -> Plot:
     """Whole clips have no time axis, so they are set in order of their true value."""
     order = np.argsort(held.truth[:, n], kind="stable")[spread(len(held.truth), MOST_SPOTS)]
-    across, truth, said = (
-        np.linspace(0, 100, len(order)),
-        held.truth[order, n],
-        held.scores[order, n],
-    )
+    across = np.linspace(0, 100, len(order))
+    truth, said = held.truth[order, n], held.scores[order, n]
     plot = Plot(Axis(0, 100, f"clips in order of true {name}, %"), Axis.around([truth, said], name))
     return plot.dots(across, said, n, "predicted", "spots").line(across, truth, GREY, "true")
 
@@ -177,10 +169,8 @@ def _weights(run: Run) -> dict[str, Any]:
     for name in folds[0].get("layers", {}):
         values = np.array([fold["layers"][name] for fold in folds])
         at = np.arange(values.shape[1])
-        plot = Plot(
-            Axis(-0.6, len(at) - 0.4, "layer", integer_ticks=True),
-            Axis(0, 1.08 * values.max(), name),
-        )
+        across = Axis(-0.6, len(at) - 0.4, "layer", integer_ticks=True)
+        plot = Plot(across, Axis(0, 1.08 * values.max(), name))
         plot.boxes(at - 0.4, at + 0.4, 0, values.mean(0))
         ranges = np.column_stack([values.min(0), values.max(0), np.full(len(at), np.nan)])
         layers.append(plot.line(at.repeat(3), ranges.ravel(), 1))

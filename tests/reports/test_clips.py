@@ -42,7 +42,7 @@ def test_crops_boxes_and_entropy_are_those_of_extraction(filmed):
     assert left < 1000 * 150 / 320 < right and top < 500 < bottom and right - left < 500
     assert np.isnan(played.entropy).tolist() == [False] * 10 + [True] * 10 + [False] * 10
     best = [5 * n + played.entropy[5 * n : 5 * n + 5].argmax() for n in (0, 1, 4, 5)]
-    assert played.times[best].tolist() == rows.start.tolist()
+    assert sheet.track.start[best].tolist() == rows.start.tolist()
 
 
 def test_every_kind_of_clip_makes_a_page(filmed, look, tmp_path):
