@@ -14,7 +14,7 @@ from typing import Any
 from ..data_manifests import InputError
 from ..models.fitting import cores
 from ..models.results.runs import check_run_folder
-from ..models.training import Experiment, ExperimentSettings, TrainingProgress
+from ..models.training import Experiment, TrainingProgress
 from ..models.zoo.catalogue import choose
 from ..pipeline.graph.specs import Runtime
 from ..pipeline.running.devices import gpus
@@ -45,7 +45,7 @@ def _name(model: str | Path, features: Sequence[str] | None, seed: int) -> str:
 
 
 def _train(
-    store: str | Path, settings: ExperimentSettings, out: Path, runtime: Runtime, _progress: object
+    store: str | Path, settings: dict[str, Any], out: Path, runtime: Runtime, _progress: object
 ) -> str | None:
     """Train one run in a worker process. Returns the reason if it fails."""
     try:
@@ -58,7 +58,7 @@ def _train(
 
 
 def _train_all(
-    waiting: Mapping[Path, ExperimentSettings],
+    waiting: Mapping[Path, dict[str, Any]],
     store: str | Path,
     device: str,
     ui: bool,
@@ -147,19 +147,13 @@ def sweep(
     sets = [tuple(s.split(",") if isinstance(s, str) else s or ()) for s in features]
     own_options = _options_by_model(models, options or {})
     own_search = _options_by_model(models, search or {})
-    planned: dict[Path, ExperimentSettings] = {}
+    planned: dict[Path, dict[str, Any]] = {}
     for model, names, seed in dict.fromkeys(product(models, sets, seeds)):
         if (folder := out / _name(model, names, seed)) in planned:
             raise InputError(f"Two runs of this sweep would share {folder}. Rename one model.")
         check_run_folder(folder)
-        planned[folder] = ExperimentSettings(
-            model=model,
-            features=names or None,
-            seed=seed,
-            options=own_options[model],
-            search=own_search[model],
-            **shared,
-        )
+        own = {"options": own_options[model], "search": own_search[model]}
+        planned[folder] = dict(model=model, features=names or None, seed=seed, **own, **shared)
     if not planned:
         raise InputError("A sweep needs at least one model, one set of features and one seed.")
     waiting = {f: plan for f, plan in planned.items() if not Experiment(store, **plan).finished(f)}

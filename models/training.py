@@ -5,12 +5,12 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from statistics import mode
 from time import perf_counter
-from typing import Any, TypedDict, Unpack
+from typing import Any
 
 import numpy as np
 
@@ -38,75 +38,75 @@ TrainingProgress = Callable[[str, int, int], None]
 """Called with the next step's name, the number of finished fits, and their total."""
 
 
-class ExperimentSettings(TypedDict, total=False):
+@dataclass(frozen=True)
+class ExperimentSettings:
     """The keyword arguments of `train` and `Experiment`."""
 
-    model: str | Path
-    features: Sequence[str] | None
-    split: str | None
+    model: str | Path = "default"
+    features: Sequence[str] | None = None
+    split: str | None = None
     """By default `speakers:5`, or a fold for each speaker if there are fewer."""
-    dataset: str | None
-    manifest: str | Path | None
+    dataset: str | None = None
+    manifest: str | Path | None = None
     """Chooses clips, and gives their labels anew."""
-    seed: int
-    target: str | None
+    seed: int = 0
+    target: str | None = None
     """A column, several such as `valence,arousal` or `votes_*`, or `frames`."""
-    task: str | None
+    task: str | None = None
     """`classes`, `numbers`, `multilabel` or `soft`. By default, what the labels plainly are."""
-    where: Where | None
-    map: Mapping[str, str] | None
+    where: Where | None = None
+    map: Mapping[str, str] | None = None
     """New names for classes. An empty name drops the class."""
-    normalise: str | None
+    normalise: str | None = None
     """A column, each of whose groups has its own mean removed from its features."""
-    context: str
+    context: str = "none"
     """`none`, `past` or `both`: the turns around a clip that the model may use."""
-    search: Mapping[str, Sequence[Any]] | None
+    search: Mapping[str, Sequence[Any]] | None = None
     """Values of options to choose among, within each fold's training speakers."""
-    options: Mapping[str, Any] | None
+    options: Mapping[str, Any] | None = None
     """The model's own."""
-    test_dataset: str | None
-    test_manifest: str | Path | None
-    by: Sequence[str]
+    test_dataset: str | None = None
+    test_manifest: str | Path | None = None
+    by: Sequence[str] = ()
     """Columns to break the scores down by."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed < 2**32:
+            raise InputError(f"The seed is a whole number from 0 to {2**32 - 1}, not {self.seed}.")
+        if self.test_dataset and self.split:
+            raise InputError("--test-dataset is a split in itself. Leave out --split.")
+        if self.test_manifest and not self.test_dataset:
+            raise InputError("--test-manifest relabels the dataset that --test-dataset names.")
+
+    def selection(self, store: str | Path) -> Selection:
+        labels = self.target, self.task, self.where, self.map
+        test = (self.test_dataset, self.test_manifest) if self.test_dataset else None
+        return Selection(store, self.dataset, self.manifest, *labels, self.normalise, test)
 
 
 class Experiment:
     """A training run that has been checked and not yet done."""
 
-    def __init__(self, store: str | Path, **settings: Unpack[ExperimentSettings]) -> None:
-        if unknown := settings.keys() - ExperimentSettings.__annotations__.keys():
-            raise TypeError(f"There is no argument '{min(unknown)}'.")
-        self.store, self.settings, get = store, settings, settings.get
-        split, test_dataset, self.seed = get("split"), get("test_dataset"), get("seed", 0)
-        if not 0 <= self.seed < 2**32:
-            raise InputError(f"The seed is a whole number from 0 to {2**32 - 1}, not {self.seed}.")
-        if test_dataset and split:
-            raise InputError("--test-dataset is a split in itself. Leave out --split.")
-        if get("test_manifest") and not test_dataset:
-            raise InputError("--test-manifest relabels the dataset that --test-dataset names.")
-        model, options, search = get("model", "default"), get("options") or {}, get("search") or {}
-        self.choice = choose(model, options)
-        self.chosen = chosen = Selection(
-            store,
-            *(get("dataset"), get("manifest"), get("target"), get("task")),
-            *(get("where"), get("map"), get("normalise")),
-            test=(test_dataset, get("test_manifest")) if test_dataset else None,
-        )
+    def __init__(self, store: str | Path, **settings: Any) -> None:
+        self.store, self.settings = store, settings
+        given = ExperimentSettings(**settings)
+        self.choice = choose(given.model, given.options or {})
+        self.chosen = chosen = given.selection(store)
         self.task, self.clips, self.notes = chosen.task, chosen.clips, chosen.notes
-        features = get("features")
-        named = features.split(",") if isinstance(features, str) else features
+        named = given.features.split(",") if isinstance(given.features, str) else given.features
         self.inputs = self._inputs(self.choice.features if named is None else named)
-        context = get("context") or "none"
+        context, search = given.context or "none", given.search or {}
+        searched = candidates(given.model, given.options or {}, search, self.inputs)
+        around = self._turns_around(context)
         self.trainer = Trainer(
-            *(self.choice.kind, self.inputs, self.task),
-            candidates(model, options, search, self.inputs),
-            *(self.seed, context, self._turns_around(context)),
+            self.choice.kind, self.inputs, self.task, searched, given.seed, context, around
         )
-        how = f"dataset:{test_dataset}" if test_dataset else (split or "speakers").strip()
+        tested = given.test_dataset
+        how = f"dataset:{tested}" if tested else (given.split or "speakers").strip()
         self.split = make_split(how, self.clips, self.notes, chosen.first_test, context != "none")
         how += f":{len(self.split.folds)}" if how in ("speakers", "random") else ""
         self.columns = columns(records := [clip.record for clip in self.clips])
-        self.by = tuple(find_column(records, name) for name in get("by", ()))
+        self.by = tuple(find_column(records, name) for name in given.by)
         self.columns += [name for name in self.by if name not in self.columns]
         self.config: dict[str, Any] = {
             "model": self.choice.name,
@@ -121,15 +121,14 @@ class Experiment:
             "split": how,
             "split_description": self.split.description,
             "shares_speakers": self.split.shares_speakers,
-            "seed": self.seed,
+            "seed": given.seed,
             "dataset": chosen.datasets[0].name,
             "by": list(self.by),
         }
         self.fingerprint = self._fingerprint()
         """Equal for experiments that would give the same run."""
-        manifest = get("manifest")
         self.config["store"] = str(chosen.datasets[0].store.root)
-        self.config["manifest"] = manifest and str(manifest)
+        self.config["manifest"] = given.manifest and str(given.manifest)
 
     def _turns_around(self, context: str) -> list[Any]:
         if context not in CONTEXTS:
@@ -220,11 +219,10 @@ class Experiment:
         if "search" in record:
             values = self.trainer.candidates[record["search"]["chosen"]].model_dump(mode="json")
             record["chosen"] = {name: values[name.split(".")[0]] for name in self.config["search"]}
+        parts = {"train": fitted.train} | parts
         return record | {
             "fold": name,
-            "speakers": {
-                n: self._speakers(p) for n, p in ({"train": fitted.train} | parts).items()
-            },
+            "speakers": {part: self._speakers(examples) for part, examples in parts.items()},
             "weights": model.weights(),
             "temperature": model.temperature.item(),
             "stages": model.stages,
@@ -260,10 +258,8 @@ class Experiment:
             if reasons := Counter(why_absent(clip, item.name) for clip in absent):
                 causes = ", ".join(f"{count} {reason}" for reason, count in reasons.items())
                 yield f"{item.name} is missing for {len(absent)} clips ({causes})."
-            stored = (clip.stored for clip in self.clips)
-            if old := sum(
-                c.locate(item.name)[0] is not c.dataset.feature(item.name) for c in stored
-            ):
+            pairs = ((c.stored.locate(item.name)[0], c.stored.dataset) for c in self.clips)
+            if old := sum(found is not dataset.feature(item.name) for found, dataset in pairs):
                 yield (
                     f"{old:,} of the {len(self.clips):,} clips have {item.name} values from before "
                     "an upgrade of that feature. Extract them again to bring them up to date."
@@ -299,21 +295,14 @@ class Experiment:
     def run(
         self, out: str | Path, device: str = "auto", progress: TrainingProgress | None = None
     ) -> Run:
-        # Until the run pins them, `store gc` must leave these values alone.
-        with (
-            lease(
-                self.chosen.datasets[0].store,
-                set().union(*(dataset.feature_keys() for dataset in self.chosen.datasets)),
-            ),
-            without_spinning(),
-        ):
-            # The lease may have waited for `store drop`, whose clips must not get into the run.
-            current = Experiment(self.store, **self.settings) if self._has_lost_clips() else self
-            return current._run(out, device, progress)
-
-    def _has_lost_clips(self) -> bool:
         datasets = self.chosen.datasets
-        return not all(d.keys() <= open_store(d.store.root, d.name).keys() for d in datasets)
+        keys = {key for dataset in datasets for key in dataset.feature_keys()}
+        # Until the run pins them, `store gc` must leave these values alone.
+        with lease(datasets[0].store, keys), without_spinning():
+            # The lease may have waited for `store drop`, whose clips must not get into the run.
+            is_whole = all(d.keys() <= open_store(d.store.root, d.name).keys() for d in datasets)
+            current = self if is_whole else Experiment(self.store, **self.settings)
+            return current._run(out, device, progress)
 
     def _run(self, out: str | Path, device: str, progress: TrainingProgress | None) -> Run:
         began, out, torch_device = perf_counter(), Path(out).expanduser(), find_device(device)
@@ -359,9 +348,7 @@ class Experiment:
         with replacing(out, config) as folder:
             write_json(folder / "metrics.json", evaluate(self.task, held, self.by), indent=2)
             write_json(folder / "fits.json", fits)
-            write_json(
-                folder / "snapshot.json", [dataset.snapshot() for dataset in self.chosen.datasets]
-            )
+            write_json(folder / "snapshot.json", [d.snapshot() for d in self.chosen.datasets])
             write_predictions(folder, self.task, held)
             bundle = self._bundle(fitted, contexts)
             bundle.save(folder / "bundle")
@@ -378,8 +365,11 @@ def train(
     *,
     device: str = "auto",
     progress: TrainingProgress | None = None,
-    **settings: Unpack[ExperimentSettings],
+    **settings: Any,
 ) -> Run:
-    """Train and test a model on stored features, and write the run to `out`."""
+    """Train and test a model on stored features, and write the run to `out`.
+
+    `settings` are the fields of `ExperimentSettings`.
+    """
     check_run_folder(Path(out).expanduser())
     return Experiment(store, **settings).run(out, device, progress)
