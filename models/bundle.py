@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save
 
 from ..data_manifests import InputError
 from ..pipeline import Feature, StoredClip, read_json, write_json
+from ..pipeline.graph.feature import features_from_json
 from ..pipeline.validation import validated
 from .bundled_weights import with_own_weights
 from .data.groups import dialogue_of, group_of
@@ -109,7 +110,7 @@ class Bundle:
             choice = choose(saved.model, unnumbered | saved.options, lenient=True)
             model = choice.kind(saved.inputs, read_task(saved.task), choice.options)
             model.restore(load_file(folder / "model.safetensors"))
-            features = {name: Feature.from_json(e, name) for name, e in saved.features.items()}
+            features = features_from_json(saved.features)
             if lacking := model.shapes.keys() - features.keys():
                 raise ValueError(f"it has no record of the feature '{min(lacking)}'")
             for name, feature in features.items():

@@ -27,15 +27,9 @@ SEARCH_FOLDS = 3
 def _seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Repeatable random numbers and kernels, without disturbing the caller's."""
     gpus = [device] if device.type == "cuda" else []
-    with (
-        torch.random.fork_rng(gpus),
-        torch.backends.cudnn.flags(
-            enabled=True,
-            benchmark=False,
-            deterministic=True,
-            allow_tf32=torch.backends.cudnn.allow_tf32,
-        ),
-    ):
+    cudnn = torch.backends.cudnn
+    repeatable = cudnn.flags(True, benchmark=False, deterministic=True, allow_tf32=cudnn.allow_tf32)
+    with torch.random.fork_rng(gpus), repeatable:
         torch.manual_seed(seed)
         yield
 

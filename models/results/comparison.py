@@ -75,17 +75,9 @@ def compare(runs: Iterable[str | Path | Run]) -> Comparison:
             )
         difference, note = _difference(first, run) if index else (None, None)
         settings = ("model", "features", "dataset", "split", "seed", "shares_speakers")
-        rows.append(
-            {
-                "run": str(run.path),
-                **{name: run.config[name] for name in settings},
-                **{
-                    n: run.metrics[n]
-                    for n in (*run.task.compared, "clips", "intervals", "majority")
-                },
-                "normalise": run.config.get("normalise"),
-                "difference": difference,
-                "note": note,
-            }
-        )
+        scores = (*run.task.compared, "clips", "intervals", "majority")
+        row = {"run": str(run.path)} | {name: run.config[name] for name in settings}
+        row |= {name: run.metrics[name] for name in scores}
+        row |= {"normalise": run.config.get("normalise"), "difference": difference, "note": note}
+        rows.append(row)
     return Comparison(first.task.compared, rows)
