@@ -37,9 +37,9 @@ def read_corpus(corpus: str, root: str | Path, **options: Any) -> Corpus:
     reader = import_module(f".{name.replace('-', '_')}", __name__)
     given = {key: value for key, value in options.items() if value is not None}
     known = list(inspect.signature(reader.read).parameters)[1:]
-    for key in given.keys() - known:
-        offered = ", ".join(known).replace("_", "-") or "none"
-        raise InputError(f"{name} has no option '{key.replace('_', '-')}'. It takes: {offered}.")
+    if unknown := given.keys() - known:
+        key, offered = min(unknown).replace("_", "-"), ", ".join(known).replace("_", "-") or "none"
+        raise InputError(f"{name} has no option '{key}'. It takes: {offered}.")
     if not 0 < given.get("fps", 1) < float("inf"):
         raise InputError(f"fps is {given['fps']}. It must be above 0.")
     folder = absolute(root)

@@ -29,6 +29,7 @@ def read(root: str) -> Corpus:
             strangers.append(stem)
     clips = finish([takes[take] for take in sorted(takes)])
     notes = left_out(strangers, "not in the folder of a split and an emotion")
-    for split, expected in CLIPS.items() if clips else ():
-        notes += shortfall(sum(clip.split == split for clip in clips), expected, f"{split} clips")
+    if clips:
+        for split, expected in CLIPS.items():
+            notes += shortfall(sum(c.split == split for c in clips), expected, f"{split} clips")
     return Corpus(clips, notes)

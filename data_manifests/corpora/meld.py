@@ -43,8 +43,8 @@ def read(root: str) -> Corpus:
             notes.append(f"There is no {split}_sent_emo.csv, so no {split} clips.")
             continue
         table = read_table(tables[0], ["dialogue_id"])
-        for key in set(COLUMNS) - set(table.keys):
-            raise InputError(f"{table.path} has no column '{key}'. Use MELD's own table.")
+        if lacking := set(COLUMNS) - set(table.keys):
+            raise InputError(f"{table.path} has no column '{min(lacking)}'. Use MELD's own table.")
         before = len(clips)
         times = numbers(table, ["starttime", "endtime"], ["starttime", "endtime"])
         for cells, start, end in zip(table.rows, *times, strict=True):

@@ -22,9 +22,9 @@ def read(
     mapping = {column_key(new): column_key(old) for new, old in (columns or {}).items()}
     table = read_table(root, [*ANCHORS, *mapping.values()])
     needed = [] if set(ANCHORS) & {*mapping, *table.keys} else ["path"]
-    for old in {*needed, *mapping.values()} - set(table.keys):
+    if lacking := {*needed, *mapping.values()} - set(table.keys):
         raise InputError(
-            f"{root} has no column '{old}'. {suggest(old, table.keys)} "
+            f"{root} has no column '{min(lacking)}'. {suggest(min(lacking), table.keys)} "
             "Map columns as --column path=NAME."
         )
     kept = {
@@ -33,10 +33,7 @@ def read(
         if key not in mapping.values()
     }
     cells = (table.column(old) for old in (mapping | kept).values())
-    mapped = replace(
-        table, header=[*mapping, *kept], rows=list(map(list, zip(*cells, strict=True)))
-    )
-    notes: list[str] = []
-    return Corpus(
-        finish(manifest_drafts(mapped, notes, Path(absolute(media)) if media else None)), notes
-    )
+    rows = list(map(list, zip(*cells, strict=True)))
+    mapped, notes = replace(table, header=[*mapping, *kept], rows=rows), []
+    drafts = manifest_drafts(mapped, notes, Path(absolute(media)) if media else None)
+    return Corpus(finish(drafts), notes)
