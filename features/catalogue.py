@@ -76,6 +76,8 @@ BUILT_IN = {
     "compare": Entry(_SMILE, "6373", "1 a clip", *_SMILE_TOOL, {"set": "ComParE_2016"}),
     "opensmile": Entry(_SMILE, "25", "100/s", *_SMILE_TOOL, {"level": "frames"}),
     "speech": Entry(".speech.activity:Speech", "1", "each 32 ms", "Silero VAD", "MIT"),
+    "voice_activity": Entry(".speech.detection:VoiceActivity", "4", "each 32 ms",
+                            "Silero VAD", "MIT"),
     "wav2vec2": Entry(".speech.states:Wav2Vec2", "768", "50/s", *_WAV2VEC2),
     "wav2vec2_stats": Entry(".speech.states:Wav2Vec2Stats", "13x1536", "1 a clip", *_WAV2VEC2),
     "whisper_stats": Entry(".speech.states:WhisperStats", "13x1536", "1 a clip",

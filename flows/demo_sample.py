@@ -12,6 +12,8 @@ from ..data_manifests import Clip, atomic_write
 FPS, RATE, SECONDS, WIDTH, HEIGHT = 20, 16_000, 1.2, 320, 240
 SPEAKER_PITCHES = (110, 135, 170, 205)
 TAKES = 2
+VOWELS = np.array([[730, 1090, 2440], [400, 2000, 2550], [570, 840, 2410], [530, 1840, 2480]])
+"""The first three formants of each, in Hz."""
 
 
 @dataclass(frozen=True)
@@ -40,25 +42,25 @@ def portrait() -> np.ndarray:
     return np.asarray(cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR_RGB))
 
 
+def vowels(hertz: np.ndarray, syllables: float) -> np.ndarray:
+    """Changing vowels at this pitch for each sample, which `voice_activity` takes for speech."""
+    time = np.arange(len(hertz)) / RATE
+    hertz = hertz * 2 ** (0.08 * np.sin(2 * np.pi * syllables * time))
+    harmonics = np.arange(1, 30)[:, None]
+    frequencies = harmonics * hertz
+    strengths = (frequencies < 4000) / harmonics
+    for peaks in VOWELS.T:
+        formant = np.interp(6 * time, range(len(peaks)), peaks, period=len(peaks))
+        strengths /= np.hypot(1 - (frequencies / formant) ** 2, 120 * frequencies / formant**2)
+    wave = (strengths * np.sin(2 * np.pi * harmonics * hertz.cumsum() / RATE)).sum(0)
+    wave *= np.abs(np.sin(np.pi * syllables * time))
+    return wave / np.abs(wave).max()
+
+
 def _voice(manner: Manner, pitch: float, random: np.random.Generator) -> np.ndarray:
-    time = np.arange(round(SECONDS * RATE)) / RATE
-    hertz = (
-        pitch
-        * manner.pitch
-        * random.uniform(0.95, 1.05)
-        * 2 ** (manner.glide * (time / SECONDS - 0.5))
-    )
-    harmonics = np.arange(1, 18)[:, None]
-    formants = sum(
-        np.exp(-(((harmonics * hertz - peak) / 250) ** 2))
-        for peak in random.uniform([400, 1100], [800, 2200])
-    )
-    wave = (
-        (0.3 + formants) / harmonics * np.sin(2 * np.pi * harmonics * hertz.cumsum() / RATE)
-    ).sum(0)
-    wave *= np.sin(np.pi * manner.syllables * time) ** 2
-    noise = random.normal(0, 0.002, len(time))
-    return (manner.loudness * wave / np.abs(wave).max() + noise).astype(np.float32)
+    glide = 2 ** (manner.glide * np.linspace(-0.5, 0.5, round(SECONDS * RATE)))
+    wave = vowels(pitch * manner.pitch * random.uniform(0.95, 1.05) * glide, manner.syllables)
+    return (manner.loudness * wave + random.normal(0, 0.002, len(wave))).astype(np.float32)
 
 
 def _write(

@@ -1,13 +1,13 @@
 """`speech`: Silero's probability that somebody is speaking, every 32 ms."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from functools import cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ...pipeline import Empty, Rows, Runtime
-from ..media.audio import SoundFeature, per_sound
+from ...pipeline import Empty, Rows
+from ..media.audio import SoundFeature
 from ..media.sound import Sound
 from ..networks.runtime import compile_graph, read_graph
 from ..networks.weights import Weights, in_package
@@ -20,6 +20,31 @@ def _weights() -> Weights:
     return in_package("silero_vad", "silero_vad_16k_sequence.onnx")
 
 
+@cache
+def _network() -> Callable[..., list[np.ndarray]]:
+    return compile_graph(read_graph(_weights().checkpoint[0].read_bytes(), ".onnx"), threads=1)
+
+
+def blocks_of(sound: Sound) -> Iterator[np.ndarray]:
+    """The samples in blocks of (rows, HOP). Zeros fill the last row."""
+    if len(sound) < HOP:
+        raise Empty("too short")
+    for first in range(0, len(sound), ROWS_AT_ONCE * HOP):
+        samples = sound.read(first, first + ROWS_AT_ONCE * HOP)
+        yield np.pad(samples, (0, -len(samples) % HOP)).reshape(-1, HOP)
+
+
+def silero(blocks: Iterable[np.ndarray]) -> np.ndarray:
+    """The probability of speech in each HOP samples of consecutive blocks."""
+    samples, state, found = np.zeros(CONTEXT, np.float32), [np.zeros(STATE, np.float32)] * 2, []
+    for block in blocks:
+        samples = np.concatenate([samples[-CONTEXT:], block.ravel()], dtype=np.float32)
+        frames = sliding_window_view(samples, CONTEXT + HOP)[::HOP]
+        probabilities, *state = _network()(frames.copy(), *state)
+        found.append(probabilities.ravel())
+    return np.concatenate(found)
+
+
 class Speech(SoundFeature):
     kind = "speech"
     keep = True
@@ -30,20 +55,10 @@ class Speech(SoundFeature):
     def weight_digests(self) -> list[str]:
         return _weights().digests()
 
-    def load(self, runtime: Runtime) -> Callable[..., Iterable[Any]]:
-        graph = read_graph(_weights().checkpoint[0].read_bytes(), ".onnx")
-        run = compile_graph(graph, runtime.threads)
+    def values(self, sound: Sound) -> np.ndarray:
+        return silero(blocks_of(sound))[:, None]
 
-        def measure(sound: Sound) -> Iterator[Rows]:
-            sound, state = sound.at(RATE), [np.zeros(STATE, np.float32)] * 2
-            if len(sound) < HOP:
-                raise Empty("too short")
-            for first in range(0, len(sound), ROWS_AT_ONCE * HOP):
-                starts = np.arange(first, min(len(sound), first + ROWS_AT_ONCE * HOP), HOP)
-                samples = sound.read(first - CONTEXT, starts[-1] + HOP)
-                padding = 0 if first else CONTEXT, max(0, starts[-1] + HOP - len(sound))
-                frames = sliding_window_view(np.pad(samples, padding), CONTEXT + HOP)[::HOP]
-                probabilities, *state = run(frames.copy(), *state)
-                yield sound.rows(probabilities.reshape(-1, 1), starts, starts + HOP)
-
-        return per_sound(measure)
+    def measure(self, sound: Sound) -> Iterator[Rows]:
+        sound = sound.at(RATE)
+        starts = np.arange(0, len(sound), HOP)
+        yield sound.rows(self.values(sound), starts, starts + HOP)

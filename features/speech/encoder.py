@@ -14,12 +14,12 @@ from ...pipeline import Empty, Row, Rows, Runtime, read_json
 from ..audio.spectra import Framing, mel_bank
 from ..media.audio import SoundFeature, per_sound
 from ..media.container import has_audio
-from ..media.mixing import SILENT
 from ..media.sound import Sound
 from ..networks.hub import HubWeights, from_hub
 from ..networks.pretrained import Pretrained
 from ..networks.runtime import Blueprint, Network, Precision, load_network
 from ..networks.weights import Weights
+from .detection import VoiceActivity, speech_span
 
 Layer = int | Literal["conv"]
 RATE = 16_000
@@ -27,21 +27,6 @@ FAMILIES = ("wav2vec2", "hubert", "wavlm", "whisper")
 # Longer sound is taken in windows, each with context on both sides that yields no rows.
 WINDOW_SECONDS, CONTEXT_SECONDS = 30, 2
 SHORTEST = 400
-# Speech is what comes within this many dB of the loudest 32 ms, and above the level of a hiss.
-SPEECH_RANGE = 35
-
-
-def speech_span(sound: Sound) -> tuple[int, int]:
-    """The samples between leading and trailing silence."""
-    if "speech" not in sound.shared:
-        framing = Framing(512, SHORTEST, 160, "edge")
-        blocks = (framing.frames(framing.samples(sound, block)) for block in framing.blocks(sound))
-        levels = np.concatenate([frames.std(axis=1) for frames in blocks])
-        loud = np.flatnonzero(levels > max(SILENT, levels.max() * 10 ** (-SPEECH_RANGE / 20)))
-        sound.shared["speech"] = loud * framing.hop
-    if not len(centres := sound.shared["speech"]):
-        raise Empty("no speech")
-    return max(0, int(centres[0]) - 256), min(len(sound), int(centres[-1]) + 256)
 
 
 def whisper_input(samples: np.ndarray, bands: int) -> np.ndarray:
@@ -85,6 +70,7 @@ class SpeechEncoder(Pretrained, SoundFeature):
     """Rows of `Encoded`. Clips are not batched, since padding would change their values."""
 
     kind = "speech_encoder"
+    version = 2
     dtype = None
     unhashed = (*Pretrained.unhashed, "depth", "layers", "moments")
 
@@ -101,6 +87,10 @@ class SpeechEncoder(Pretrained, SoundFeature):
         deeper = max(self, other, key=lambda spec: math.inf if spec.depth is None else spec.depth)
         wanted = {"layers": self.layers | other.layers, "moments": self.moments or other.moments}
         return deeper.model_copy(update=wanted)
+
+    def prerequisites(self) -> tuple[VoiceActivity]:
+        """It only counts in the key, since `speech_span` computes it within this pass."""
+        return (VoiceActivity(),)
 
     def locate(self) -> Weights | HubWeights:
         return from_hub(self.model, self.model, self.weights, self.revision, ["config.json"])

@@ -9,14 +9,14 @@ FRINGE_ROWS = 32  # a second
 BELOW_SPEECH_DB, ABOVE_PAUSES_DB = 35, 12
 
 
-def _runs(flags: np.ndarray) -> list[range]:
+def runs(flags: np.ndarray) -> list[range]:
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
     return [range(first, stop) for first, stop in edges.reshape(-1, 2).tolist()]
 
 
 def is_speech(probability: np.ndarray) -> np.ndarray:
     found = np.zeros(len(probability), bool)
-    for run in _runs(probability >= ENDS):
+    for run in runs(probability >= ENDS):
         found[run.start : run.stop] = np.maximum.accumulate(probability[run] >= BEGINS)
     return found
 
@@ -38,7 +38,7 @@ def with_fringes(heard: np.ndarray, level: np.ndarray) -> np.ndarray:
 def between_pauses(heard: np.ndarray, pause: float) -> list[range]:
     """Stretches of speech with no pause of this many rows in them."""
     spans: list[range] = []
-    for run in _runs(heard):
+    for run in runs(heard):
         if spans and run.start - spans[-1].stop < pause:
             run = range(spans.pop().start, run.stop)
         spans.append(run)

@@ -16,7 +16,8 @@ from ..networks.hub import HubWeights, from_hub
 from ..networks.libraries import transformers_model
 from ..networks.pretrained import Pretrained
 from ..networks.weights import Weights
-from ..speech.encoder import RATE, SpeechEncoder, speech_span, whisper_input
+from ..speech.detection import VoiceActivity, speech_span
+from ..speech.encoder import RATE, SpeechEncoder, whisper_input
 
 WINDOW = 30 * RATE
 # Given silence or noise, Whisper writes a plausible phrase, but also says that it heard no speech.
@@ -28,6 +29,7 @@ class Transcript(Pretrained, Scanner):
     """One row of text, or for long sound one for each stretch of up to 30 seconds."""
 
     kind = "transcript"
+    version = 2
     default_input = False
     dtype = "str"
     reads = ("text",)
@@ -40,6 +42,10 @@ class Transcript(Pretrained, Scanner):
 
     def inputs(self) -> tuple[Audio]:
         return (Audio(),)
+
+    def prerequisites(self) -> tuple[VoiceActivity]:
+        """It only counts in the key, since `speech_span` computes it within this pass."""
+        return (VoiceActivity(),)
 
     def locate(self) -> Weights | HubWeights:
         records = ("config.json", "generation_config.json", "tokenizer.json|vocab.json")

@@ -20,7 +20,7 @@ from emofeat.pipeline import Feature, Row, Runtime, open_store
 from emofeat.pipeline.graph.identity import digest_of, identity_of
 from emofeat.pipeline.running import units
 from tests.support.extraction import assert_same, in_this_process, run
-from tests.support.recordings import picture, talking, voice, write
+from tests.support.recordings import picture, talking, voice, words, write
 
 NEEDS = {"image_network": {"model": "hf:seeded/vit"}, "mean": {"of": "mfcc"}}
 # These cannot be seeded, so they are covered where the real data is.
@@ -45,7 +45,7 @@ def clips(tmp_path_factory):
         "tiny": write(folder / "tiny.mkv", talking(1), voice(0.01), audio_codec="pcm_s16le"),
         "blank": write(folder / "blank.mp4", [picture()] * 2, np.zeros(8000)),
         "mute": write(folder / "mute.mp4", talking(1, -30)),
-        "sound": write(folder / "sound.wav", sound=np.sign(voice(0.3))),
+        "sound": write(folder / "sound.wav", sound=(9 * words(0.3)).clip(-1, 1)),
     }
     texts = {"usual": "I am glad", "other": "How awful", "sound": "Loud"}
     found = [Clip(id, str(path), text=texts.get(id)) for id, path in made.items()]

@@ -13,7 +13,7 @@ from emofeat.features.speech import encoder
 from emofeat.features.speech.modules import WaveEncoder
 from emofeat.pipeline.graph.nodes import Graph
 from tests.support.extraction import compute, cosines, run
-from tests.support.recordings import RATE, talking, voice, write
+from tests.support.recordings import RATE, talking, voice, words, write
 
 WAV2VEC2, WHISPER = "facebook/wav2vec2-base-960h", "openai/whisper-small"
 
@@ -21,7 +21,7 @@ WAV2VEC2, WHISPER = "facebook/wav2vec2-base-960h", "openai/whisper-small"
 @pytest.fixture(scope="module")
 def speech(tmp_path_factory):
     """Speech from 0.4 to 1.4 s."""
-    samples = np.pad(np.concatenate([voice(0.5, 120), voice(0.5, 230)]), (6400, 4803))
+    samples = np.pad(np.concatenate([words(0.5, 120), words(0.5, 230)]), (6400, 4803))
     path = write(tmp_path_factory.mktemp("speech") / "a.wav", sound=samples)
     return path, soundfile.read(path, dtype="float32")[0]
 

@@ -7,7 +7,7 @@ import av
 import cv2
 import numpy as np
 
-from emofeat.flows.demo_sample import portrait
+from emofeat.flows.demo_sample import portrait, vowels
 
 WIDTH, HEIGHT, FPS, RATE = 320, 240, 25, 16_000
 CODECS = {".flv": ("flv", "aac"), ".avi": ("libx264", "pcm_s16le"), ".webm": ("libvpx", "libopus")}
@@ -40,6 +40,12 @@ def voice(seconds=1.0, pitch=140.0, rate=RATE):
     wave = sum(np.sin(2 * np.pi * pitch * n * time) / n for n in range(1, 9))
     noise = np.random.default_rng(0).normal(0, 0.002, len(time))
     return (0.15 * wave * (0.6 + 0.4 * np.sin(2 * np.pi * 3 * time)) + noise).astype(np.float32)
+
+
+def words(seconds=1.0, pitch=140.0):
+    """Unlike `voice`, which is a steady tone, this counts as speech."""
+    wave = 0.3 * vowels(np.full(round(seconds * RATE), pitch), syllables=4)
+    return (wave + np.random.default_rng(0).normal(0, 0.002, len(wave))).astype(np.float32)
 
 
 def write(
