@@ -120,7 +120,6 @@ def _with_adjoining_sounds(is_word: np.ndarray, level: np.ndarray) -> np.ndarray
 
 class VoiceActivity(Speech):
     kind = "voice_activity"
-    default_input = False
 
     def columns(self) -> tuple[str, ...]:
         return Activity._fields
