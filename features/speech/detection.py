@@ -23,6 +23,7 @@ BEGINS, ENDS = 0.5, 0.35  # Silero's own thresholds: speech goes on while it is 
 MUTED_DB, QUIETEST_SPEECH_DB, USUAL_SPEECH_DB = -110, -80, -20
 BELOW_SPEECH_DB, ABOVE_BACKGROUND_DB, KNOCK_DECAY_DB = 33, 12, 10
 LIP_NOISE_DB = 15  # a click this far below the words comes from the lips, and is no knock
+CREST = 3  # how many times a voice's peaks exceed its RMS
 
 
 class Activity(NamedTuple):
@@ -49,9 +50,19 @@ def activity_of(sound: Sound) -> Activity:
 
 def speech_span(sound: Sound) -> tuple[int, int]:
     """The samples from the first speech to the last, in a sound at 16 kHz."""
-    if not len(rows := np.flatnonzero(activity_of(sound).is_speech)):
+    activity = activity_of(sound)
+    if not len(rows := np.flatnonzero(activity.is_speech)):
         raise Empty("no speech")
-    return int(rows[0]) * HOP, min(len(sound), (int(rows[-1]) + 1) * HOP)
+    held = sustained(activity.level)
+    # Encoders are sensitive to their first and last frames, so each edge is found to the sample.
+    edges = []
+    for row, side in ((int(rows[0]), 0), (int(rows[-1]), -1)):
+        least = held[max(0, row - SECOND) : row + SECOND].max() - BELOW_SPEECH_DB
+        first = max(0, (row - 1) * HOP)
+        samples = sound.read(first, (row + 2) * HOP)
+        loud = np.flatnonzero(abs(samples - samples.mean()) > CREST * 10 ** (least / 20))
+        edges.append(first + int(loud[side]) if len(loud) else (row - side) * HOP)
+    return max(0, edges[0] - HOP // 2), min(len(sound), edges[1] + HOP // 2)
 
 
 def sustained(level: np.ndarray) -> np.ndarray:
@@ -107,7 +118,7 @@ def _with_adjoining_sounds(is_word: np.ndarray, level: np.ndarray) -> np.ndarray
     audible = np.isfinite(nearby) & (level > nearby - BELOW_SPEECH_DB)
     # A median over the pauses alone follows the background when music starts or stops.
     pauses = ~is_word & (level > MUTED_DB)
-    background = np.full(len(level), -np.inf)
+    background = np.where(is_word, -np.inf, np.inf)
     background[pauses] = median_filter(level[pauses], 2 * SECOND + 1)
     found = audible & (level > background + ABOVE_BACKGROUND_DB)
     for run in runs(found):

@@ -10,6 +10,7 @@ from textblob import TextBlob
 from emofeat.data_manifests import Clip, InputError
 from emofeat.features import load_recipe
 from emofeat.features.speech import encoder
+from emofeat.features.speech.activity import HOP
 from emofeat.features.speech.modules import WaveEncoder
 from emofeat.pipeline.graph.nodes import Graph
 from tests.support.extraction import compute, cosines, run
@@ -137,7 +138,7 @@ def test_whisper_runs_on_the_true_length(speech):
 
 
 def test_trimmed_statistics_ignore_added_silence(speech, tmp_path):
-    longer = write(tmp_path / "a.wav", sound=np.pad(speech[1], 2 * RATE))
+    longer = write(tmp_path / "a.wav", sound=np.pad(speech[1], 64 * HOP))
     one, other = (compute(p, {"whisper_stats": {"model": WHISPER}}) for p in (speech[0], longer))
     assert cosines(one["whisper_stats"].values[0], other["whisper_stats"].values[0]).min() > 0.9999
 
