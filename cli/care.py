@@ -126,7 +126,7 @@ def restore(
 @app.command(epilog="Example: emofeat store verify --store store")
 def verify(
     store: StoreFolder,
-    check_only: bool = flag("--check-only", "Set nothing aside; `extract` then repairs less."),
+    check_only: bool = flag("--check-only", "Report damage without changing the store."),
     as_json: Json = False,
 ) -> None:
     """Find damaged and missing shards, for `extract` to repair. Exits with 1 if there are any."""

@@ -15,7 +15,7 @@ GAP_SECONDS = 1.0  # a line breaks where there is no row for longer than this
 def behaviour_plot(
     time: Axis, kind: str, name: str, rows: Rows, columns: Sequence[str]
 ) -> tuple[Plot, str]:
-    """The plot of a feature of one of those kinds, and the CSS class of its height."""
+    """The plot of a feature whose kind is in `BEHAVIOUR`, and the CSS class of its height."""
     values, shown = np.where(rows.valid[:, None], rows.values, np.nan), range(len(columns))
     if kind == "head_pose":
         axis, height = Axis.around(values, f"Head pose ({name}), degrees"), "low"

@@ -84,7 +84,7 @@ def colour(index: int) -> int:
 
 
 def spread(count: int, most: int) -> np.ndarray:
-    """Up to `most` places, evenly from the first of `count` to the last."""
+    """Up to `most` indices, evenly from the first of `count` to the last."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
@@ -99,7 +99,7 @@ def broken_at(gaps: np.ndarray, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarra
 
 
 def runs_of(flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first and the last place of each run of true flags."""
+    """The first and the last index of each run of true flags."""
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
     return edges[::2], edges[1::2] - 1
 

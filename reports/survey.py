@@ -30,8 +30,10 @@ def track_of(feature: Feature) -> Feature | None:
 
 
 def tracks(features: Mapping[str, Feature]) -> dict[str, Feature]:
-    """Each face track once, by a feature that has it. Those from a detector come first, and of
-    them those that are named."""
+    """Each face track once, by the name of a feature that has it.
+
+    Tracks from a detector come first. Among them, tracks with a name of their own come first.
+    """
 
     def rank(name: str) -> tuple[bool, bool]:
         entry = next(nested(features[name].recipe, "faces"), {})

@@ -141,7 +141,7 @@ def unreferenced_tables(history: History, expired: Container[Path] = ()) -> list
 
 
 def referred(references: Iterable[Reference]) -> dict[str, set[str]]:
-    """The clip keys that these refer to, by feature key."""
+    """The clip keys that these references protect, by feature key."""
     uses = {(key, tuple(reads), ref.table) for ref in references for key, reads in ref.uses()}
     keys: dict[str, set[str]] = defaultdict(set)
     for key, reads, table in uses:

@@ -58,7 +58,7 @@ class _Stretches:
 
 class PersonTrace(NamedTuple):
     asked: list[Record]
-    """The records that bear the ids and names that were given."""
+    """The records that have the requested ids or speakers."""
     theirs: list[Record]
     others: list[Record]
     overlapping: list[Record]
