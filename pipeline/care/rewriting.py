@@ -109,10 +109,7 @@ def salvage(
     path, written = found.path, found.written
     copy_rows({c: at for c, at in found.good.items() if c not in to_delete}, path, found.provenance)
     check()
-    lost = {
-        c for c in (written.clips if written else ()) if not (c in found.good or c in to_delete)
-    }
-    if written and lost:
+    if written and (lost := {c for c in written.clips - found.good.keys() if c not in to_delete}):
         with suppress(DamagedError):  # with neither a receipt nor a layout, nothing can be noted
             written.write_receipt("", lost)
     else:
@@ -127,12 +124,10 @@ def salvage(
 def tidy(store: Store, key: str, is_lost: Callable[[str], bool]) -> None:
     """Keep in the receipts of missing shards only the clips that are still lost."""
     folder = store.shards(key).folder
-    receipts = receipts_folder(folder)
-    for receipt in visible(receipts, ".json"):
+    for receipt in visible(receipts_folder(folder), ".json"):
         if not (path := folder / f"{receipt.stem}.h5").exists():
             written = Shard.from_receipt(path)
-            lost = set(filter(is_lost, written.clips if written else ()))
-            if not written or not lost:
+            if not written or not (lost := set(filter(is_lost, written.clips))):
                 receipt.unlink()
             elif len(lost) < len(written.clips):
                 written.write_receipt(written.checksum, lost)

@@ -153,9 +153,8 @@ class StoredDataset(Mapping[str, StoredClip]):
 
     def _row(self, name: str) -> str:
         feature = self.features[name]
-        filled = (
-            shard for shard, at in self.store.shards(feature.key).index.values() if shard.length(at)
-        )
+        entries = self.store.shards(feature.key).index.values()
+        filled = (shard for shard, at in entries if shard.length(at))
         try:
             _, dtype, shape = next(filled).layout()[0]
         except (StopIteration, InputError, OSError):

@@ -37,9 +37,7 @@ def drop_names(
     if not names:
         report.datasets = [dataset]
         report.clips = {dataset: [member.clip.id for member in current.table.members]}
-    pins = [
-        ref for ref in rest if ref.dataset == dataset and any(key in keys for key, _ in ref.uses())
-    ]
+    pins = [pin for pin in rest if pin.dataset == dataset and keys.keys() & dict(pin.uses())]
     report.runs = sorted({str(pin.run) for pin in pins})
     if pins:
         report.out_of_reach = [f"The values that these runs pin: {', '.join(report.runs)}."]
