@@ -162,7 +162,7 @@ class Scanner(Spec):
 
 
 class Mapper(Spec):
-    """Turns each row's value into another, with no state. A batch may span several clips."""
+    """Turns each row's value into another, or into None to drop the row. Batches span clips."""
 
     batch_factor: ClassVar[int] = 1
     """Its batches are so many times the usual size."""

@@ -224,7 +224,7 @@ class Batcher:
             return
         for (step, row), value in mapped:
             try:
-                if not step.done:
+                if not step.done and value is not None:
                     step.emit(row._replace(value=value))
             except Exception as error:
                 step.fail(error)
