@@ -7,8 +7,8 @@ from .errors import InputError, NoClipsError, counted, some, suggest
 from .frame_labels import FrameLabels, read_frame_labels
 from .garbage_collector import paused_gc
 from .manifests import read_manifest, write_manifest
-from .media_files import absolute, frame_files, parts
-from .names import SPLIT_NAMES, name_key, natural_order, person_key
+from .media_files import absolute, expanded, frame_files, parts
+from .names import NO_VALUE, SPLIT_NAMES, label_key, name_key, natural_order, person_key, spellings
 from .sources import Source, read_sources
 from .tables.cells import numeric_cells
 from .tables.table import column_key

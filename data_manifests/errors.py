@@ -1,7 +1,8 @@
 """The error that users are meant to read."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -11,6 +12,17 @@ class InputError(Exception):
 
 class NoClipsError(InputError):
     """The sources exist, and hold no clip. To a scheduled run that is no fault."""
+
+
+@contextmanager
+def damage_refused(fault: str, next_step: str) -> Iterator[None]:
+    """For calls to a library's parser, which may raise any type of error on a damaged file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{fault} ({error}). {next_step}") from error
 
 
 def suggest(given: str, choices: Iterable[str]) -> str:

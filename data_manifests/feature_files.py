@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .errors import InputError, some
+from .errors import InputError, damage_refused, some
 from .garbage_collector import paused_gc
 from .manifests import COLUMNS as MANIFEST_COLUMNS
 from .media_files import parts, walk
@@ -73,33 +73,27 @@ def read_feature_files(
 
 
 def _array(path: Path) -> ImportedRows:
-    try:
+    advice = "Pickles are never loaded: save numbers with numpy.save."
+    with damage_refused(f"{path} is not a plain array", advice):
         # Mapping reads no pickle, and believes no header that claims more than the file holds.
         array = np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, EOFError) as error:
-        raise InputError(
-            f"{path} is not a plain array ({error}). Pickles are never loaded: save numbers with "
-            "numpy.save."
-        ) from None
     if array.dtype.kind not in "biuf":
         raise InputError(f"{path} holds {array.dtype}. Save real numbers.")
-    values = _float32(np.atleast_2d(array), path)
+    values = _float32(np.atleast_2d(array) if array.size else np.empty((0, 0)), path)
     return ImportedRows(values, np.ones(len(values), bool))
 
 
 def _float32(array: np.ndarray, path: Path) -> np.ndarray:
-    try:
-        with np.errstate(over="raise"):
-            return np.array(array, np.float32, order="C")
-    except FloatingPointError:
-        raise InputError(f"{path} holds a number too large for float32. Scale it.") from None
+    fault = f"{path} holds a number too large for float32"
+    with damage_refused(fault, "Scale it."), np.errstate(over="raise"):
+        return np.array(array, np.float32, order="C")
 
 
 @paused_gc()
 def _clip_table(path: Path, columns: Sequence[str] | None) -> ImportedRows:
     table = read_table(path, [*TIME_COLUMNS, "frame"], by_case=True)
     series, order = _series(table, columns)
-    return _ordered(table, series, order, list(range(len(table.rows))))
+    return _ordered(table, series, order, list(range(len(table.lines))))
 
 
 def _by_id(table: Table, columns: Sequence[str] | None) -> dict[str, Callable[[], ImportedRows]]:
@@ -121,26 +115,30 @@ def _series(table: Table, wanted: Sequence[str] | None) -> tuple[ImportedRows, n
     """All of a table's rows, and the times or frame numbers that put them in order."""
     names, skipped = _feature_columns(table, wanted)
     time = next((key for key in TIME_COLUMNS if key in table.keys), None)
-    if time and "frame" in table.keys and len(table.rows) > 1 and len(set(table.column(time))) == 1:
+    if (
+        time
+        and "frame" in table.keys
+        and len(table.lines) > 1
+        and len(set(table.column(time))) == 1
+    ):
         time = None  # OpenFace gives every image of a sequence the time 0
     flags = [key for key in ("success", "valid") if key in table.keys]
-    for index in map(table.keys.index, flags):
-        for row in table.rows:
-            row[index] = FLAGS.get(row[index].lower(), row[index])
+    spelled = {key: [FLAGS.get(cell.lower(), cell) for cell in table.column(key)] for key in flags}
+    table = replace(table, columns=table.columns | spelled)
     gates = [*flags, "confidence"] if _is_openface(table) else flags
     clock = [key for key in (time or "frame", time and "end") if key in table.keys and key]
-    keys = [*names, *gates, *clock]
-    read = dict(zip(keys, np.array(numbers(table, keys, (*TIME_COLUMNS, "end"))), strict=True))
+    columns = numbers(table, [*gates, *clock, *names], (*TIME_COLUMNS, "end"))
+    read = {key: np.array(next(columns), float) for key in (*gates, *clock)}
     for key in clock:
         for row in np.flatnonzero(~np.isfinite(read[key]))[:1]:
             raise InputError(f"{table.where(row)}: {key} is missing. Every row needs one.")
     if "end" in read and time:
         for row in np.flatnonzero(read["end"] < read[time])[:1]:
             raise InputError(f"{table.where(row)}: end is before {time}.")
-    valid = np.ones(len(table.rows), bool)
+    valid = np.ones(len(table.lines), bool)
     for key in gates:
         valid &= read[key] >= MIN_CONFIDENCE if key == "confidence" else read[key] > 0
-    values = _float32(np.stack([read[key] for key in names], axis=1), table.path)
+    values = np.stack([_float32(np.array(column), table.path) for column in columns], axis=1)
     start = read[time] if time else None
     end, frames = read.get("end"), read.get("frame")
     series = ImportedRows(values, valid, start, end, frames, tuple(names.values()), skipped)
@@ -174,11 +172,7 @@ def _feature_columns(
                 )
             chosen.update(found)
         return {key: name for key, name in offered.items() if key in chosen}, ()
-    names = {
-        key: offered[key]
-        for index, key in enumerate(table.keys)
-        if key in offered and key not in ANSWERS and _holds_numbers(table, index)
-    }
+    names = {k: name for k, name in offered.items() if k not in ANSWERS and _is_numeric(table, k)}
     if not names:
         raise InputError(
             f"{table.path} has no column of numbers to import. Labels, speakers and the like are "
@@ -187,13 +181,15 @@ def _feature_columns(
     return names, tuple(name for key, name in offered.items() if key not in names)
 
 
-def _holds_numbers(table: Table, index: int) -> bool:
+def _is_numeric(table: Table, key: str) -> bool:
     """A column with any number is numeric, so a typo in it raises and does not drop the column."""
-    cells = (plain(row[index]) for row in table.rows)
+    if table.is_typed_as_numbers(key) and table.columns[key].null_count < len(table.lines):
+        return True
+    cells = map(plain, column := table.column(key))
     if any(NUMBER.fullmatch(cell.replace(",", ".")) or GROUPED.fullmatch(cell) for cell in cells):
         return True
     # In one clip's file, a feature may be missing throughout.
-    return "id" not in table.keys and all(row[index].lower() in MISSING for row in table.rows)
+    return "id" not in table.columns and all(cell.lower() in MISSING for cell in set(column))
 
 
 def _ordered(
@@ -207,10 +203,15 @@ def _ordered(
                 "one, or add a `start` or `frame` column."
             )
         indices = indices[np.argsort(order[indices], kind="stable")]
+        if table.columns.keys() & {"name", "file"} and "face_id" not in table.columns:
+            # openSMILE's smoothing and deltas add frames that repeat its last two times.
+            times = order[indices]
+            is_last = np.isin(times, np.unique(times)[1:][-2:])
+            indices = indices[~is_last | (np.diff(times, prepend=-np.inf) > 0)]
         for twin in np.flatnonzero(np.diff(order[indices]) == 0)[:1]:
             cause = "a second face beside" if "face_id" in table.keys else "the same time as"
             raise InputError(
                 f"{table.where(int(indices[twin + 1]))} has {cause} row "
-                f"{table.lines[indices[twin]]}. Keep one row for each time."
+                f"{table.lines[int(indices[twin])]}. Keep one row for each time."
             )
     return series.take(indices)

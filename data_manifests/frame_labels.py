@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .errors import InputError
+from .errors import InputError, damage_refused
 from .media_files import frame_files
-from .names import spellings
+from .names import NO_VALUE, spellings
 from .spacing import frame_positions
 from .tables.cells import numbers
 from .tables.reading import read_table, read_text
-from .tables.table import MAX_ROWS, Table, is_header
+from .tables.table import MAX_ROWS, Table, check_size, is_header
 
 if TYPE_CHECKING:
     import numpy as np
@@ -55,44 +55,38 @@ def read_frame_labels(path: str | Path) -> FrameLabels:
             key := next(filter(table.keys.__contains__, TIMES), None)
         ):
             table = read_table(path, COLUMNS)
-            times = np.array(numbers(table, [key], [key])[0])
-            for row in np.flatnonzero(~(np.diff(times, prepend=-1) > 0))[:1]:
+            times = np.array(next(numbers(table, [key], [key])), float)
+            for row in np.flatnonzero(~(np.isfinite(times) & (np.diff(times, prepend=-1) > 0)))[:1]:
                 raise InputError(f"{table.where(row)}: {key} must be later than in the row above.")
         labels, blank = _table(table)
     if not labels:
         raise InputError(f"{path} labels no frame. Write a row for each frame below the header.")
+    if blank == "":  # NumPy gives every frame four bytes for each character of the longest label
+        check_size(path, 4 * len(labels) * max(len(label or "") for label in set(labels)))
     values = [blank if label is None else label for label in labels]
     valid = np.array([label is not None for label in labels])
-    return FrameLabels(np.array(values, str if blank == "" else np.float32), valid, times)
+    with damage_refused(f"{path} holds a rating too large", "Scale it."), np.errstate(over="raise"):
+        return FrameLabels(np.array(values, str if blank == "" else np.float32), valid, times)
 
 
 def read_afew_va(path: Path) -> dict[str, Any]:
-    try:
+    with damage_refused(f"{path} is not JSON", "Unpack it again."):
         record = json.loads(read_text(path))
-    except ValueError as error:
-        raise InputError(f"{path} is not JSON ({error}). Unpack it again.") from None
     if not isinstance(record, dict) or not isinstance(record.get("frames"), dict):
         raise InputError(f"{path} is not an AFEW-VA annotation: it has no 'frames' object.")
     return record
 
 
 def _afew_va(path: Path) -> list[Label]:
-    try:
-        rated: dict[int, Label] = {
-            int(name): (frame["valence"] / 10, frame["arousal"] / 10)
-            for name, frame in read_afew_va(path)["frames"].items()
-        }
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{path}: each frame needs a number as its name, a valence and an arousal ({error})."
-        ) from None
+    frames = read_afew_va(path)["frames"]
+    with damage_refused(f"{path}: each frame needs a number, a valence and an arousal", "Mend it."):
+        pairs = {int(n): (f["valence"] / 10, f["arousal"] / 10) for n, f in frames.items()}
+    rated: dict[int, Label] = {n: p if math.isfinite(sum(p)) else None for n, p in pairs.items()}
     # Matched by name, so that an image that is missing does not shift the labels after it.
     images = frame_files(path.parent)
     if images and all(image.stem.isdecimal() for image in images):
-        placed = dict(zip(frame_positions(images), images, strict=True))
-        return [
-            rated.get(int(placed[n].stem)) if n in placed else None for n in range(max(placed) + 1)
-        ]
+        placed = zip(frame_positions(images), images, strict=True)
+        rated = {0: None} | {n: rated.get(int(image.stem)) for n, image in placed}
     return _in_order(path, rated)
 
 
@@ -128,18 +122,17 @@ def _table(table: Table) -> tuple[list[Label], Label]:
         labels, blank = _ratings(table), (0, 0)
     elif "label" in table.keys:
         spelling = spellings(table.column("label"))
-        labels = [spelling[cell] or None for cell in table.column("label")]
+        labels = [None if c in NO_VALUE else spelling[c] or None for c in table.column("label")]
         blank = ""
     else:
         raise InputError(f"{table.path} needs both valence and arousal, or a column 'label'.")
     if "frame" in table.keys:
         numbered: dict[int, Label] = {}
-        for row, frame in enumerate(numbers(table, ["frame"])[0]):
-            if any(table.rows[row]):
+        rows = zip(*map(table.column, table.keys), strict=True)
+        for row, frame in enumerate(map(float, next(numbers(table, ["frame"])))):
+            if any(next(rows)):
                 if not frame.is_integer() or frame in numbered:
-                    raise InputError(
-                        f"{table.where(row)}: frame must be a whole number, used once."
-                    )
+                    raise InputError(f"{table.where(row)}: frame must be a unique whole number.")
                 numbered[int(frame)] = labels[row]
         return _in_order(table.path, numbered), blank
     if len(table.header) == 1:
@@ -153,7 +146,7 @@ def _table(table: Table) -> tuple[list[Label], Label]:
 
 
 def _ratings(table: Table) -> list[Label]:
-    valence, arousal = numbers(table, ["valence", "arousal"])
+    valence, arousal = ([*map(float, c)] for c in numbers(table, ["valence", "arousal"]))
     # On a user's own scale, such as -10 to 10, -5 is a rating like any other.
     own_scale = table.path.suffix.lower() != ".txt" and any(
         abs(rating) > 1 and rating != IGNORED_RATING for rating in (*valence, *arousal)

@@ -7,6 +7,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cache
 from itertools import compress, count
 from pathlib import Path
@@ -18,7 +19,8 @@ from .drafts import Draft, finish
 from .errors import InputError, without_password
 from .garbage_collector import paused_gc
 from .media_files import absolute
-from .tables.cells import numbers
+from .names import NO_VALUE
+from .tables.cells import numbers, with_decimal_points
 from .tables.reading import read_table
 from .tables.table import NUMBER, Table
 from .tables.writing import write_csv
@@ -42,8 +44,8 @@ def read_manifest(path: str | Path) -> list[Clip]:
 
 def with_changes(table: Table, clips: Mapping[str, Clip]) -> list[Clip]:
     """The clips whose ids a table lists, with its columns in place of their own."""
-    for row in (row for row, id in enumerate(table.column("id")) if not id):
-        raise InputError(f"{table.where(row)}: the id is empty. Fill it, or remove the row.")
+    if "" in (ids := table.column("id")):
+        raise InputError(f"{table.where(ids.index(''))}: the id is empty. Fill or remove that row.")
     rows = finish(_drafts(table, [], None))
     return [updated(clips.get(row.id, row), row, table.keys) for row in rows]
 
@@ -63,22 +65,28 @@ def manifest_drafts(table: Table, notes: list[str], folder: Path | None = None) 
 
 
 def _drafts(table: Table, notes: list[str], folder: Path | None) -> list[Draft]:
-    if len(table.rows) > MAX_CLIPS:
+    if len(table.lines) > MAX_CLIPS:
         raise InputError(f"{table.path} has more than {MAX_CLIPS:,} clips, the limit. Split it.")
     fields_given = set(COLUMNS)
     if "channel" in table.keys:
-        index = table.keys.index("channel")
-        for cells in table.rows:
-            cells[index] = SIDES.get(cells[index].lower(), cells[index])
-        if not any(NUMBER.fullmatch(cell) for cell in table.column("channel")):
+        channels = [SIDES.get(cell.lower(), cell) for cell in table.column("channel")]
+        table = replace(table, columns=table.columns | {"channel": channels})
+        if not any(map(NUMBER.fullmatch, channels)):
             fields_given.remove("channel")  # words, such as RAVDESS's speech and song
-    columns: dict[str, list[Any]] = {key: table.column(key) for key in table.keys}
-    extras = {key: columns.pop(key) for key in table.keys if key not in fields_given}
-    numeric = [key for key in NUMBER_COLUMNS if key in columns]
+    numeric = [key for key in NUMBER_COLUMNS if key in table.columns and key in fields_given]
+    columns: dict[str, list[Any]] = {k: table.column(k) for k in table.keys if k in fields_given}
+    extras = {k: with_decimal_points(table, k, numeric) for k in table.keys if k not in columns}
+    if "label" in columns:
+        columns["label"] = with_decimal_points(table, "label", numeric)
+    # A row with no recording needs its text, whatever that says.
+    for key in sorted(columns.keys() - {"id", "path" if "path" in columns else "text", *numeric}):
+        if words := NO_VALUE.intersection(columns[key]):
+            notes.append(f"In {table.path}, '{min(words)}' is read as an empty {key}.")
+            columns[key] = ["" if cell in words else cell for cell in columns[key]]
     for key, values in zip(numeric, numbers(table, numeric, ("start", "end")), strict=True):
         for row in compress(count(), map(math.isinf, values)):
             raise InputError(f"{table.where(row)}: {key} is infinite. Write a number, or nothing.")
-        columns[key] = [None if math.isnan(value) else value for value in values]
+        columns[key] = ["" if math.isnan(value) else float(value) for value in values]
     starts = columns.get("start", [])
     if early := [row for row, start in enumerate(starts) if EARLIEST_START < (start or 0) < 0]:
         notes.append(
@@ -88,9 +96,7 @@ def _drafts(table: Table, notes: list[str], folder: Path | None) -> list[Draft]:
             starts[row] = 0.0
     paths, drafts = _Paths(folder or table.path.parent), []
     for row, cells in enumerate(zip(*columns.values(), strict=True)):
-        record = {
-            key: cell for key, cell in zip(columns, cells, strict=True) if cell not in ("", None)
-        }
+        record = {key: cell for key, cell in zip(columns, cells, strict=True) if cell != ""}
         try:
             _check(record)
             for key in PATH_COLUMNS:
@@ -136,9 +142,7 @@ class _Paths:
             shown = without_password(written)
             raise ValueError(f"'{shown}' is a URL. Download the file and give its path")
         if WINDOWS_ROOT.match(written):
-            raise ValueError(
-                f"'{written}' is on a Windows drive. Write it relative to the manifest"
-            )
+            raise ValueError(f"'{written}' is on a Windows drive. Make it relative to the manifest")
         if "\\" in written and not os.path.exists(os.path.join(self.folder, written)):
             written = written.replace("\\", "/")
         if written.startswith("~/"):

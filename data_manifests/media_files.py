@@ -30,9 +30,14 @@ def frame_files(folder: Path) -> list[Path]:
     return sorted(images, key=lambda path: natural_order(path.name))
 
 
+def expanded(path: str | Path) -> Path:
+    """Expand `~` as a shell does: `~x` stays as it is if there is no such user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises instead
+
+
 def absolute(path: str | Path) -> str:
     """An absolute path without `..`, in which links are followed only where `..` needs it."""
-    full = Path(path).expanduser().absolute()
+    full = expanded(path).absolute()
     if ".." not in full.parts:
         return str(full)
     last = len(full.parts) - full.parts[::-1].index("..")

@@ -11,11 +11,15 @@ SPLIT_NAMES = {
     **dict.fromkeys(("dev", "devel", "development", "val", "valid", "validation"), "dev"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+NO_VALUE = frozenset(
+    ["NA", "N/A", "#N/A", "<NA>", "NaN", "NULL", "na", "n/a", "#n/a", "<na>", "nan", "null"]
+)
+"""How R, Excel, pandas and databases write an empty cell. `None` is a label, and `Nan` a name."""
 
 
 def natural_order(name: str) -> list[str | int]:
     """A sort key that puts fold2 before fold10."""
-    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]+)", name))]
+    return [int(p) if n % 2 else p for n, p in enumerate(re.split(r"([0-9]{1,100})", name))]
 
 
 def name_key(name: str) -> str:
@@ -25,7 +29,7 @@ def name_key(name: str) -> str:
 
 def label_key(name: str) -> str:
     """What two spellings of one label have in common: `happy` for `Happy.`, and `1` for `1.0`."""
-    return re.sub(r"(?<=[0-9])\.0$|\.$", "", name_key(name))
+    return re.sub(r"(?<=[0-9])\.0+$|\.$", "", name_key(name))
 
 
 @lru_cache(1 << 16)
@@ -35,7 +39,7 @@ def person_key(name: str) -> str:
     It ignores what `label_key` ignores, and the leading zeros of a name that is a number, also
     after a corpus: `Ann` is `ann`, `07` is `7`, and `ravdess/07` is `ravdess/7`.
     """
-    return re.sub(r"(^|/)0+(?=[0-9]+$)", r"\1", label_key(name))
+    return re.sub(r"(^|/)(?=[0-9]+$)0+(?=[0-9])", r"\1", label_key(name))
 
 
 def spellings(names: Iterable[str], key: Callable[[str], str] = label_key) -> dict[str, str]:

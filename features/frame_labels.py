@@ -18,7 +18,7 @@ MOST_DIFFERENCE = 0.05
 class FrameLabelRows(Scanner):
     kind = "frame_labels"
     default_input = False
-    version = 2
+    version = 3
     dtype = "any"
     reads = ("video", "frame_labels")
     empty = "no labels"

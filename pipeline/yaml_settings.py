@@ -5,17 +5,15 @@ from typing import Any
 
 import yaml
 
-from ..data_manifests import InputError
+from ..data_manifests.errors import damage_refused
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 1 << 20, 30, 20_000
 
 
 def load_yaml(text: bytes | str, where: object) -> Any:
-    try:
+    with damage_refused(f"{where} is not valid YAML", "Correct it."):
         _check(text)
         return yaml.load(text, _NoRepeats)
-    except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"{where} is not valid YAML: {error}") from error
 
 
 def read_yaml(path: Path) -> Any:

@@ -47,7 +47,8 @@ def read(root: str) -> Corpus:
             raise InputError(f"{table.path} has no column '{min(lacking)}'. Use MELD's own table.")
         before = len(clips)
         times = numbers(table, ["starttime", "endtime"], ["starttime", "endtime"])
-        for cells, start, end in zip(table.rows, *times, strict=True):
+        rows = zip(*map(table.column, table.keys), strict=True)
+        for cells, start, end in zip(rows, *times, strict=True):
             row = dict(zip(table.keys, cells, strict=True))
             name = f"dia{row['dialogue_id']}_utt{row['utterance_id']}"
             namesakes = (media.pop((split, stem), None) for stem in (name, SECOND_COPY + name))
@@ -71,7 +72,7 @@ def read(root: str) -> Corpus:
                         extra={key: cell for key, cell in extra.items() if cell},
                     )
                 )
-        notes += shortfall(len(clips) - before, len(table.rows), f"{split} clips")
+        notes += shortfall(len(clips) - before, len(table.lines), f"{split} clips")
     notes += left_out((path[len(root) + 1 :] for path in media.values()), "in no split's table")
     if clips:
         notes.append("MELD's official split shares speakers: say so beside results.")

@@ -32,8 +32,7 @@ def read(
         for key in table.keys
         if key not in mapping.values()
     }
-    cells = (table.column(old) for old in (mapping | kept).values())
-    rows = list(map(list, zip(*cells, strict=True)))
-    mapped, notes = replace(table, header=[*mapping, *kept], rows=rows), []
+    cells = {new: table.columns[old] for new, old in (mapping | kept).items()}
+    mapped, notes = replace(table, header=list(cells), columns=cells), []
     drafts = manifest_drafts(mapped, notes, Path(absolute(media)) if media else None)
     return Corpus(finish(drafts), notes)

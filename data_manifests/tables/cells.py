@@ -3,50 +3,56 @@
 import math
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from ..errors import InputError
-from .table import NUMBER, Table
+from ..names import NO_VALUE
+from .table import NUMBER, Table, cell_text
 
-MISSING = frozenset(
-    {"", "-", "--", "?", ".", "na", "n/a", "#n/a", "nan", "-nan", "nat", "none", "null"}
-)
-CLOCK = re.compile(r"(?:0 days )?(?:([0-9]+):)?([0-9]+):([0-5]?[0-9](?:[.,][0-9]+)?)")
+MISSING = NO_VALUE | {"", "-", "--", "?", ".", "-nan", "nat", "none"}
+CLOCK = re.compile(r"(?:0 days )?(?:([0-9]{1,6}):)?([0-9]{1,6}):([0-5]?[0-9](?:[.,][0-9]+)?)")
 EITHER_WAY = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 """1,234 and 1.234: a fraction in one country, thousands in another."""
 GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}(?:([.,' ])[0-9]{3})(?:\1[0-9]{3})*(?:[.,][0-9]+)?")
 TYPOGRAPHY = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\u2019", "--'")
 
 
-def numbers(table: Table, keys: Sequence[str], times: Collection[str] = ()) -> list[list[float]]:
+def numbers(
+    table: Table, keys: Sequence[str], times: Collection[str] = ()
+) -> Iterator[Sequence[float]]:
     """These columns as numbers, NaN where missing. Those in `times` may be `hh:mm:ss.mmm`."""
-    by_key = dict(zip(table.keys, zip(*table.rows, strict=True), strict=False))
-    columns = [by_key.get(key) for key in keys]
-    written = "".join(map("".join, filter(None, columns)))
+    written = [key for key in keys if not table.is_typed_as_numbers(key)]
     marks: set[str] = set()
-    if "," in written:
-        marks = _decimal_marks(cell for column in columns for cell in column or ())
+    if any("," in "".join(table.column(key)) for key in written):
+        marks = marks.union(*(_decimal_marks(table.column(key)) for key in written))
         marks = marks or ({","} if table.delimiter == ";" else set())
-    is_plain = marks != {","} and "_" not in written  # to Python, 1_0 is ten
-    found = []
-    for key, column in zip(keys, columns, strict=True):
-        if column is None:
-            found.append([math.nan] * len(table.rows))
-            continue
-        if is_plain:
-            with suppress(ValueError):
-                found.append(list(map(float, column)))
-                continue
-        parsed: dict[str, float] = {}
-        for row, cell in enumerate(column):
-            if cell not in parsed:
-                try:
-                    parsed[cell] = _number(cell, marks, key in times)
-                except ValueError as error:
-                    raise InputError(f"{table.where(row)}: {key} '{cell}' {error}.") from None
-        found.append([parsed[cell] for cell in column])
-    return found
+    for key in keys:
+        is_typed = table.is_typed_as_numbers(key)
+        yield table.columns[key].to_numpy() if is_typed else _parsed(table, key, marks, times)
+
+
+def _parsed(table: Table, key: str, marks: set[str], times: Collection[str]) -> list[float]:
+    column, parsed = table.column(key), {}
+    if marks != {","} and "_" not in "".join(column):  # to Python, 1_0 is ten
+        with suppress(ValueError):
+            return list(map(float, column))
+    for cell in dict.fromkeys(column):
+        try:
+            parsed[cell] = _number(cell, marks, key in times)
+        except ValueError as error:
+            where = table.where(column.index(cell))
+            raise InputError(f"{where}: {key} '{cell[:80]}' {error}.") from None
+    return list(map(parsed.__getitem__, column))
+
+
+def with_decimal_points(table: Table, key: str, beside: Sequence[str]) -> list[str]:
+    """A column's text. Numbers such as `1,310`, which only their file explains, are rewritten."""
+    column = table.column(key)
+    if any("," in cell and EITHER_WAY.fullmatch(cell) for cell in set(column)):
+        with suppress(InputError):
+            return list(map(cell_text, next(numbers(table, [key, *beside]))))
+    return column
 
 
 def numeric_cells(cells: Iterable[str]) -> dict[str, float]:
@@ -83,6 +89,8 @@ def _number(cell: str, marks: set[str], is_time: bool) -> float:
         return math.nan
     if text.lower().lstrip("+-") in ("inf", "infinity"):
         return float(text)
+    if is_time and text == "0 days":  # pandas, where every time in a column is 0
+        return 0.0
     if is_time and (clock := CLOCK.fullmatch(text)) and not (clock[1] and int(clock[2]) > 59):
         minutes = int(clock[1] or 0) * 60 + int(clock[2])
         # Rounded, so that 00:01:01.1 is the very number that 61.1 is.

@@ -6,18 +6,19 @@ import json
 from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, damage_refused
 from ..media_files import LFS_POINTER
 from .table import (
     FORMULA,
     HEADER_WITHIN,
-    MAX_ROWS,
     Records,
     Table,
     cell_text,
+    check_cells,
     check_size,
     column_key,
     column_keys,
@@ -25,7 +26,7 @@ from .table import (
     no_header,
 )
 
-PANDAS_INDEX = "__index_level_0__"
+PANDAS_INDEX = "__index_level_"
 JSON_SUFFIXES = frozenset({".json", ".jsonl", ".ndjson"})
 WORKBOOK_SUFFIXES = frozenset({".xlsx", ".xlsm"})
 UNREAD_SUFFIXES = frozenset({".xls", ".ods", ".numbers"})
@@ -47,25 +48,23 @@ def read_table(
         raise InputError(f"There is no table at {path}.")
     if suffix in UNREAD_SUFFIXES:
         raise InputError(f"{path}: {suffix} files are not read. Save it as .xlsx or .csv.")
+    if suffix == ".parquet":
+        with damage_refused(f"{path} is not a readable Parquet file", "Save it again, or as CSV."):
+            return _parquet_table(path, anchors, keep_empty, by_case)
     if suffix in WORKBOOK_SUFFIXES:
         from .workbooks import sheet_records  # openpyxl is slow to import
 
         records, delimiter = sheet_records(path, anchors), None
-    elif suffix == ".parquet":
-        records, delimiter = _parquet_records(path), None
     else:
-        records, delimiter = _text_records(path, anchors)
+        text = read_text(path)
+        check_cells(path, lines := text.count("\n") - 1, 1)
+        if suffix in JSON_SUFFIXES or text.lstrip().startswith('{"'):
+            records, delimiter = _json_records(path, text), None
+        else:
+            delimiter, skipped, width = _find_header(path, text, anchors)
+            check_cells(path, lines - skipped, width)
+            records = _csv_records(path, text, delimiter, skipped)
     return _table(path, _cleaned(records, keep_empty), anchors, delimiter, by_case)
-
-
-def _text_records(path: Path, anchors: Collection[str]) -> tuple[Records, str | None]:
-    text = read_text(path)
-    if text.count("\n") > MAX_ROWS + HEADER_WITHIN:
-        raise InputError(f"{path} has more than {MAX_ROWS:,} rows, the limit. Split it.")
-    if path.suffix.lower() in JSON_SUFFIXES or text.lstrip().startswith('{"'):
-        return _json_records(path, text), None
-    delimiter, skipped = _find_header(path, text, anchors)
-    return _csv_records(path, text, delimiter, skipped), delimiter
 
 
 def read_text(path: Path) -> str:
@@ -85,8 +84,8 @@ def read_text(path: Path) -> str:
     return text
 
 
-def _find_header(path: Path, text: str, anchors: Collection[str]) -> tuple[str, int]:
-    """The delimiter under which a line is the header, and how many lines stand above that."""
+def _find_header(path: Path, text: str, anchors: Collection[str]) -> tuple[str, int, int]:
+    """The header's delimiter, the number of lines above it, and its number of cells."""
     lines = text[: 1 << 22].split("\n")[:HEADER_WITHIN]
     for number, line in enumerate(lines):
         widths = {}
@@ -98,7 +97,7 @@ def _find_header(path: Path, text: str, anchors: Collection[str]) -> tuple[str, 
         if widths:
             delimiter = max(widths, key=widths.__getitem__)
             # With one column, a comma is part of a file's name or of a number.
-            return (delimiter if widths[delimiter] > 1 else "\t"), number
+            return (delimiter if widths[delimiter] > 1 else "\t"), number, widths[delimiter]
     raise no_header(path, anchors, [line for line in lines if line.strip()][:1])
 
 
@@ -143,29 +142,59 @@ def _json_records(path: Path, text: str) -> Records:
     for line, record in objects:
         if not isinstance(record, dict):
             raise InputError(f"{path}, row {line}: each row must be a JSON object.")
-    return _from_objects(objects)
-
-
-def _parquet_records(path: Path) -> Records:
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        about = (file := pyarrow.parquet.ParquetFile(path)).metadata
-        check_size(path, about.num_rows * about.num_columns * 8)
-        return _from_objects(list(enumerate(file.read().to_pylist(), 1)))
-    except pyarrow.ArrowException as error:
-        raise InputError(f"{path} is not a readable Parquet file ({error}).") from None
-
-
-def _from_objects(objects: list[tuple[int, dict[str, Any]]]) -> Records:
-    """Rows may spell a name in different cases. Names that one row has side by side stay apart."""
+    # Rows may spell a name in different cases. Names that one row has side by side stay apart.
     rows = [dict(zip(column_keys(list(row)), row.items(), strict=True)) for _, row in objects]
     header = {key: name for row in reversed(rows) for key, (name, _) in row.items()}
-    keys = dict.fromkeys(key for row in rows for key in row if key != PANDAS_INDEX)
+    keys = dict.fromkeys(key for row in rows for key in row)
+    check_cells(path, len(rows), len(keys))
     yield 0, [header[key] for key in keys]
     for (line, _), row in zip(objects, rows, strict=True):
         yield line, [cell_text(row[key][1]) if key in row else "" for key in keys]
+
+
+def _parquet_table(path: Path, anchors: Collection[str], keep_empty: bool, by_case: bool) -> Table:
+    import numpy as np
+    import pyarrow.parquet as pq
+
+    about = pq.read_metadata(path)
+    groups = map(about.row_group, range(about.num_row_groups))
+    chunks = [group.column(index) for group in groups for index in range(about.num_columns)]
+    values = sum(chunk.num_values for chunk in chunks)  # each item of a list counts as a cell
+    check_cells(path, about.num_rows, values // max(about.num_rows, 1))
+    check_size(path, sum(chunk.total_uncompressed_size for chunk in chunks))
+    # Text that is stored once for many rows stays so until its full size has been checked.
+    shared = {chunk.path_in_schema for chunk in chunks if chunk.has_dictionary_page}
+    read = pq.ParquetFile(path, read_dictionary=shared).read(use_threads=False)
+    read.validate(full=True)
+    check_size(path, sum(_shared_bytes(part) for column in read.columns for part in column.chunks))
+    read = read.select([n for n in read.column_names if n and not n.startswith(PANDAS_INDEX)])
+    header, lines = [name.strip() for name in read.column_names], range(1, len(read) + 1)
+    keys = _keys(path, 0, header, anchors, by_case)
+    if not keep_empty and all(column.null_count for column in read.columns):
+        filled = np.any([column.is_valid() for column in read.columns], axis=0)
+        read, lines = read.filter(filled), (np.flatnonzero(filled) + 1).tolist()
+    return Table(path, header, dict(zip(keys, read.columns, strict=True)), lines)
+
+
+def _shared_bytes(array: Any) -> int:
+    """The size of an Arrow array's dictionary-encoded text, once each row has its own copy."""
+    from pyarrow import compute, types
+
+    if types.is_dictionary(array.type):
+        lengths = compute.call_function("binary_length", [array.dictionary])
+        return lengths.take(array.indices).sum().as_py() or 0
+    if types.is_struct(array.type):
+        return sum(map(_shared_bytes, array.flatten()))
+    return _shared_bytes(array.values) if types.is_nested(array.type) else 0
+
+
+def _keys(path: Path, line: int, names: list[str], anchors: Collection[str], by_case: bool) -> list:
+    if not is_header(names, anchors):
+        raise no_header(path, anchors, names)
+    keys = column_keys(names) if by_case else list(map(column_key, names))
+    if twice := [key for key, count in Counter(keys).items() if count > 1]:
+        raise InputError(f"{path}, row {line}: two columns are named '{twice[0]}'. Rename one.")
+    return keys
 
 
 def _cleaned(records: Records, keep_empty: bool) -> Records:
@@ -182,15 +211,11 @@ def _table(
 ) -> Table:
     filled = iter(records)
     header_line, header = next(filled, (0, []))
-    if not is_header(header, anchors):
-        raise no_header(path, anchors, header)
+    names = [name for name in header if name]  # the index that pandas and R write has no name
+    keys = _keys(path, header_line, names, anchors, by_case)
     written_width = len(header)
     while not header[-1]:
         header.pop()
-    names = [name for name in header if name]
-    keys = Counter(column_keys(names) if by_case else map(column_key, names))
-    for twice in (key for key, count in keys.items() if count > 1):
-        raise InputError(f"{path}, row {header_line}: two columns are named '{twice}'. Rename one.")
     width = len(header)
     rows, lines = [], []
     overlong, may_hide_a_shift = 0, False
@@ -204,17 +229,16 @@ def _table(
                 continue
             if any(cells[width:]):
                 raise _too_wide(path, line, delimiter)
-            cells = (cells + [""] * width)[:width]
+            del cells[width:]
         if cells != header:  # files that were joined repeat it
             rows.append(cells)
             lines.append(line)
     # Where rows end in an empty cell, one more is no trailing delimiter: a cell was split.
     if overlong and may_hide_a_shift:
         raise _too_wide(path, overlong, delimiter)
-    if len(names) < width:  # such as the index that pandas and R write
-        named = [index for index, name in enumerate(header) if name]
-        header, *rows = ([row[index] for index in named] for row in (header, *rows))
-    return Table(path, header, rows, lines, delimiter)
+    check_cells(path, len(rows), width)
+    columns = (column[1:] for column in zip_longest(header, *rows, fillvalue="") if column[0])
+    return Table(path, names, dict(zip(keys, columns, strict=True)), lines, delimiter)
 
 
 def _too_wide(path: Path, line: int, delimiter: str | None) -> InputError:

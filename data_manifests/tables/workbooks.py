@@ -10,27 +10,26 @@ from pathlib import Path
 from typing import Any
 
 import openpyxl
+from openpyxl.cell.read_only import EMPTY_CELL
+from openpyxl.utils.datetime import to_excel
 from openpyxl.worksheet.cell_range import CellRange
 
-from ..errors import InputError, some
-from .table import HEADER_WITHIN, Records, cell_text, check_size, is_header, no_header
+from ..errors import InputError, damage_refused, some
+from .table import HEADER_WITHIN, Records, cell_text, check_cells, check_size, is_header, no_header
+
+LAST_ROW = 1 << 20  # of a sheet in Excel
 
 
 def sheet_records(path: Path, anchors: Collection[str]) -> Records:
     """The one visible sheet that has the header, from that row on."""
-    try:
+    with damage_refused(f"{path} is not a readable xlsx workbook", "Save it again, or as CSV."):
         with zipfile.ZipFile(path) as archive:
             check_size(path, sum(member.file_size for member in archive.infolist()))
         with warnings.catch_warnings(action="ignore"):  # about styles, which are not read
             records, formulas = _read(path, anchors, results=False)
             if formulas:
                 records, _ = _read(path, anchors, results=True, formulas=formulas)
-    except (InputError, OSError):
-        raise
-    except Exception as error:  # openpyxl raises many types on damaged files
-        raise InputError(
-            f"{path} is not a readable xlsx workbook ({error}). Save it again, or as CSV."
-        ) from error
+    check_size(path, sum(sum(map(len, cells)) for _, cells in records))  # cells share their text
     return records
 
 
@@ -59,20 +58,42 @@ def _read(
                 f"{path} has such a table on several sheets ({some(found)}). Save the one that "
                 "you mean as a file of its own."
             )
-        records, seen = [], set()
+        records, seen, times, width = {}, set(), set(), 0
         title, rows = found.popitem()
         for line, row in rows:
-            for cell in row:
-                if cell.data_type == "f":
+            if line > LAST_ROW:
+                raise InputError(f"{path} has a row past {LAST_ROW:,}, the limit. Save it again.")
+            if not row:
+                continue
+            check_cells(path, len(records), width := max(width, len(row)))
+            records[line] = cells = [""] * len(row)
+            for cell in [cell for cell in row if cell is not EMPTY_CELL]:
+                cells[cell.column - 1] = text = _text(cell)
+                if len(records) == 1 and is_header([text], {"start", "end", *anchors}):
+                    times.add(cell.column)
+                elif cell.data_type == "f":
                     seen.add(cell.coordinate)
-                elif cell.value is None and _is_unsaved(cell, formulas):
+                elif cell.column in times and cell.data_type == "d":
+                    _check_typed_time(path, cell)
+                # A formula that gave "" has the type of text.
+                elif not text and cell.data_type == "n" and cell.coordinate in formulas:
                     raise InputError(
                         f"{path}, cell {cell.coordinate}: the formula has no saved result. Open "
                         "the file in a spreadsheet and save it."
                     )
-            records.append((line, [_text(cell) for cell in row]))
-        _fill_merged(book[title], dict(records))
-        return records, seen
+        _fill_merged(book[title], records)
+        return list(records.items()), seen
+
+
+def _check_typed_time(path: Path, cell: Any) -> None:
+    """Excel keeps a typed 0:03 as h:mm, and 25:30 as 25:30:00. People mean minutes and seconds."""
+    days = to_excel(cell.value) or 0
+    minutes, seconds = divmod(round(days * 86_400), 60)
+    if minutes and not seconds and (days >= 1 or "s" not in cell.number_format.lower()):
+        raise InputError(
+            f"{path}, cell {cell.coordinate}: {minutes // 60}:{minutes % 60:02} is {minutes * 60} "
+            f"s as Excel keeps it (h:mm), and {minutes} s as m:ss. Write seconds."
+        )
 
 
 def _fill_merged(sheet: Any, rows: dict[int, list[str]]) -> None:
@@ -85,14 +106,9 @@ def _fill_merged(sheet: Any, rows: dict[int, list[str]]) -> None:
         left, top, _, bottom = CellRange(written.decode()).bounds
         if top > header and len(rows.get(top, ())) >= left:
             for line in range(top + 1, min(bottom, last) + 1):
-                if any(cells := rows[line]):
+                if any(cells := rows.get(line, [])):
                     cells += [""] * (left - len(cells))
                     cells[left - 1] = rows[top][left - 1]
-
-
-def _is_unsaved(cell: Any, formulas: Collection[str]) -> bool:
-    # A formula that gave "" has the type of text.
-    return bool(formulas) and cell.data_type == "n" and getattr(cell, "coordinate", "") in formulas
 
 
 def _text(cell: Any) -> str:

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
-from ...data_manifests import InputError, atomic_write
+from ...data_manifests import InputError, atomic_write, expanded
 from ...pipeline import cache_folder
 from ...pipeline.digests import DigestMemo
 
@@ -114,13 +114,13 @@ def file_name(model: str) -> str:
 def on_hand(model: str, given: str | None) -> Path | None:
     """The path given, else the model's file or folder in `EMOFEAT_WEIGHTS_DIR`."""
     if given:
-        if not (path := Path(given).expanduser()).exists():
+        if not (path := expanded(given)).exists():
             raise InputError(f"The weights of {model} are not at {path}. Correct `weights`.")
         return path
     if folder := os.environ.get("EMOFEAT_WEIGHTS_DIR"):
-        if not Path(folder).expanduser().is_dir():
+        if not expanded(folder).is_dir():
             raise InputError(f"EMOFEAT_WEIGHTS_DIR names {folder}, which is not a folder.")
-        paths = (Path(folder).expanduser() / f"{file_name(model)}{end}" for end in SUFFIXES)
+        paths = (expanded(folder) / f"{file_name(model)}{end}" for end in SUFFIXES)
         return next((path for path in paths if path.exists()), None)
     return None
 

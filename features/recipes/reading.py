@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ...data_manifests import InputError, suggest
+from ...data_manifests import InputError, expanded, suggest
 from ...pipeline import Spec
 from ...pipeline.graph.specs import spec_class_in
 from ...pipeline.option_errors import explain
@@ -37,7 +37,7 @@ def load_recipe(
         content = recipe
     else:
         name = "default" if recipe is None else str(recipe)
-        path = FOLDER / f"{name}.yaml" if name in built_in_recipes() else Path(name).expanduser()
+        path = FOLDER / f"{name}.yaml" if name in built_in_recipes() else expanded(name)
         if not path.is_file():
             raise InputError(
                 f"There is no recipe or file '{name}'. {suggest(name, built_in_recipes())}"
@@ -112,7 +112,7 @@ class _Builder:
             options |= {"model": "onnx:", "weights": file[1]}  # its bytes count, and not its place
         for name, value in options.items():
             if name == "weights" and name in spec_class.unhashed and isinstance(value, str | Path):
-                value = str(self.folder / Path(value).expanduser())
+                value = str(self.folder / expanded(value))
             options[name] = self.setting(
                 name, value, preset.get(name) or _default(spec_class, name)
             )

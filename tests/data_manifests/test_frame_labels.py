@@ -21,7 +21,7 @@ IGNORED = [0, 0]
         ("a.txt", "Neutral,Anger,Other\n2\n-1\n0\n", ["other", "", "neutral"], "101"),
         ("a.csv", "Arousal;Valence\n0,5;1\n;\n0;NA\n", [[1, 0.5], IGNORED, IGNORED], "100"),
         ("a.csv", "valence,arousal\n-5,8\n", [[-5, 8]], "1"),
-        ("a.csv", 'label\nsad\n""\nSad \nNA\n-1\n\n', ["sad", "", "sad", "NA", "-1"], "10111"),
+        ("a.csv", 'label\nsad\n""\nSad \nNA\n-1\n\n', ["sad", "", "sad", "", "-1"], "10101"),
         ("a.csv", "frame,label\n3,sad\n0,calm\n", ["calm", "", "", "sad"], "1001"),
         ("a.csv", "frame,label\n1,sad\n2,calm\n", ["sad", "calm"], "11"),
         ("a.jsonl", '{"label": null}\n{"label": "sad"}', ["", "sad"], "01"),

@@ -16,13 +16,13 @@ def test_every_column(tmp_path):
         tmp_path,
         "ID;Path;Audio Path;start;end;label;valence;arousal;speaker;split;text;face;fps;"
         "frame_labels;Mood\n"
-        "007;v\\视频 1.mp4;a.wav;00:01:01.5;70,25;NA;-0,5;0;01;Train;Hi, you;Left;25;l.txt;None\n",
+        "007;v\\视频 1.mp4;a.wav;00:01:01.5;70,25;None;-0,5;0;01;Train;Hi, you;Left;25;l.txt;NA\n",
     )
     assert clips == [
         Clip(
             *("007", str(tmp_path / "v" / "视频 1.mp4"), str(tmp_path / "a.wav"), 61.5, 70.25),
-            *("NA", -0.5, 0.0, "01", "train", "Hi, you", "left", 25.0, str(tmp_path / "l.txt")),
-            extra={"mood": "None"},
+            *("None", -0.5, 0.0, "01", "train", "Hi, you", "left", 25.0, str(tmp_path / "l.txt")),
+            extra={"mood": "NA"},
         )
     ]
 
@@ -36,6 +36,23 @@ def test_spellings_of_one_name_are_one(tmp_path):
     assert [clip.label for clip in clips] == ["happy", "happy", "happy", "Sad", None]
     assert [clip.speaker for clip in clips] == ["Ann Lee"] * 3 + ["1"] * 2
     assert [clip.split for clip in clips] == ["test"] * 3 + ["train"] * 2
+
+
+@pytest.mark.parametrize("word", ["NA", "#N/A", "nan", "NaN", "<NA>", "NULL"])
+def test_words_for_an_empty_cell(tmp_path, word):
+    header = "id,path,label,speaker,split,text,face,audio_path,frame_labels,start"
+    clips = read(tmp_path, f"{header}\n{word},a.wav{f',{word}' * 8}\nb,b.wav,none,Nan")
+    assert clips[0] == Clip(word, str(tmp_path / "a.wav"))
+    assert (clips[1].label, clips[1].speaker) == ("none", "Nan")
+    assert read(tmp_path, f"text\n{word}")[0].text == word
+
+
+def test_decimal_commas_that_only_their_file_explains(tmp_path):
+    clips = read(tmp_path, "path;label;rating;note\na.wav;2,500;1,310;1,310\nb.wav;1;-0,5;a,b")
+    assert [(clip.label, *clip.extra.values()) for clip in clips] == [
+        ("2.5", "1.31", "1,310"),
+        ("1", "-0.5", "a,b"),
+    ]
 
 
 def test_default_ids_do_not_depend_on_order(tmp_path):

@@ -3,12 +3,15 @@ import datetime
 import math
 
 import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from emofeat.data_manifests import InputError, write_csv
-from emofeat.data_manifests.tables import reading as tables
+from emofeat.data_manifests.tables import table as tables
 from emofeat.data_manifests.tables.cells import numbers
 from emofeat.data_manifests.tables.reading import read_table
 from emofeat.data_manifests.tables.table import MAX_BYTES
@@ -53,7 +56,7 @@ def test_ways_of_saving_give_one_table(tmp_path, text):
     table = read(tmp_path, text)
     assert table.keys == ["id", "x", "note"]
     assert (table.column("id"), table.column("note")) == (["007", "b"], ["NA", "None"])
-    assert numbers(table, ["x"]) == [[1.5, -2]]
+    assert list(numbers(table, ["x"])) == [[1.5, -2]]
 
 
 @pytest.mark.parametrize(
@@ -98,7 +101,7 @@ def test_json_numbers_stay_as_written(tmp_path):
 )
 def test_numbers(tmp_path, cells, values):
     table = read(tmp_path, "id\tx\n" + "".join(f"a\t{cell}\n" for cell in cells))
-    assert numbers(table, ["x"], times=["x"]) == [values]
+    assert list(numbers(table, ["x"], times=["x"])) == [values]
 
 
 @pytest.mark.parametrize(
@@ -114,7 +117,7 @@ def test_numbers(tmp_path, cells, values):
 def test_doubtful_numbers_are_refused(tmp_path, cells, message):
     table = read(tmp_path, "id\tx\n" + "".join(f"a\t{cell}\n" for cell in cells))
     with pytest.raises(InputError, match=message):
-        numbers(table, ["x"])
+        list(numbers(table, ["x"]))
 
 
 def test_missing_numbers_are_nan(tmp_path):
@@ -130,7 +133,7 @@ def test_workbook(tmp_path):
     book.save(path)
     table = read_table(path, ["id"])
     assert (table.column("id"), table.lines) == (["007", "NA", "12"], [4, 6, 7])
-    assert numbers(table, ["start"], ["start"]) == [[61.5, 2, 3600]]
+    assert list(numbers(table, ["start"], ["start"])) == [[61.5, 2, 3600]]
 
 
 def test_a_merged_cell_belongs_to_each_of_its_rows(tmp_path):
@@ -162,6 +165,58 @@ def test_limits(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "MAX_ROWS", 10)
     with pytest.raises(InputError, match="more than 10 rows"):
         read(tmp_path, "id\n" + "a\n" * 100)
+
+
+@pytest.mark.parametrize(
+    ("typed", "shown_as", "message"),
+    [
+        (datetime.time(0, 3), "h:mm", "cell B2: 0:03 is 180 s .* and 3 s"),
+        (datetime.time(1, 5), "hh:mm", "cell B2: 1:05 is 3900 s .* and 65 s"),
+        (datetime.timedelta(hours=25, minutes=30), "[h]:mm:ss", "25:30 is 91800 s .* and 1530 s"),
+    ],
+)
+def test_times_that_excel_took_for_hours_are_refused(tmp_path, typed, shown_as, message):
+    def read_under(name):
+        book = workbook(tmp_path / "t.xlsx", clips=[["id", name], ["a", typed]])
+        book["clips"]["B2"].number_format = shown_as
+        book.save(tmp_path / "t.xlsx")
+        return read_table(tmp_path / "t.xlsx", ["id"])
+
+    with pytest.raises(InputError, match=message):
+        read_under("Start")
+    assert read_under("recorded at").column("id") == ["a"]
+
+
+def test_parquet_keeps_its_numbers_and_skips_empty_rows(tmp_path):
+    columns = {
+        "ID": pd.array([2**60 + 1, None, 7], "Int64"),
+        "x": [0.1 + 0.2, None, None],
+        "label": pd.Categorical([None, None, " sad "]),
+        "tags": [["a", "b"], None, []],
+        "start": pd.to_timedelta([1.5, None, 0], unit="s"),
+    }
+    pd.DataFrame(columns, index=[5, 3, 9]).to_parquet(tmp_path / "t.parquet")
+    table = read_table(tmp_path / "t.parquet", ["id"])
+    assert (table.keys, table.lines) == (["id", "x", "label", "tags", "start"], [1, 3])
+    assert table.column("id") == [str(2**60 + 1), "7"]
+    assert (table.column("label"), table.column("tags")) == (["", "sad"], ['["a", "b"]', "[]"])
+    x, start = numbers(table, ["x", "start"], ["start"])
+    assert table.is_typed_as_numbers("x") and x[0] == 0.1 + 0.2 and math.isnan(x[1])
+    assert start == [1.5, 0]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"},
+        {"dictionary_pagesize_limit": 64, "write_batch_size": 8, "data_page_version": "2.0"},
+        {"row_group_size": 7},
+    ],
+)
+def test_parquet_text_in_any_encoding(tmp_path, options):
+    ids = [f"clip{n}" for n in range(100)]
+    pq.write_table(pa.table({"id": ids}), tmp_path / "t.parquet", **options)
+    assert read_table(tmp_path / "t.parquet", ["id"]).column("id") == ids
 
 
 def test_written_text_is_inert_and_numbers_are_numbers(tmp_path):
