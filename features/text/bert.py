@@ -26,7 +26,9 @@ def _summed_over_tokens(outputs: Sequence[Any]) -> list[Any]:
 
 class Bert(Pretrained, Mapper):
     kind = "bert"
+    version = 2
     dtype = "float16"
+    empty = "mostly unknown tokens; use a multilingual model such as FacebookAI/xlm-roberta-base"
     batch_factor = 64  # so that many texts have equal lengths
 
     transcript: Transcript = Transcript()
@@ -67,10 +69,11 @@ class Bert(Pretrained, Mapper):
         notes = {
             "tokenizer": tokenizer.backend_tokenizer.to_str(),
             "most": min(tokenizer.model_max_length, MOST_TOKENS),
+            "unknown": tokenizer.unk_token_id,
         }
         return Blueprint(States(), example, other, notes)
 
-    def load(self, runtime: Runtime) -> Callable[[Sequence[Any]], list[np.ndarray]]:
+    def load(self, runtime: Runtime) -> Callable[[Sequence[Any]], list[Any]]:
         from tokenizers import Tokenizer
 
         network = load_network(
@@ -80,15 +83,17 @@ class Bert(Pretrained, Mapper):
         tokenizer.no_padding()
         tokenizer.enable_truncation(network.notes["most"])
 
-        def embed(texts: Sequence[str]) -> list[np.ndarray]:
+        def embed(texts: Sequence[str]) -> list[Any]:
             """Texts of equal length share a pass, which needs no padding. A text that is too long
             is encoded in parts, and none of it is dropped.
             """
             by_length = defaultdict(list)
             for number, text in enumerate(texts):
-                first = tokenizer.encode(str(text))
-                for part in (first, *first.overflowing):
-                    by_length[len(part.ids)].append((number, part.ids))
+                encoded = (first := tokenizer.encode(str(text)), *first.overflowing)
+                unknown = sum(part.ids.count(network.notes["unknown"]) for part in encoded)
+                if 2 * unknown <= sum(part.special_tokens_mask.count(0) for part in encoded):
+                    for part in encoded:
+                        by_length[len(part.ids)].append((number, part.ids))
             sums, counts = [np.zeros(())] * len(texts), np.zeros(len(texts))
             for length, parts in by_length.items():
                 for at in range(0, len(parts), size := max(1, TOKENS_AT_ONCE // length)):
@@ -96,7 +101,7 @@ class Bert(Pretrained, Mapper):
                     (totals,) = network.run(np.array(tokens), _summed_over_tokens)
                     for number, total in zip(numbers, totals, strict=True):
                         sums[number], counts[number] = sums[number] + total, counts[number] + length
-            return [total / count for total, count in zip(sums, counts, strict=True)]
+            return [total / n if n else None for total, n in zip(sums, counts, strict=True)]
 
         return embed
 
