@@ -73,7 +73,7 @@ def _metrics(
         written = WrittenLabels(
             [clip for clip in clips if clip[1].id in chosen], bundle.task.target
         )
-        labelled = written.read(bundle.task, notes)
+        labelled = written.read(bundle.task, notes, bundle.where)
     except InputError as error:
         notes.append(f"There are no scores. {error}")
         return None

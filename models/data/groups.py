@@ -32,7 +32,7 @@ def check_groups(clips: Sequence[Clip], name: str) -> None:
 
 
 def dialogue_of(clip: Clip) -> Hashable:
-    name = column(clip, "dialogue")
+    name = group_of(clip, "dialogue") or None
     return name and (column(clip, "corpus"), name)
 
 

@@ -7,10 +7,11 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from ...data_manifests import Clip, InputError, column_key, numeric_cells, some, suggest
+from ...data_manifests import Clip, InputError, column_key, counted, numeric_cells, some, suggest
 from ...pipeline import StoredClip, StoredDataset
 from ..tasks import TASKS, LabelCells, Probabilities, Task, infer_kind
 from ..tasks.catalogue import DIMENSIONS
+from ..tasks.numbers import Numbers, missing_codes
 from .records import column, columns
 
 FRAME_LABELS = "frame_labels"
@@ -42,7 +43,7 @@ def choose_target(dataset: StoredDataset, clips: Sequence[Clip], asked: str | No
             key = part if part in known else column_key(part)
             names += [name for name in known if name == key or fnmatchcase(name, key)] or [key]
         return ",".join(dict.fromkeys(names))
-    if any(clip.label for clip in clips):
+    if any(column(clip, "label") for clip in clips):
         return "label"
     if FRAME_LABELS in dataset.features:
         return "frames"
@@ -76,6 +77,8 @@ class WrittenLabels:
 
     def _of_clip(self, clip: Clip) -> tuple[np.ndarray, None] | None:
         cells = [column(clip, name) for name in self._names()]
+        if any(len(cell or "") > 1000 for cell in cells):  # NumPy pads all to the longest
+            raise InputError(f"Clip '{clip.id}' has a label of over 1,000 characters. Shorten it.")
         return (np.array([cells]), None) if all(cells) else None
 
     def _of_frames(self, clip: StoredClip) -> tuple[np.ndarray, np.ndarray] | None:
@@ -107,9 +110,11 @@ class WrittenLabels:
         """As they are written, before any `--map`."""
         return task.written(self.cells()) if isinstance(task, Probabilities) else []
 
-    def read(self, task: Task, notes: list[str]) -> list[Labelled]:
+    def read(self, task: Task, notes: list[str], where: Sequence[str] = ()) -> list[Labelled]:
         """The clips that have a truth for this task, which may be another dataset's."""
         truth, unknown = task.read(self.cells())
+        if isinstance(task, Numbers) and not task.per_frame:
+            _check_no_codes(task.names, truth, where)
         edges = np.cumsum([len(part) for part in self._values])[:-1]
         parts = np.split(truth.astype(np.float32), edges)
         weights = _weights([record for _, record in self.clips])
@@ -138,6 +143,19 @@ class WrittenLabels:
                 f"({some(lacking)})."
             )
         return labelled
+
+
+def _check_no_codes(names: Sequence[str], truth: np.ndarray, where: Sequence[str]) -> None:
+    """Refuse a code for "not rated", unless a condition in `where` says that it is a rating."""
+    for name, ratings in zip(names, truth.T, strict=True):
+        for code in missing_codes(ratings):
+            keep = f"{name}{'>=' if code < 0 else '<='}{code:.0f}"
+            if keep not in (condition.replace(" ", "") for condition in where):
+                raise InputError(
+                    f"`{name}` is {code:.0f} for {counted(int((ratings == code).sum()), 'clip')}, "
+                    "apart from its other values, so that may mean 'not rated'. Leave them out "
+                    f"with --where '{name}!={code:.0f}', or keep them with --where '{keep}'."
+                )
 
 
 def _weights(clips: Sequence[Clip]) -> list[float]:

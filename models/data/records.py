@@ -8,10 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...data_manifests import (
+    NO_VALUE,
     Clip,
     InputError,
     absolute,
     column_key,
+    label_key,
     numeric_cells,
     person_key,
     read_sources,
@@ -39,14 +41,14 @@ Where = str | Sequence[str] | Mapping[str, str | Sequence[str]]
 
 
 def column(clip: Clip, name: str) -> str | None:
-    """A clip's text in a manifest column."""
+    """A clip's text in a manifest column, or None where that is empty or a word such as `NA`."""
     value = getattr(clip, name) if name in FIELDS else clip.extra.get(name)
-    return None if value in (None, "") else str(value)
+    return None if value in (None, "") or (value in NO_VALUE and name != "id") else str(value)
 
 
 def cell_key(name: str, cell: str) -> str:
     """Two cells of this column belong to the same group if this gives the same text for both."""
-    return person_key(cell) if name == "speaker" else cell.casefold()
+    return person_key(cell) if name == "speaker" else label_key(cell)
 
 
 def columns(clips: Sequence[Clip]) -> list[str]:
@@ -95,6 +97,7 @@ def _passing(cells: set[str], name: str, sign: str, wanted: str) -> set[str]:
         return {cell for cell, number in numbers.items() if ORDERS[sign](number, limit)}
     named = set()
     for value in [wanted] if wanted in cells else map(str.strip, wanted.split(",")):
+        value = "" if value in NO_VALUE and name != "id" else value
         number = numeric_cells([value]).get(value, math.nan)
         equal = {cell for cell in cells if cell_key(name, cell) == cell_key(name, value)}
         if name != "speaker":

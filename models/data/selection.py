@@ -46,7 +46,7 @@ class Selection:
             classes = {name for labels in written for name in labels.classes(self.task)}
             for name in sorted(self.task.merged.keys() - classes):
                 raise InputError(f"--map: there is no class '{name}'. {suggest(name, classes)}")
-        self.clips = [clip for labels in written for clip in labels.read(self.task, self.notes)]
+        self.clips = [c for part in written for c in part.read(self.task, self.notes, self.where)]
         self.unlabelled = [
             Labelled.blank(stored, record, self.task)
             for labels in written

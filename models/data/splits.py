@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from ...data_manifests import SPLIT_NAMES, InputError, natural_order, some, suggest
+from ...data_manifests import SPLIT_NAMES, InputError, natural_order, some, spellings, suggest
 from .groups import dialogue_of, group_of
 from .labels import Labelled
 from .records import column, columns
@@ -60,7 +60,7 @@ def _same_recording(clips: Sequence[Labelled]) -> Iterator[tuple[int, int]]:
     files = defaultdict(list)
     for index, item in enumerate(clips):
         clip, digests = item.record, item.stored.digests
-        span = (clip.start or 0, clip.end or math.inf) if clip.speaker else (0, math.inf)
+        span = (clip.start or 0, clip.end or math.inf) if column(clip, "speaker") else (0, math.inf)
         for digest in {digests.video, digests.audio} - {""}:
             files[digest].append((*span, index))
     for segments in files.values():
@@ -114,6 +114,7 @@ def _each_out(values: Sequence[str]) -> list[Fold]:
 
 def _by_column(clips: Sequence[Labelled], name: str, notes: list[str]) -> tuple[list[Fold], str]:
     values = [column(item.record, name) or "" for item in clips]
+    values = list(map(spellings(values).__getitem__, values))
     if not any(values):
         known = columns([item.record for item in clips])
         raise InputError(
@@ -145,7 +146,7 @@ def _by_group(
     clips: Sequence[Labelled], groups: np.ndarray, how: str, notes: list[str]
 ) -> tuple[list[Fold], str]:
     kind, _, number = how.partition(":")
-    nameless = [item.record.id for item in clips if not item.record.speaker]
+    nameless = [item.record.id for item in clips if not column(item.record, "speaker")]
     if kind == "random" and len(nameless) < len(clips):
         raise InputError(
             "A random split would put the same speakers in training and test, which inflates "
@@ -225,7 +226,7 @@ def make_split(
                 f"inflates scores. Keep each {what} on one side in the manifest (different people "
                 "need different names), or use --split speakers:5."
             )
-    known = all(item.record.speaker for item in clips)
+    known = all(column(item.record, "speaker") for item in clips)
     if shared["speaker"]:
         count = len({clip.speaker for clip in shared["speaker"]})
         words += f". It shares {count} speakers between training and test, so scores on new "

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from ...data_manifests import InputError, some
+from ...data_manifests.tables.cells import EITHER_WAY
 from ...pipeline.validation import validated
 from .classes import Classes, Soft
-from .multilabel import Multilabel, listed
+from .multilabel import BRACKETED, Multilabel, listed
 from .numbers import Numbers
 from .task import LabelCells, Task
 
@@ -41,8 +42,13 @@ def _ambiguous(cells: LabelCells, holds: str, one: str, other: str) -> InputErro
 
 
 def _of_words(cells: LabelCells) -> str:
-    if any(map(LIST.fullmatch, cells.words)):
+    if any(LIST.fullmatch(cell) or BRACKETED.fullmatch(cell) for cell in cells.words):
         return "multilabel"
+    if all(map(EITHER_WAY.fullmatch, cells.words)):
+        raise InputError(
+            f"`{cells.target}` holds '{cells.words[0]}', which may be a fraction or thousands. "
+            "Give a table with decimal points, or with semicolons between cells, as --manifest."
+        )
     for cell in cells.words:
         if "," in cell and set(listed(cell)) & set(cells.distinct):
             raise _ambiguous(cells, f"'{cell}', one class or a list", "classes", "multilabel")

@@ -1,12 +1,14 @@
 """Any number of labels for each clip, each of them present or absent."""
 
+import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...data_manifests import InputError
+from ...data_manifests import NO_VALUE, InputError
 from .probabilities import Probabilities
 from .task import LabelCells, column_sums, ratio
 
@@ -14,11 +16,19 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 THRESHOLD = 0.5
+BRACKETED = re.compile(r"""\[[0-9., ]*\]|(?:[\[({]|c\() *(?:np\.str_\()?['"].*[\])}]""", re.DOTALL)
+"""A list of codes or quoted names, as Python, NumPy, JSON or R write it."""
 
 
 def listed(cell: str) -> list[str]:
-    """The labels in a cell such as `angry;sad`."""
-    return [name for part in re.split("[;|,]", cell) if (name := part.strip())]
+    """The labels in a cell such as `angry;sad` or `['angry', 'sad']`."""
+    if BRACKETED.fullmatch(cell):
+        parts = map("".join, re.findall(r"""'([^']*)'|"([^"]*)"|([0-9.]*[0-9])""", cell))
+        with suppress(ValueError):  # JSON escapes letters such as é
+            parts = [str(item) for item in json.loads(cell) if item is not None]
+    else:
+        parts = re.split("[;|,]", cell[1:-1] if cell[:1] + cell[-1:] == "[]" else cell)
+    return [name for part in parts if (name := part.strip()) and name not in NO_VALUE]
 
 
 @dataclass(frozen=True)

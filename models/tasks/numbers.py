@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import product
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -13,6 +14,23 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 REBALANCING_BINS = 20
+
+
+def missing_codes(ratings: np.ndarray) -> np.ndarray:
+    """The values, such as -1, -99 or 999, that probably stand for "not rated".
+
+    They are whole numbers below 0 or from 9 on, up to two at each end, that lie as far from the
+    other values as those span. The only negative value counts too, if it is a whole number.
+    """
+    values = np.unique(ratings[np.isfinite(ratings)])
+    for low, high in product(range(3), repeat=2):
+        rest = values[low:][: -high or None]
+        ends = np.setdiff1d(values, rest)
+        if len(rest) >= 3 and len(ends) and ((ends % 1 == 0) & ((ends < 0) | (ends >= 9))).all():
+            is_far = np.maximum(rest[0] - ends, ends - rest[-1]).min() >= np.ptp(rest)
+            if is_far or (len(ends) == 1 and ends[0] < 0 <= rest[0]):
+                return ends
+    return values[:0]
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from ...data_manifests import InputError, some
+from ...data_manifests import InputError, label_key, some, spellings
 from .task import LabelCells, Task
 
 if TYPE_CHECKING:
@@ -45,8 +46,7 @@ class Probabilities(Task):
 
     @classmethod
     def of(cls, cells: LabelCells, merged: Mapping[str, str]) -> Self:
-        names = sorted({merged.get(name, name) for name in cls.written(cells)} - {""})
-        _check_spelling(names)
+        names = sorted(set(spellings(_renamed(cls.written(cells), merged)).values()) - {""})
         if not 2 <= len(names) <= MOST_CLASSES:
             raise InputError(
                 f"`{cells.target}` holds {len(names)} different values ({some(names)}), and a "
@@ -55,9 +55,9 @@ class Probabilities(Task):
         return cls(cells.target, tuple(names), dict(merged))
 
     def read(self, cells: LabelCells) -> tuple[np.ndarray, list[str]]:
-        renamed = [self.merged.get(name, name) for name in self.written(cells)]
-        into = np.array(renamed)[:, None] == np.array(self.names)
-        unknown = sorted(set(renamed) - {"", *self.names})
+        renamed = _renamed(self.written(cells), self.merged)
+        into = np.array([*map(label_key, renamed)], str)[:, None] == [*map(label_key, self.names)]
+        unknown = sorted(set(compress(renamed, ~into.any(1))) - {""})
         return self.counts(cells, into.astype(np.float32)), unknown
 
     def standardise(self, truth: "Tensor", mean: "Tensor", deviation: "Tensor") -> "Tensor":
@@ -131,11 +131,7 @@ def _roc(true: np.ndarray, answers: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return false, caught
 
 
-def _check_spelling(names: Sequence[str]) -> None:
-    spellings: dict[str, str] = {}
-    for name in names:
-        if (other := spellings.setdefault(name.strip().casefold(), name)) != name:
-            raise InputError(
-                f"The classes '{other}' and '{name}' differ only in case or spaces. Spell them "
-                f"alike in the manifest, or give --map '{name}={other}'."
-            )
+def _renamed(written: Sequence[str], merged: Mapping[str, str]) -> list[str]:
+    """The classes after `--map`, which applies to every spelling of a class."""
+    new_names = {label_key(old): new for old, new in merged.items()}
+    return [new_names.get(label_key(name), name) for name in written]
