@@ -76,8 +76,7 @@ def _drafts(table: Table, notes: list[str], folder: Path | None) -> list[Draft]:
     numeric = [key for key in NUMBER_COLUMNS if key in table.columns and key in fields_given]
     columns: dict[str, list[Any]] = {k: table.column(k) for k in table.keys if k in fields_given}
     extras = {k: with_decimal_points(table, k, numeric) for k in table.keys if k not in columns}
-    if "label" in columns:
-        columns["label"] = with_decimal_points(table, "label", numeric)
+    columns["label"] = with_decimal_points(table, "label", numeric)
     # A row with no recording needs its text, whatever that says.
     for key in sorted(columns.keys() - {"id", "path" if "path" in columns else "text", *numeric}):
         if words := NO_VALUE.intersection(columns[key]):
