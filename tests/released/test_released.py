@@ -72,7 +72,9 @@ def test_an_extraction_recomputes_only_the_features_that_changed(released, tmp_p
         assert counts.computed == (0 if is_unchanged else 11)
     assert list(after) == list(before)
     assert all((after[id]["units"].values == before[id]["units"].values).all() for id in before)
-    assert extract_here(released / "clips.csv", store, recipe={"features": RECIPE}).computed == 0
+    ceiling = {"max_pitch": 600}  # the default in these releases, which their stores keep
+    recipe = RECIPE | {"prosody": ceiling, "audio_stats": {"prosody": ceiling}}
+    assert extract_here(released / "clips.csv", store, recipe={"features": recipe}).computed == 0
     if Store(released / "store").format() > 1:
         assert report.features["mfcc"].computed == 0
 
