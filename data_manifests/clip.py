@@ -1,5 +1,6 @@
 """The clip record: one row of a manifest."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -8,6 +9,8 @@ from .errors import InputError
 from .names import person_key, spellings
 
 FACES = ("speaker", "left", "right")
+FACE_AT = re.compile(r"at (\d{1,5}) (\d{1,5})", re.ASCII)
+"""The face at a point of the upright picture, in pixels from its left and its top."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +32,7 @@ class Clip:
     split: str | None = None
     text: str | None = None
     face: str | None = None
-    """`speaker`, `left` or `right`: whom to follow where several people are in the picture."""
+    """`speaker`, `left`, `right` or `at X Y`: whom to follow among several people."""
     fps: float | None = None
     """The frame rate of a folder of images."""
     frame_labels: str | None = None

@@ -14,7 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from .clip import COLUMNS, FACES, Clip, updated
+from .clip import COLUMNS, FACE_AT, FACES, Clip, updated
 from .drafts import Draft, finish
 from .errors import InputError, without_password
 from .garbage_collector import paused_gc
@@ -112,8 +112,11 @@ def _check(record: dict[str, Any]) -> None:
     for key in ("split", "face"):
         if key in record:
             record[key] = record[key].lower()
-    if record.get("face") not in (None, *FACES):
-        raise ValueError(f"face is '{record['face']}'. Write speaker, left or right, or nothing")
+    if (face := record.get("face")) not in (None, *FACES) and not FACE_AT.fullmatch(face):
+        raise ValueError(
+            f"face is '{face}'. Write speaker, left or right, a point such as 'at 320 180', or "
+            "nothing"
+        )
     for key in record.keys() & {"channel", "audio_track"}:
         if record[key] < 0 or not record[key].is_integer():
             raise ValueError(f"{key} is {record[key]:g}. Write a whole number, counting from 0")

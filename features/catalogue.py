@@ -46,6 +46,7 @@ BUILT_IN = {
     "face_grid": Entry(".networks.backbones:FaceGrid", "4x4x512", "16 a clip",
                        "timm:resnet50.a1_in1k", "Apache-2.0"),
     "people": Entry(".faces.people:People", "6x18", "each frame", "MTCNN", "MIT"),
+    "face_ids": Entry(".faces.face_ids:FaceIds", "6", "each frame"),
     "speaking": Entry(".speaker.speaking:Speaking", "6", "each frame", "LR-ASD", "MIT"),
     "expression": Entry(".expression.probabilities:Expression", "7", "each frame",
                         "mini-Xception", "MIT"),

@@ -18,14 +18,16 @@ from ..pipeline import ClipError, StoredClip, open_store
 from .extraction.report import Failure
 from .extraction.request import Progress
 from .extraction.run import extract_here
-from .turn_taking import Voice, at, by_channel, by_face
+from .talking_faces import by_face
+from .turn_taking import Voice, at, by_channel
 
 STEP = HOP / RATE
 MARGIN = 0.1  # seconds kept on both sides of the speech
 SHORTEST = 0.2
 TURN_COST = 0.8  # seconds of evidence that it takes to change speaker without a pause
 SOUND = {"speech": None, "level": {"kind": "logmel", "bands": 1, "n_fft": HOP, "hop": HOP // 2}}
-FEATURES = {None: SOUND, "channels": SOUND, "faces": SOUND | {"people": None, "speaking": None}}
+FACES = {"people": None, "face_ids": None, "speaking": None}
+FEATURES = {None: SOUND, "channels": SOUND, "faces": SOUND | FACES}
 
 
 @dataclass(frozen=True)
@@ -158,4 +160,5 @@ def _utterance(recording: Clip, turn: int, start: float, end: float, voice: Voic
         return clip
     channel = clip.channel if voice.channel is None else voice.channel
     speaker = voice.name and f"{recording.id}_{voice.name}"
-    return replace(clip, speaker=speaker, face=voice.face or clip.face, channel=channel)
+    face = voice.face(start, end) or clip.face
+    return replace(clip, speaker=speaker, face=face, channel=channel)

@@ -26,13 +26,17 @@ class Detector(Protocol):
 
     def refine(self, frame: Frame, face: np.ndarray) -> np.ndarray | None: ...
 
+    def is_upright(self, frame: Frame, face: np.ndarray) -> bool:
+        """False for a face that is sideways or upside down, if the detector can tell."""
+        return True
+
 
 def haar_weights() -> Weights:
     folder = Path(cv2.__file__).parent / "data"
     return Weights((folder / "haarcascade_frontalface_default.xml",))
 
 
-class Haar:
+class Haar(Detector):
     """OpenCV's frontal cascade (Viola and Jones 2001)."""
 
     retries = True
@@ -63,7 +67,7 @@ class Haar:
         return faces[overlaps(faces, face).argmax()] if len(faces) else None
 
 
-class FasterRcnn:
+class FasterRcnn(Detector):
     """People, by torchvision's COCO detector. Its branching on its data keeps it in torch."""
 
     retries = False

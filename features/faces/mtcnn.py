@@ -14,6 +14,9 @@ from .boxes import overlaps, sides, squared
 
 # facenet-pytorch's first is 0.6, which passes twice the windows and finds no more main faces.
 THRESHOLDS = (0.75, 0.7, 0.7)
+# An upright face seldom has this many times better odds of being a face once its crop is turned.
+TURNED_ODDS = 10
+TURNS = (0, 90, 135, 180, 225, 270)  # degrees; a head that only tilts is not turned
 PYRAMID_STEP = 0.709
 CELL, STRIDE = 12, 2
 INPUT_SHAPES = {
@@ -116,6 +119,17 @@ class Mtcnn:
     def refine(self, frame: Frame, face: np.ndarray) -> np.ndarray | None:
         """Run only the last network, on the face's previous box."""
         return next(iter(self._faces(frame, squared(face[None]))), None)
+
+    def is_upright(self, frame: Frame, face: np.ndarray) -> bool:
+        """The networks also accept some faces that are sideways or upside down, and then give
+        them the landmarks of an upright face. Such a face scores better once it is turned.
+        """
+        around = frame.region(squared(face, 1.5), 72, 72)
+        turns = (cv2.getRotationMatrix2D((35.5, 35.5), degrees, 1) for degrees in TURNS)
+        crops = [cv2.warpAffine(around, turn, (72, 72))[12:60, 12:60] for turn in turns]
+        scores = self.decide(np.stack(crops))[2]
+        odds = scores[:, 1] / np.maximum(scores[:, 0], 1e-9)
+        return bool(odds[1:].max() < TURNED_ODDS * odds[0])
 
     def _proposals(self, image: np.ndarray, scale: float) -> np.ndarray:
         height, width = image.shape[:2]

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from ...data_manifests import Clip, InputError
+from ...data_manifests.clip import FACE_AT
 from ...pipeline import Row, Rows, Runtime, Scanner
 from ..media.container import has_video
 from ..media.video import Video
@@ -25,11 +26,13 @@ from .shots import with_shots
 LANDMARKS = ("left_eye", "right_eye", "nose", "mouth_left", "mouth_right")
 ACROSS, PERSON, SHOT = -3, -2, -1
 """The last columns of `people`."""
+NOBODY = -1
 
 
 class Detecting(Scanner):
     """The settings by which faces are found."""
 
+    version = 2
     keep = True
     empty = "no face"
     unhashed = ("weights",)
@@ -155,12 +158,38 @@ class Shot:
         towards = -1 if side == "left" else 1
         pair = [self.cast[0], *[p for p in self.cast[1:] if self.meet(p, self.cast[0])][:1]]
         divide = self.across[pair].mean() if len(pair) == 2 else 0.5 - 0.05 * towards
+        return self._one_person(
+            p for p in pair + self.cast if (self.across[p] - divide) * towards > 0
+        )
+
+    def at_point(self, point: np.ndarray) -> list[int]:
+        """The tracks of the person nearest to a point, if that is within their face's width."""
+        boxes = [self.by_person(self.rows.values[..., side]).sum(0) for side in range(4)]
+        means = (np.array(boxes) / self.seen.sum(0)).T
+        away = np.linalg.norm(centres(means) - point, axis=1) / sides(means).mean(1)
+        return self._one_person(p for p in away.argsort().tolist() if away[p] < 1)
+
+    def _one_person(self, tracks: Iterable[int]) -> list[int]:
+        """The first of these tracks, and the later ones that may be the same person's."""
         chosen: list[int] = []
-        for person in pair + self.cast:
-            is_there = (self.across[person] - divide) * towards > 0
-            if is_there and not any(person == o or self.meet(person, o) for o in chosen):
+        for person in tracks:
+            if not any(person == other or self.meet(person, other) for other in chosen):
                 chosen.append(person)
         return chosen
+
+    def following(self, face: str) -> np.ndarray:
+        """For each frame, the person whom a manifest's `face` names by their position."""
+        point = FACE_AT.fullmatch(face)
+        tracks = self.at_point(np.array(point.groups(), int)) if point else self.on_side(face)
+        followed = np.full(len(self.rows), NOBODY)
+        for person in reversed(tracks):
+            followed[self.seen[:, person]] = person
+        return followed
+
+    def places_of(self, people: np.ndarray) -> np.ndarray:
+        """From a person for each frame to their place in its row, or NOBODY."""
+        places = np.column_stack([self.places, np.full(len(people), NOBODY)])
+        return places[np.arange(len(people)), people]
 
 
 def shots(people: Iterable[Row]) -> Iterator[Shot]:

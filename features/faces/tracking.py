@@ -21,6 +21,7 @@ GROWTH, GROWTH_PER_SECOND = 0.3, 0.15
 # The fewest detections in a shot before its main face is chosen.
 FEWEST_LOOKS = 3
 MOST_OTHERS = 16
+STILL_UPRIGHT = 0.995  # a face that was upright, and has this confidence, is not checked again
 
 Track = list[np.ndarray | None]
 """A face for each frame of a block, or None where it is not seen."""
@@ -65,6 +66,8 @@ class Tracker:
         self.detector, self.interval = detector, interval
         self.block: list[Row] = []
         self.detections: dict[int, np.ndarray] = {}
+        self.upright = np.zeros((0, 4))
+        """The faces of the latest detection."""
 
     def _blocks(self, frames: Iterable[Row]) -> Iterator[list[Row]]:
         held = 0
@@ -82,8 +85,14 @@ class Tracker:
 
     def _detect(self, index: int) -> np.ndarray:
         if index not in self.detections:
-            self.detections[index] = self.detector.detect(self.block[index].value)
+            found = self.detector.detect(self.block[index].value)
+            kept = [self._is_upright(index, face) for face in found]
+            self.upright = self.detections[index] = found[np.array(kept, bool)]
         return self.detections[index]
+
+    def _is_upright(self, index: int, face: np.ndarray) -> bool:
+        is_known = face[4] > STILL_UPRIGHT and (overlaps(self.upright, face) > 0.5).any()
+        return bool(is_known) or self.detector.is_upright(self.block[index].value, face)
 
     def _confident(self, faces: np.ndarray) -> np.ndarray:
         """Drop detections of low confidence, which are often shelves or fabric."""
@@ -153,7 +162,11 @@ class Tracker:
             just_lost = state.visible and face is None
             if just_lost or index in self.detections or abs(row.start - state.looked) >= wait:
                 state.looked = row.start
-                face = self._recognise(state, face, self._detect(index), row.start)
+                found = self._detect(index)
+                # A face that turns over slowly is still refined when it is no longer detected.
+                if face is not None and not (overlaps(found, face) > 0.5).any():
+                    face = face if self.detector.is_upright(row.value, face) else None
+                face = self._recognise(state, face, found, row.start)
             state.visible, faces[index] = face is not None, face
             if face is not None:
                 state.face, state.seen = face, row.start

@@ -20,7 +20,6 @@ SEVERAL = Remark(
     "several people are seen and the most prominent is followed. `--face speaker` follows "
     "whoever is talking"
 )
-NOBODY = -1
 
 
 class Faces(Detecting):
@@ -63,7 +62,7 @@ class Faces(Detecting):
             found = list(shots(everyone))
             if clip.face == "speaker":
                 return _rows(found, speakers(found, *(Rows.stack(list(rows)) for rows in voices)))
-            return _rows(found, [_on_side(shot, str(clip.face)) for shot in found])
+            return _rows(found, [shot.following(str(clip.face)) for shot in found])
 
         return scan
 
@@ -88,19 +87,11 @@ class Faces(Detecting):
         return np.array([left * row.value.width, 0, right * row.value.width, row.value.height, 1])
 
 
-def _on_side(shot: Shot, side: str) -> np.ndarray:
-    followed = np.full(len(shot.rows), NOBODY)
-    for person in reversed(shot.on_side(side)):
-        followed[shot.seen[:, person]] = person
-    return followed
-
-
 def _rows(found: list[Shot], followed: list[np.ndarray]) -> Iterator[Rows]:
     """The faces of the person followed in each frame. A change of person counts as a cut."""
     number = 0
     for shot, people in zip(found, followed, strict=True):
-        frames = np.arange(len(people))
-        places = np.column_stack([shot.places, np.full(len(people), -1)])[frames, people]
+        frames, places = np.arange(len(people)), shot.places_of(people)
         valid, cuts = places >= 0, np.zeros(len(people))
         cuts[frames[valid][1:]] = np.diff(people[valid]) != 0
         faces = shot.rows.values[frames, places, :ACROSS] * valid[:, None]

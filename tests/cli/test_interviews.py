@@ -9,6 +9,8 @@ import pytest
 from emofeat.data_manifests import read_manifest
 from emofeat.features.speech.utterances import at_most
 from emofeat.flows import segment
+from emofeat.pipeline import open_store
+from tests.support.extraction import run
 from tests.support.interviews import interview
 from tests.support.recordings import write
 
@@ -65,6 +67,21 @@ def test_three_commands_from_an_interview_to_a_table(published, data, command, t
     assert table[["expression_happy_mean", "head_pose_yaw_std"]].notna().all(axis=None)
     page = (tmp_path / "clip.html").read_text()
     assert all(title in page for title in ("Expression", "Head pose", "blendshapes that", "Speech"))
+
+
+@pytest.mark.parametrize("name", ["speaker_view", "speaker_view_inset", "stacked_call"])
+def test_each_person_in_a_call_has_one_name_and_their_own_face(name, published, data, tmp_path):
+    path = data / f"faults/recordings/{name}.mp4"
+    truth = json.loads(path.with_suffix(".truth.json").read_text())
+    clips = found_of(truth, segment([path], speakers="faces", workers=1).clips)
+    assert [clip.speaker for clip in clips] == [f"{name}_face1", f"{name}_face2"] * 2
+    run(clips, tmp_path, ["faces"])
+    for clip, (*_, person) in zip(clips, truth, strict=True):
+        rows = open_store(tmp_path)[clip.id]["faces"]
+        assert rows.valid.mean() > 0.9
+        left, top = rows.values[rows.valid, :2].T
+        assert (left < 400).all()  # never the inset
+        assert ((top > 320) == (name == "stacked_call" and person == "B")).all()
 
 
 def test_bad_recordings_fail_alone(command, tmp_path):
