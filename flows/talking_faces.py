@@ -34,7 +34,8 @@ class TalkingFace(Voice):
             return "speaker"
         x, y = centres(own.values[seen, places[seen]]).mean(0).clip(0)
         found = list(shots(own))
-        for face in [self.name] * (self.name in ("left", "right")) + [f"at {x:.0f} {y:.0f}"]:
+        sides = [side for side in ("left", "right") if side == self.name]
+        for face in (*sides, f"at {x:.0f} {y:.0f}"):
             followed = np.concatenate([shot.places_of(shot.following(face)) for shot in found])
             if (followed == places).mean() >= AGREEMENT:
                 return face

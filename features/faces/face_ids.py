@@ -108,4 +108,4 @@ class FaceIds(Scanner):
         for number, person in enumerate(_joined(stretches), 1):
             ids[list(person.places), list(person.places.values())] = number
         if times:
-            yield Rows(ids, *map(np.array, zip(*times, strict=True)))
+            yield Rows.of(ids, *zip(*times, strict=True))
