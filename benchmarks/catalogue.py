@@ -13,7 +13,7 @@ from sides import parser, recordings, show
 from emofeat.features.catalogue import BUILT_IN
 from emofeat.flows import extract_here
 
-LEFT_OUT = ("image_network", "mean", "frame_labels")
+LEFT_OUT = ("image_network", "speech_classifier", "mean", "frame_labels")
 VARIANTS = {
     "haar": {"kind": "faces", "detector": "haar"},
     "faster_rcnn": {"kind": "faces", "detector": "faster_rcnn"},

@@ -83,6 +83,8 @@ BUILT_IN = {
     "wav2vec2_stats": Entry(".speech.states:Wav2Vec2Stats", "13x1536", "1 a clip", *_WAV2VEC2),
     "whisper_stats": Entry(".speech.states:WhisperStats", "13x1536", "1 a clip",
                            "openai/whisper-small", "Apache-2.0"),
+    "speech_classifier": Entry(".speech.classifier:SpeechClassifier", "its labels", "each 30 s",
+                               "any audio classification `model`", "the model's own"),
     "transcript": Entry(".text.transcript:Transcript", "text", "each 30 s",
                         "openai/whisper-base", "Apache-2.0"),
     "bert": Entry(".text.bert:Bert", "768", "each 30 s",

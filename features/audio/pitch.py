@@ -1,9 +1,9 @@
 """Pitch by autocorrelation, with several candidates for each frame and the best path through them.
 
-The method and its costs are from Boersma (1993), "Accurate short-term analysis of the fundamental
-frequency and the harmonics-to-noise ratio of a sampled sound". The paper judges silence against
-the peak of the whole recording. Here the thresholds follow the sound nearby instead, and mains hum
-is subtracted from the spectrum.
+The method is from Boersma (1993), "Accurate short-term analysis of the fundamental frequency and
+the harmonics-to-noise ratio of a sampled sound", and the costs are Praat's default settings. The
+paper judges silence against the peak of the whole recording. Here the thresholds follow the sound
+nearby instead, and mains hum is subtracted from the spectrum.
 """
 
 import math
@@ -63,7 +63,8 @@ def pitch(sound: Sound, block: range, hop: int, lowest: float, highest: float) -
 def _autocorrelation(frames: np.ndarray, rate: int) -> np.ndarray:
     """(frames, lags): each frame's normalised autocorrelation, divided by that of the window."""
     width = frames.shape[1]
-    size, lags = 2 * fft.next_fast_len(width * 2 // 3 + 2, real=True), width * OVERSAMPLING // 2
+    # The padding is over a third of the window, so that no lag of a pitch wraps around.
+    size, lags = 128 * math.ceil((width * 4 / 3 + 2) / 128), width * OVERSAMPLING // 2
     window = np.hanning(width + 2)[1:-1].astype(np.float32)
 
     def spectrum(samples: np.ndarray) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 import yaml
 
 from ...data_manifests import InputError
+from ...pipeline import read_json
 from .weights import Weights, file_name, on_hand, unavailable
 
 # In order of preference. Files of one pattern are the parts of one checkpoint.
@@ -81,6 +83,20 @@ def from_hub(
     raise InputError(f"{local} should hold the files of {model}: {_needed(records)}.")
 
 
+def read_record(weights: Weights | HubWeights, record: str) -> dict[str, Any]:
+    """The JSON in a record, or {} if there is none. The checkpoint is not downloaded for it."""
+    names = record.split("|")
+    if not any(Path(file).name in names for file in weights.records):
+        return {}
+    if isinstance(weights, HubWeights):
+        weights = replace(weights, checkpoint={}).fetch()
+    path = next(path for path in weights.records if path.name in names)
+    try:
+        return dict(read_json(path))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{path} is not a JSON object ({error}). Replace the file.") from error
+
+
 def _published(
     model: str,
     repository: str,
@@ -88,7 +104,7 @@ def _published(
     records: Sequence[str],
     checkpoint: bool = True,
 ) -> Weights | HubWeights:
-    """No request is made for a pinned model, or for one that is in the Hub's cache."""
+    """No request is made for a pinned model, or for one whose files are all in the Hub's cache."""
     pin = pins().get(repository)
     if pin and revision in (None, pin["revision"]):
         if chosen := _choose(pin["sha256"], records, checkpoint):
@@ -96,6 +112,8 @@ def _published(
             return HubWeights(model, repository, pin["revision"], large, small, pin["bytes"])
     else:
         folder = _cached_snapshot(repository, revision or "main")
+        if folder:
+            _fetch_optional_records(repository, folder, tuple(records))
         if folder and (chosen := _choose(_names(folder), records, checkpoint)):
             return _at(folder, *chosen)
         if listed := _listed(model, repository, revision, records, checkpoint):
@@ -105,24 +123,29 @@ def _published(
 
 def _listed(
     model: str, repository: str, revision: str | None, records: Sequence[str], checkpoint: bool
-) -> HubWeights | None:
-    """Ask the Hub for a checkpoint's digests. Records are small, and are downloaded for theirs."""
-    import huggingface_hub as hub
+) -> Weights | HubWeights | None:
+    """Ask the Hub for a checkpoint's digests. Records are small, and are downloaded for theirs.
+
+    The Hub lists a SHA-256 only for files in LFS, and some mirrors list none. Such a checkpoint is
+    downloaded at once. An ETag cannot stand in, because it may be any kind of hash.
+    """
+    from huggingface_hub import model_info
 
     try:
-        listing = hub.model_info(repository, revision=revision)
-        chosen = _choose([file.rfilename for file in listing.siblings or ()], records, checkpoint)
-        if chosen is None:
-            return None
-        urls = {name: hub.hf_hub_url(repository, name, revision=listing.sha) for name in chosen[0]}
-        headers = {name: hub.get_hf_file_metadata(url) for name, url in urls.items()}
+        listing = model_info(repository, revision=revision, files_metadata=True)
     except Exception as error:  # the Hub's client raises its own errors and its HTTP library's
         raise _unavailable(model, repository, error) from error
+    in_lfs = {file.rfilename: file.lfs for file in listing.siblings or ()}
+    if (chosen := _choose(in_lfs, records, checkpoint)) is None:
+        return None
+    parts = {name: lfs for name in chosen[0] if (lfs := in_lfs[name])}
     # By the revision's name, so that the cache remembers which commit that was.
+    if len(parts) < len(chosen[0]):
+        return _at(_download(model, repository, revision, [*chosen[0], *SMALL_FILES]), *chosen)
     folder = _download(model, repository, revision, SMALL_FILES)
     small = dict(zip(chosen[1], _at(folder, (), chosen[1]).digests(), strict=True))
-    large = {name: str(header.etag) for name, header in headers.items()}
-    size = sum(header.size or 0 for header in headers.values())
+    large = {name: lfs.sha256 for name, lfs in parts.items()}
+    size = sum(lfs.size for lfs in parts.values())
     return HubWeights(model, repository, str(listing.sha), large, small, size)
 
 
@@ -163,6 +186,22 @@ def _cached_snapshot(repository: str, revision: str) -> Path | None:
         if isinstance(path := try_to_load_from_cache(repository, name, revision=revision), str):
             return Path(path).parent
     return None
+
+
+@cache
+def _fetch_optional_records(repository: str, snapshot: Path, records: tuple[str, ...]) -> None:
+    """Another program may have cached the model without them, which would change its values.
+
+    The Hub's cache remembers the files that a commit lacks, so each is asked for only once.
+    """
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    optional = (record.rstrip("?").split("|") for record in records if record.endswith("?"))
+    absent = [name for names in optional if _names(snapshot).isdisjoint(names) for name in names]
+    for name in absent:
+        if try_to_load_from_cache(repository, name, revision=snapshot.name) is None:
+            with suppress(Exception):  # the commit lacks it, or the Hub cannot be reached
+                hf_hub_download(repository, name, revision=snapshot.name)
 
 
 def _download(model: str, repository: str, revision: str | None, patterns: list[str]) -> Path:

@@ -10,12 +10,12 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from ...data_manifests import Clip, InputError
-from ...pipeline import Empty, Row, Rows, Runtime, read_json
+from ...pipeline import Empty, Row, Rows, Runtime, digest_of
 from ..audio.spectra import Framing, mel_bank
 from ..media.audio import SoundFeature, per_sound
 from ..media.container import has_audio
 from ..media.sound import Sound
-from ..networks.hub import HubWeights, from_hub
+from ..networks.hub import HubWeights, from_hub, read_record
 from ..networks.pretrained import Pretrained
 from ..networks.runtime import Blueprint, Network, Precision, load_network
 from ..networks.weights import Weights
@@ -27,6 +27,8 @@ FAMILIES = ("wav2vec2", "hubert", "wavlm", "whisper")
 # Longer sound is taken in windows, each with context on both sides that yields no rows.
 WINDOW_SECONDS, CONTEXT_SECONDS = 30, 2
 SHORTEST = 400
+# transformers 5 saves a processor's settings in the second file.
+PREPROCESSOR = "preprocessor_config.json|processor_config.json"
 
 
 def whisper_input(samples: np.ndarray, bands: int) -> np.ndarray:
@@ -35,9 +37,17 @@ def whisper_input(samples: np.ndarray, bands: int) -> np.ndarray:
     return (np.maximum(levels, levels.max() - 8).T + 4) / 4
 
 
-def _prepared(samples: np.ndarray, bands: int | None) -> np.ndarray:
-    if bands:
-        return whisper_input(samples, bands)[None]
+def preprocessing(weights: Weights | HubWeights) -> dict[str, Any]:
+    """The settings of the model's feature extractor, or {} if it was published without any."""
+    settings = read_record(weights, PREPROCESSOR)
+    return settings.get("feature_extractor", settings)
+
+
+def _prepared(samples: np.ndarray, config: dict[str, Any]) -> np.ndarray:
+    if config["bands"]:
+        return whisper_input(samples, config["bands"])[None]
+    if not config["do_normalize"]:
+        return samples[None]
     return ((samples - samples.mean()) / np.sqrt(samples.var() + np.float32(1e-7)))[None]
 
 
@@ -93,13 +103,23 @@ class SpeechEncoder(Pretrained, SoundFeature):
         return (VoiceActivity(),)
 
     def locate(self) -> Weights | HubWeights:
-        return from_hub(self.model, self.model, self.weights, self.revision, ["config.json"])
+        records = ("config.json", f"{PREPROCESSOR}?")
+        return from_hub(self.model, self.model, self.weights, self.revision, records)
+
+    def weight_digests(self) -> list[str]:
+        """Of the preprocessor's settings, only `do_normalize` changes the values."""
+        weights = self.locate()
+        digests = weights.digests()[: len(weights.checkpoint) + 1]
+        if preprocessing(weights).get("do_normalize", True):
+            return digests
+        return [*digests, digest_of({"do_normalize": False})]
 
     def has_input(self, clip: Clip) -> bool:
         return has_audio(clip)
 
     def config(self) -> dict[str, Any]:
-        config = read_json(self.files().records[0])
+        weights = self.locate()
+        config = read_record(weights, "config.json")
         if config.get("model_type") not in FAMILIES:
             raise InputError(
                 f"{self.model} is not a speech encoder of these: {', '.join(FAMILIES)}."
@@ -108,10 +128,14 @@ class SpeechEncoder(Pretrained, SoundFeature):
         if (self.depth or 0) > layers:
             raise InputError(f"{self.model} has hidden states 0 to {layers}, and no {self.depth}.")
         bands = config["num_mel_bins"] if config["model_type"] == "whisper" else None
-        return config | {"bands": bands, "depth": layers if self.depth is None else self.depth}
+        depth = layers if self.depth is None else self.depth
+        do_normalize = preprocessing(weights).get("do_normalize", True)
+        return config | {"bands": bands, "depth": depth, "do_normalize": do_normalize}
 
     def prepare(self, clips: Sequence[Clip]) -> bool:
-        return super().prepare(clips) and bool(self.config())
+        if any(map(self.has_input, clips)):
+            self.config()  # refuses an unsuitable model before its checkpoint is downloaded
+        return super().prepare(clips)
 
     def memory(self) -> int:
         return 500 + self.locate().megabytes()
@@ -124,7 +148,7 @@ class SpeechEncoder(Pretrained, SoundFeature):
 
             family = WhisperEncoder if config["bands"] else WaveEncoder
             noise = np.random.default_rng(0).normal(0, 0.1, 9000).astype(np.float32)
-            examples = (_prepared(part, config["bands"]) for part in (noise[:6400], noise))
+            examples = (_prepared(part, config) for part in (noise[:6400], noise))
             return Blueprint(family(self.files(), config["depth"]), next(examples), next(examples))
 
         identity = [self.kind, self.version, self.weight_digests(), config["depth"]]
@@ -144,7 +168,7 @@ class SpeechEncoder(Pretrained, SoundFeature):
             with suppress(Empty):
                 spoken = speech_span(sound) if self.moments else spoken
             for read, kept in _windows(first, last, hop):
-                prepared = _prepared(sound.read(read.start, read.stop), bands)
+                prepared = _prepared(sound.read(read.start, read.stop), config)
                 # Whisper centres a frame on its hop; the others start a 400-sample field there.
                 starts = read.start + hop * np.arange(_frame_count(prepared.shape[-1], config))
                 own = slice(*np.searchsorted(starts, [kept.start, kept.stop]).tolist())

@@ -1,4 +1,4 @@
-"""Speech encoders in torch, cut off after the deepest layer that is wanted."""
+"""Speech networks in torch. An encoder is cut off after the deepest layer that is wanted."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.backends import cudnn
 from torch.nn import functional
 
+from ...data_manifests import InputError
 from ..networks.libraries import transformers_model
 from ..networks.weights import Weights
 
@@ -46,7 +47,9 @@ class WhisperEncoder(nn.Module):
 
     def __init__(self, weights: Weights, depth: int) -> None:
         super().__init__()
-        self.encoder: Any = transformers_model(transformers.WhisperModel, weights).encoder
+        # A Whisper that was fine-tuned for classification has no decoder.
+        whole = transformers_model(transformers.WhisperModel, weights, ("decoder",))
+        self.encoder: Any = whole.encoder
         if depth < len(self.encoder.layers):
             self.encoder.layers, self.encoder.layer_norm = (
                 self.encoder.layers[:depth],
@@ -62,3 +65,30 @@ class WhisperEncoder(nn.Module):
             made = layer(states[-1], None)
             states.append(made[0] if isinstance(made, tuple) else made)
         return (convolved, *states[:-1], self.encoder.layer_norm(states[-1]))
+
+
+class AudioClassifier(nn.Module):
+    """What the model's preprocessor gives for one sound -> logits, then scores."""
+
+    def __init__(self, weights: Weights) -> None:
+        super().__init__()
+        kind = transformers.AutoModelForAudioClassification
+        self.model = transformers_model(kind, weights, ("masked_spec_embed",))
+
+    @without_cudnn
+    def forward(self, prepared: Tensor) -> tuple[Tensor, Tensor]:
+        logits, config = self.model(prepared).logits, self.model.config
+        if config.problem_type == "multi_label_classification":
+            return logits, logits.sigmoid()
+        if config.problem_type == "regression" or config.num_labels == 1:
+            return logits, logits.clone()
+        return logits, logits.softmax(-1)
+
+
+def feature_extractor(weights: Weights) -> Any:
+    try:
+        kind = transformers.AutoFeatureExtractor
+        return kind.from_pretrained(weights.folder, trust_remote_code=False)
+    except (ImportError, OSError, ValueError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(f"Cannot load the preprocessor in {weights.folder}: {cause}") from error

@@ -22,7 +22,11 @@ from emofeat.pipeline.running import units
 from tests.support.extraction import assert_same, in_this_process, run
 from tests.support.recordings import picture, talking, voice, words, write
 
-NEEDS = {"image_network": {"model": "hf:seeded/vit"}, "mean": {"of": "mfcc"}}
+NEEDS = {
+    "image_network": {"model": "hf:seeded/vit"},
+    "speech_classifier": {"model": "seeded/classifier"},
+    "mean": {"of": "mfcc"},
+}
 # These cannot be seeded, so they are covered where the real data is.
 PUBLISHED = ("expression", "landmarks", "blendshapes", "head_pose", "speaking")
 WITH_DATA = bool(os.environ.get("EMOFEAT_TEST_DATA"))

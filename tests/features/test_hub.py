@@ -13,6 +13,7 @@ from emofeat.data_manifests import Clip, InputError
 from emofeat.features import load_recipe
 from emofeat.features.networks import hub
 from emofeat.features.networks.weights import Weights
+from emofeat.features.speech.encoder import SpeechEncoder, preprocessing
 from emofeat.pipeline import digests, open_store
 from emofeat.pipeline.graph.nodes import Graph
 from tests.support.extraction import feature_key, run
@@ -21,21 +22,26 @@ from tests.support.recordings import talking, voice, write
 
 @pytest.fixture
 def made_up_hub(tmp_path, monkeypatch):
-    """A Hub with two commits of one model, behind an empty cache. Lists what was downloaded."""
-    commits = {"main": "a" * 40, "older": "b" * 40}
+    """A Hub with three commits of one model, behind an empty cache. Lists what was downloaded."""
+    commits = {"main": "a" * 40, "older": "b" * 40, "raw": "c" * 40}
     downloaded = []
 
     def files(revision):
         commit = commits.get(revision or "main", revision)
-        return commit, {"model.safetensors": commit.encode(), "config.json": b"{}"}
+        content = {"model.safetensors": commit.encode(), "config.json": b"{}"}
+        if commit == commits["raw"]:
+            content["preprocessor_config.json"] = b'{"do_normalize": false}'
+        return commit, content
 
-    def model_info(repository, revision):
+    def model_info(repository, revision, files_metadata):
         commit, content = files(revision)
-        return SimpleNamespace(sha=commit, siblings=[SimpleNamespace(rfilename=n) for n in content])
+        lfs = SimpleNamespace(sha256=hashlib.sha256(commit.encode()).hexdigest(), size=40)
+        in_lfs = {} if repository == "outside/lfs" else {"model.safetensors": lfs}
+        siblings = [SimpleNamespace(rfilename=name, lfs=in_lfs.get(name)) for name in content]
+        return SimpleNamespace(sha=commit, siblings=siblings)
 
-    def metadata(url):
-        revision, name = url.split("/")[-2:]
-        return SimpleNamespace(etag=hashlib.sha256(files(revision)[1][name]).hexdigest(), size=40)
+    def download_one(repository, name, revision):
+        download(repository, revision, [name])
 
     def download(repository, revision, allow_patterns):
         commit, content = files(revision)
@@ -50,7 +56,7 @@ def made_up_hub(tmp_path, monkeypatch):
 
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(huggingface_hub, "model_info", model_info)
-    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", metadata)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download_one)
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
     return downloaded
 
@@ -77,6 +83,27 @@ def test_a_key_is_the_same_before_and_after_the_download(made_up_hub):
     assert made_up_hub == ["made/up/config.json"]
     assert spec.inputs()[0].files().checkpoint[0].read_text() == "a" * 40
     assert isinstance(spec.inputs()[0].locate(), Weights) and feature_key(spec) == before
+
+
+def test_a_checkpoint_with_no_listed_checksum_is_downloaded_for_its_key(made_up_hub):
+    outside, listed = (SpeechEncoder(model=name) for name in ("outside/lfs", "made/up"))
+    assert outside.weight_digests() == outside.weight_digests() == listed.weight_digests()
+    assert made_up_hub.count("outside/lfs/model.safetensors") == 1
+    assert outside.files().checkpoint[0].read_text() == "a" * 40
+
+
+def test_a_preprocessor_that_another_program_left_out_of_the_cache_still_counts(made_up_hub):
+    huggingface_hub.snapshot_download("partly/cached", "raw", ["config.json", "*.safetensors"])
+    cached, fresh = (SpeechEncoder(model=name, revision="raw") for name in ("partly/cached", "a/b"))
+    assert cached.weight_digests() == fresh.weight_digests()
+    assert preprocessing(cached.locate()) == {"do_normalize": False}
+
+
+@pytest.mark.parametrize("name", ["wav2vec2", "speech_classifier"])
+def test_an_unsuitable_model_is_refused_before_its_download(made_up_hub, clip, tmp_path, name):
+    with pytest.raises(InputError, match=r"not a speech encoder|not one of transformers' audio"):
+        run([clip], tmp_path / "store", {name: {"model": "made/up", "revision": "raw"}})
+    assert "made/up/model.safetensors" not in made_up_hub
 
 
 def test_a_recipe_gives_a_revision_and_its_content_counts(made_up_hub):

@@ -80,9 +80,35 @@ def write_transformers(folder):
     )
 
 
+def write_speech_classifier(folder, family="Wav2Vec2", do_normalize=True, **settings):
+    """A small classifier with its preprocessor, in the subfolder `classifier`."""
+    torch.manual_seed(0)
+    settings = {"id2label": dict(enumerate(["sad", "calm", "angry"]))} | settings
+    small = {"hidden_size": 32, "num_attention_heads": 2, "num_hidden_layers": 2}
+    if family == "Whisper":
+        small |= {"decoder_attention_heads": 2, "decoder_layers": 1, "encoder_ffn_dim": 32}
+        config = transformers.WhisperConfig(init_std=0.2, **small, **settings)
+        extractor = transformers.WhisperFeatureExtractor()
+    elif family == "AST":
+        small |= {"intermediate_size": 32, "max_length": 200, "initializer_range": 0.2}
+        config = transformers.ASTConfig(**small, **settings)
+        extractor = transformers.ASTFeatureExtractor(max_length=200)
+    else:
+        small |= {"intermediate_size": 32, "conv_dim": [16] * 7, "initializer_range": 0.2}
+        # With these, the level of the input changes the output.
+        small |= {"conv_bias": True, "feat_extract_norm": "layer"}
+        config = getattr(transformers, f"{family}Config")(**small, **settings)
+        extractor = transformers.Wav2Vec2FeatureExtractor(do_normalize=do_normalize)
+    model = transformers.AutoModelForAudioClassification.from_config(config).eval()
+    model.save_pretrained(folder / "classifier")
+    extractor.save_pretrained(folder / "classifier")
+    return model, extractor
+
+
 def write_all(folder):
     folder.mkdir(exist_ok=True)
     write_transformers(folder)
+    write_speech_classifier(folder)
     for name, build in BUILDERS.items():
         torch.save(build().state_dict(), folder / f"{name}.pt")
     torch.save(faster_rcnn(), folder / "faster_rcnn.pt")
