@@ -15,7 +15,8 @@ from .looks import colour_distance, distance, look_of
 from .people import ACROSS, PERSON, SHOT, People
 
 SAME = 0.11  # no two of RAVDESS's actors look more alike than this
-DIFFERENT = 0.36  # one person's colours seldom differ by more
+DIFFERENT = 0.4  # one person's colours seldom differ by more
+JUMP = 0.15  # the change from one frame to the next that ends a stretch
 DISSOLVED = 0.25  # the change of colours within about a second that ends a stretch
 LEAST_SECONDS = 1.0  # a shorter stretch that looks new may be a fade, or a hand before a face
 
@@ -45,7 +46,7 @@ class _Watcher:
         if (
             stretch is None
             # Both crops are of the earlier box, so that the detector's jitter does not count.
-            or distance(self.latest, look_of(frame, stretch.face)) > SAME
+            or distance(self.latest, look_of(frame, stretch.face)) > JUMP
             or colour_distance(self.recent, look) > DISSOLVED
         ):
             stretch = self.stretch = Stretch(np.zeros_like(look), face)

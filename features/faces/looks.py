@@ -12,14 +12,19 @@ SIDE, MARGIN = 48, 0.6  # the crop takes in the hair and the collar
 BANDS, BORDER = 3, 10  # colours are counted in bands from top to bottom, without the crop's sides
 BINS, LOWEST, HIGHEST = [4, 24, 24], (0, 96, 96), (255, 191, 191)  # of Y, Cr and Cb
 CELLS, DIRECTIONS = 12, 8
+WHITE = 255  # a crop is brightened until its brightest value is this
 EDGE_WEIGHT = 0.3
+# In black and white everyone has the same colours, so the edges must agree more closely.
+GREY_SHARE, GREY_EDGE_WEIGHT = 0.7, 1.5
 COLOURS = BANDS * int(np.prod(BINS))
 """A look is a vector with this many values for colours, and then those for edges."""
 
 
 def look_of(frame: Frame, face: np.ndarray) -> np.ndarray:
     view = View(frame, 0, 0, 0, 0, [(0, pose_of(face.tolist(), MARGIN))])
-    image = cv2.cvtColor(view.image(SIDE, SIDE), cv2.COLOR_RGB2YCrCb)
+    crop = view.image(SIDE, SIDE)
+    brightened = cv2.convertScaleAbs(crop, alpha=WHITE / max(int(crop.max()), 1))
+    image = cv2.cvtColor(brightened, cv2.COLOR_RGB2YCrCb)
     parts = _colours(image), _edges(image[..., 0])
     return np.concatenate([part / max(np.linalg.norm(part), 1e-9) for part in parts], dtype="f4")
 
@@ -48,6 +53,13 @@ def colour_distance(one: np.ndarray, other: np.ndarray) -> float:
     return _cosine_distance(one[:COLOURS], other[:COLOURS])
 
 
+def _is_grey(look: np.ndarray) -> bool:
+    """Whether most of the crop has one tint."""
+    tints = np.square(look[:COLOURS]).reshape(-1, BINS[1] * BINS[2]).sum(0)
+    return tints.max() > GREY_SHARE * tints.sum()
+
+
 def distance(one: np.ndarray, other: np.ndarray) -> float:
     edges = _cosine_distance(one[COLOURS:], other[COLOURS:])
-    return (1 - EDGE_WEIGHT) * colour_distance(one, other) + EDGE_WEIGHT * edges
+    weight = GREY_EDGE_WEIGHT if _is_grey(one) else EDGE_WEIGHT
+    return (1 - EDGE_WEIGHT) * colour_distance(one, other) + weight * edges

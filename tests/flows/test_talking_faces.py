@@ -1,7 +1,9 @@
 """A name belongs to one person, and `extract` follows the face that `segment` chose."""
 
 from dataclasses import replace
+from itertools import islice
 
+import av
 import cv2
 import numpy as np
 import pytest
@@ -47,6 +49,18 @@ def test_a_change_of_person_that_is_not_detected_as_a_cut(tmp_path, fade):
     assert not clip["people"].values[..., SHOT].any()
     first, second, third = names_by_turn(clip)
     assert first == third == {"face1"} and second in ({"face2"}, {None})
+
+
+@pytest.mark.parametrize(("colours", "gain"), [("rgb24", 1), ("rgb24", 0.3), ("gray", 1)])
+def test_real_people_before_one_wall_never_share_a_name(data, tmp_path, colours, gain):
+    frames = []
+    for actor in (6, 7, 9, 10):
+        with av.open(data / f"javanese/video/{actor:02}-01-01_01.mp4") as file:
+            for frame in islice(file.decode(video=0), TURN):
+                image = frame.reformat(format=colours).to_ndarray(format="rgb24")
+                frames.append(np.uint8(image * gain))
+    named = [n for turn in names_by_turn(measured(tmp_path / "a.mp4", frames)) for n in turn if n]
+    assert len(named) == len(set(named)) > 0
 
 
 def test_a_second_pair_does_not_get_the_names_of_the_first(tmp_path):
