@@ -144,7 +144,8 @@ def segment(
     speakers: Annotated[
         str | None,
         typer.Option(
-            metavar="channels|faces", help="Name speakers by channel, or by talking face."
+            metavar="channels|faces|rttm",
+            help="Name speakers by channel, by talking face, or from NAME.rttm beside each file.",
         ),
     ] = None,
     min_pause: Annotated[

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -13,11 +14,12 @@ import numpy as np
 
 from ..data_manifests import Clip, InputError, read_sources, suggest, with_distinct_speakers
 from ..features import load_recipe
+from ..features.speech.detection import VoiceActivity
 from ..models.bundle import Bundle
 from ..models.data.groups import check_groups, dialogues
 from ..models.data.labels import WrittenLabels
 from ..models.data.records import matching
-from ..models.inference import Prediction, Predictions, score_predictions
+from ..models.inference import NO_SPEECH, Prediction, Predictions, score_predictions
 from ..models.results.runs import Run
 from ..pipeline import Spec, StoredClip, identity_of, open_store, same_meaning
 from ..pipeline.care.exporting import source_files
@@ -32,10 +34,11 @@ from .prediction_windows import from_windows, seconds_of, windows_of
 
 SHORTEST_WINDOW = 0.5
 MOST_THREADS = 8
+RATES = (1_000, 768_000)  # the least and the most samples a second
 SECONDS_IN_PROCESS = 120  # of media; below this, starting workers costs more than they save
 
 
-Media = str | Path | np.ndarray | tuple[np.ndarray, int]
+Media = str | Path | np.ndarray | tuple[np.ndarray, float]
 """A path, or samples, alone or with their rate."""
 
 
@@ -56,6 +59,8 @@ def _specs(bundle: Bundle, without: Sequence[str]) -> dict[str, Spec]:
                 "weights or its meaning have changed since. Restore them, or extract and train "
                 "again."
             )
+    if any(feature.modality == "audio" for feature in wanted.values()):
+        return {"voice_activity": VoiceActivity()} | specs  # no speech gets no prediction
     return specs
 
 
@@ -82,7 +87,7 @@ def _metrics(
     return score_predictions(bundle.task, labelled, {clip.id: clip for clip in said})
 
 
-def _as_file(media: Media, rate: int | None, path: Path) -> str | Path:
+def _as_file(media: Media, rate: float | None, path: Path) -> str | Path:
     """Samples are floats from -1 to 1, or integers. A second axis is of channels."""
     from scipy.io import wavfile
 
@@ -92,11 +97,16 @@ def _as_file(media: Media, rate: int | None, path: Path) -> str | Path:
     samples = np.asarray(given)
     if samples.dtype.kind == "f":
         samples = samples.astype(np.float32)
-    if samples.ndim not in (1, 2) or samples.dtype not in ("f4", "i2", "i4") or not rate:
+    if samples.ndim not in (1, 2) or samples.dtype not in ("f4", "i2", "i4") or rate is None:
         raise InputError(
             "Samples are float, int16 or int32, in one or two axes, with their `rate`."
         )
-    wavfile.write(path, rate, samples.T if len(samples) < samples.shape[-1] else samples)
+    if not (isinstance(rate, Real) and RATES[0] <= float(rate) <= RATES[1] and rate % 1 == 0):
+        raise InputError(
+            f"`rate` is a whole number of samples a second, from {RATES[0]:,} to {RATES[1]:,}, "
+            f"and not {rate!r}."
+        )
+    wavfile.write(path, int(rate), samples.T if len(samples) < samples.shape[-1] else samples)
     return path
 
 
@@ -137,7 +147,7 @@ class Predictor:
         self,
         media: Media | Sequence[Media],
         *,
-        rate: int | None = None,
+        rate: float | None = None,
         window: float | None = None,
         face: str | None = None,
     ) -> Predictions:
@@ -147,7 +157,7 @@ class Predictor:
             raise InputError("--window applies to models that predict lone, whole clips.")
         if window is not None and not window >= SHORTEST_WINDOW:
             raise InputError(f"--window is {SHORTEST_WINDOW} seconds or more, not {window}.")
-        is_pair = isinstance(media, tuple) and len(media) == 2 and isinstance(media[1], int)
+        is_pair = isinstance(media, tuple) and len(media) == 2 and isinstance(media[1], Real)
         listed: Any = [media] if is_pair or isinstance(media, str | Path | np.ndarray) else media
         if not listed:
             raise InputError("Name media files, a folder or a manifest to predict, or a --store.")
@@ -182,7 +192,11 @@ class Predictor:
     ) -> Predictions:
         for clip in (clip for clip in said if clip.scores is None):
             causes = "; ".join(f"{name}: {cause}" for name, cause in clip.missing.items())
-            failed.append({"id": clip.id, "reason": f"nothing to predict from ({causes})"})
+            reason = f"nothing to predict from ({causes})"
+            if NO_SPEECH in clip.missing.values():
+                is_only_cause = set(clip.missing.values()) == {NO_SPEECH}
+                reason = NO_SPEECH if is_only_cause else f"{NO_SPEECH}, and {reason}"
+            failed.append({"id": clip.id, "reason": reason})
         bundle, notes = self.bundle, []
         metrics, seconds = _metrics(bundle, stored, said, notes), perf_counter() - began
         return Predictions(

@@ -21,6 +21,7 @@ from .tasks import Task
 from .zoo.trimodal.sentiment_rule import overall_sentiment
 
 CLIPS_AT_ONCE = 256
+NO_SPEECH = "no speech"
 
 
 @dataclass
@@ -159,6 +160,10 @@ def _predict(
         for item in model.inputs
         if not length(clip, item.name)
     }
+    present = [item.name for item in model.inputs if item.name not in missing]
+    modalities = {features[name].modality for name in present if not clip.extent(name)[1]}
+    if modalities == {"audio"} and _lacks_speech(clip):
+        missing |= {name: clip.extent(name)[1] or NO_SPEECH for name in present}
     if len(missing) == len(model.inputs):
         span = (clip.record.start or 0.0, clip.record.end or clip.record.start or 0.0)
         return predicted(model.task, id, span, None, missing=missing)
@@ -175,6 +180,14 @@ def _predict(
         steps = zip(trace.times, trace.scores, strict=True)
         details["windows"] = [predicted(model.task, id, times, row) for times, row in steps]
     return predicted(model.task, id, span, np.mean(trace.scores, 0), **details)
+
+
+def _lacks_speech(clip: StoredClip) -> bool:
+    """Whether `voice_activity`, or a stored feature that relies on it, found no speech."""
+    for name, feature in clip.dataset.features.items():
+        if feature.kind == "voice_activity" and name in clip:
+            return not len(rows := clip[name]) or not rows.values[:, 0].any()
+    return any(clip.extent(name)[1] == NO_SPEECH for name in clip)
 
 
 def _without_features(clip: StoredClip, names: Sequence[str]) -> StoredClip:

@@ -16,12 +16,16 @@ from ..networks.hub import HubWeights, from_hub
 from ..networks.libraries import transformers_model
 from ..networks.pretrained import Pretrained
 from ..networks.weights import Weights
-from ..speech.detection import VoiceActivity, speech_span
+from ..speech.activity import HOP
+from ..speech.detection import VoiceActivity, activity_of, speech_span
 from ..speech.encoder import RATE, SpeechEncoder, whisper_input
 
 WINDOW = 30 * RATE
 # Given silence or noise, Whisper writes a plausible phrase, but also says that it heard no speech.
 NO_SPEECH = 0.6
+# Seconds of speech from which Whisper tells the language well, and below which it only guesses.
+AMPLE_SPEECH, LEAST_SPEECH = 2.0, 0.8
+AROUND_SECONDS = 30  # how much of the recording is heard on each side of a clip with less speech
 UNKNOWN_SECONDS = 1.0  # how long a text lasts beside pictures that have no sound
 
 
@@ -38,7 +42,7 @@ class Transcript(Pretrained, Scanner):
 
     model: str = "openai/whisper-base"
     language: str | None = None
-    """A code such as `en`; by default Whisper decides for each row."""
+    """A code such as `en`; by default Whisper tells it from the speech in and around each row."""
 
     def inputs(self) -> tuple[Audio]:
         return (Audio(),)
@@ -77,7 +81,11 @@ class Transcript(Pretrained, Scanner):
                 return
             sound = next(audio).value.at(RATE)
             for first, last in _stretches(sound):
-                if text := whisper().transcribe(sound.read(first, last)):
+                language = self.language
+                if whisper().is_multilingual and not language:
+                    sample = _language_sample(clip, sound, first, last)
+                    language = None if sample is None else whisper().language_of(sample)
+                if text := whisper().transcribe(sound.read(first, last), language):
                     yield Row(text, sound.start + first / RATE, sound.start + last / RATE)
 
         return scan
@@ -101,9 +109,37 @@ def _stretches(sound: Sound) -> Iterator[tuple[int, int]]:
         tail = first + WINDOW - 5 * RATE
         levels = sound.read(tail, first + WINDOW).reshape(-1, RATE // 10).std(axis=1)
         cut = tail + int(levels.argmin()) * (RATE // 10) + RATE // 20
-        yield first, cut
+        if _seconds_of_speech(sound, first, cut):
+            yield first, cut
         first = cut
     yield first, last
+
+
+def _seconds_of_speech(sound: Sound, first: int = 0, last: int | None = None) -> float:
+    rows = slice(first // HOP, last and last // HOP + 1)
+    return activity_of(sound).is_speech[rows].sum() * HOP / RATE
+
+
+def _language_sample(clip: Clip, sound: Sound, first: int, last: int) -> np.ndarray | None:
+    """The speech nearest to a short stretch, or None if the stretch must tell its own language.
+
+    It comes from the clip's own recording, whose digest is in the clip's key.
+    """
+    if (own := _seconds_of_speech(sound, first, last)) >= AMPLE_SPEECH:
+        return None
+    middle = sound.start + (first + last) / 2 / RATE
+    if _seconds_of_speech(sound) < AMPLE_SPEECH and (clip.start or clip.end):
+        start, end = max(0, sound.start - AROUND_SECONDS), sound.end + AROUND_SECONDS
+        choice = {"channel": clip.channel, "audio_track": clip.audio_track}
+        around = Clip("", clip.audio_path or clip.path, start=start, end=end, **choice)
+        sound = next(Audio().scan(around)).value.at(RATE)
+    if (seconds := _seconds_of_speech(sound)) < LEAST_SPEECH:
+        raise Empty("too little speech to tell its language; set transcript.language")
+    if seconds <= own:
+        return None
+    starts = HOP * np.flatnonzero(activity_of(sound).is_speech)
+    nearest = abs(sound.start + starts / RATE - middle).argsort()[: WINDOW // HOP]
+    return np.concatenate([sound.read(start, start + HOP) for start in np.sort(starts[nearest])])
 
 
 class _Whisper:
@@ -120,22 +156,28 @@ class _Whisper:
         self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(weights.folder)
         encoder = SpeechEncoder(model=spec.model, weights=spec.weights, revision=spec.revision)
         self.encode = encoder.network(runtime).run
-        multilingual = getattr(self.model.generation_config, "is_multilingual", False)
-        self.options = {"language": spec.language, "task": "transcribe"} if multilingual else {}
+        self.is_multilingual = getattr(self.model.generation_config, "is_multilingual", False)
 
-    def transcribe(self, samples: np.ndarray) -> str:
+    def _encoded(self, samples: np.ndarray) -> Any:
         import torch
         from transformers.modeling_outputs import BaseModelOutput
 
-        if not samples.any():
-            return ""
         # Unlike its encoder's features, Whisper's decoder only works on a padded window.
         mel = whisper_input(
             np.pad(samples, (0, WINDOW - len(samples))), self.model.config.num_mel_bins
         )
-        settings = self.model.generation_config
         states: Any = torch.from_numpy(self.encode(mel[None], itemgetter(slice(-1, None)))[0])
-        encoded = BaseModelOutput(states)
+        return BaseModelOutput(states)
+
+    def language_of(self, samples: np.ndarray) -> str:
+        (token,) = self.model.detect_language(encoder_outputs=self._encoded(samples)).tolist()
+        return self.tokenizer.convert_ids_to_tokens(token)
+
+    def transcribe(self, samples: np.ndarray, language: str | None) -> str:
+        import torch
+
+        settings, encoded = self.model.generation_config, self._encoded(samples)
+        options = {"language": language, "task": "transcribe"} if self.is_multilingual else {}
         with torch.inference_mode():
             start = torch.tensor([[settings.decoder_start_token_id]])
             logits = self.model(encoder_outputs=encoded, decoder_input_ids=start).logits[0, 0]
@@ -143,7 +185,5 @@ class _Whisper:
                 return ""
             # Nobody speaks 12 tokens a second; this ends a decoder that repeats itself.
             most = 16 + 12 * len(samples) // RATE
-            tokens = self.model.generate(
-                encoder_outputs=encoded, max_new_tokens=most, **self.options
-            )
+            tokens = self.model.generate(encoder_outputs=encoded, max_new_tokens=most, **options)
         return self.tokenizer.decode(tokens[0], skip_special_tokens=True).strip()

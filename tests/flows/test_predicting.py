@@ -11,6 +11,7 @@ from emofeat.data_manifests import Clip, InputError, write_manifest
 from emofeat.features.audio.spectrogram import Spectrogram
 from emofeat.features.media.audio import Audio
 from emofeat.flows import extract_here, predicting
+from emofeat.flows.demo_sample import vowels
 from emofeat.flows.predicting import predict
 from emofeat.flows.prediction_table import write_table
 from emofeat.models import Bundle, train
@@ -27,8 +28,7 @@ def write_voice(path, *stretches, seed=0):
     """Each stretch is a label and its seconds."""
     random = np.random.default_rng(seed)
     pitch = np.concatenate([np.full(round(s * RATE), PITCH[label]) for label, s in stretches])
-    phase = 2 * np.pi * np.cumsum(pitch * random.uniform(0.9, 1.1)) / RATE
-    sound = sum(np.sin(n * phase) / n for n in range(1, 6)) + 0.02 * random.normal(size=len(phase))
+    sound = 2 * vowels(pitch * random.uniform(0.9, 1.1), 4) + 0.02 * random.normal(size=len(pitch))
     with wave.open(str(path), "wb") as file:
         file.setparams((1, 2, RATE, 0, "NONE", ""))
         file.writeframes((8000 * sound).astype("<i2").tobytes())
@@ -78,6 +78,29 @@ def test_long_clips_get_windows_and_bad_files_fail_alone(home, tmp_path):
     assert [failure["id"] for failure in found.failed] == ["broken"]
     assert len(predict(home / "run", [tmp_path / "long.wav"], window=4).clips[0].windows) == 3
     assert predict(home / "run", [tmp_path / "broken.wav"]).clips == []
+
+
+def test_clips_without_speech_get_no_prediction(home, tmp_path, no_workers):
+    time = np.arange(2 * RATE) / RATE
+    sounds = {
+        "noise": np.random.default_rng(0).normal(0, 0.05, len(time)),
+        "silence": 0 * time,
+        "tone": 0.1 * (np.sin(2 * np.pi * 350 * time) + np.sin(2 * np.pi * 440 * time)),
+        "words": np.pad(recordings.words(2, PITCH["calm"]), (0, 6 * RATE)),
+    }
+    for name, sound in sounds.items():
+        recordings.write(tmp_path / f"{name}.wav", sound=sound)
+    found = predict(home / "run", [tmp_path])
+    *silent, spoken = found.clips
+    assert found.failed == [{"id": id, "reason": "no speech"} for id in list(sounds)[:3]]
+    assert [clip.scores for clip in silent] == [None] * 3
+    assert [window.label for window in spoken.windows] == ["calm", None, None, None]
+    assert spoken.scores == spoken.windows[0].scores
+
+
+def test_real_silence_gets_no_prediction(home, data, no_workers):
+    found = predict(home / "run", [data / "faults/recordings/silence.flac"])
+    assert found.failed == [{"id": "silence", "reason": "no speech"}]
 
 
 def test_an_imported_feature_is_named_with_the_ways_round_it(home, tmp_path):
