@@ -7,8 +7,10 @@ import numpy as np
 
 from ..features.speaker.choice import best_path
 from ..features.speech.detection import SECOND, Activity
+from ..features.speech.utterances import between_pauses
 
-PEAK_ROWS = 7  # levels are the peaks of so many rows, because an echo outlasts the voice
+PEAK_ROWS = 7  # levels are the peaks of so many rows, which is about a syllable
+ECHO_DECAY_DB = 3  # in each row, as in a room that reverberates for 0.6 s
 LEAST_LEAD_DB = 6  # by which a person's own voice exceeds what their microphone hears of others
 CHANGE_COST = 8  # rows of evidence that it takes to start or stop speaking without a pause
 
@@ -22,6 +24,8 @@ def own_speech(channels: Sequence[Activity]) -> list[np.ndarray]:
     from scipy.ndimage import maximum_filter1d
 
     peaks = maximum_filter1d([channel.level for channel in channels], PEAK_ROWS)
+    decay = ECHO_DECAY_DB * np.arange(peaks.shape[1])
+    with_echoes = np.maximum.accumulate(peaks + decay, axis=1) - decay
     noise = np.percentile(peaks, 5, axis=1)
     explained = np.repeat(noise[:, None], peaks.shape[1], axis=1)
     for own, other in permutations(range(len(channels)), 2):
@@ -29,11 +33,12 @@ def own_speech(channels: Sequence[Activity]) -> list[np.ndarray]:
         spoken &= channels[other].level > peaks[other] - LEAST_LEAD_DB
         differences = (channels[own].level - channels[other].level)[spoken]
         crosstalk = _crosstalk(differences, noise[own] - noise[other])
-        explained[own] = np.maximum(explained[own], peaks[other] + crosstalk)
+        explained[own] = np.maximum(explained[own], with_echoes[other] + crosstalk)
     evidence = (2 * (peaks - explained) / LEAST_LEAD_DB - 2).clip(-1, 1)
     found = [channel.is_speech.copy() for channel in channels]
     for speech, own_evidence in zip(found, evidence, strict=True):
-        speech[speech.copy()] = best_path(own_evidence[speech, None], CHANGE_COST) == 0
+        for span in between_pauses(speech, PEAK_ROWS):
+            speech[span] &= best_path(own_evidence[span, None], CHANGE_COST) == 0
     return found
 
 

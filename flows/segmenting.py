@@ -27,6 +27,7 @@ from .turn_taking import Evidence, Turn, Voice
 STEP = HOP / RATE
 MARGIN = 0.1  # seconds kept on both sides of the speech
 SHORTEST = 0.2
+FAINT_DB = 30  # below an utterance's loudest word
 TURN_COST = 0.8  # seconds of evidence that it takes to change speaker without a pause
 SOUND = {"voice_activity": None}
 FACES = {"people": None, "face_ids": None, "speaking": None}
@@ -143,8 +144,14 @@ def _found_turns(
     return _with_margins(sorted(turns, key=lambda turn: turn.start), clock)
 
 
-def _stretches(heard: np.ndarray, is_word: np.ndarray, pause: float) -> list[range]:
-    return [span for span in between_pauses(heard, pause) if is_word[span].any()]
+def _stretches(heard: np.ndarray, activity: Activity, pause: float) -> Iterator[range]:
+    """Faint sound bridges a pause, but at an edge it may be the hiss of a microphone that opens."""
+    for span in between_pauses(heard, pause):
+        if (is_word := activity.is_word[span] & heard[span]).any():
+            level = activity.level[span]
+            is_loud = level > level[is_word].max() - FAINT_DB
+            rows = np.flatnonzero(heard[span] & (is_word | is_loud))
+            yield span[rows[0] : rows[-1] + 1]
 
 
 def _by_channel(
@@ -153,7 +160,7 @@ def _by_channel(
     """Each channel's own speech, then the speech that is nobody's."""
     unclaimed = mixed.is_speech.copy()
     for n, own in enumerate(own_speech(channels)):
-        for span in _stretches(own, channels[n].is_word, pause):
+        for span in _stretches(own, channels[n], pause):
             unclaimed[span] = False
             yield span, Voice(f"channel{n}", channel=n)
     for span in between_pauses(unclaimed, pause):
@@ -167,7 +174,7 @@ def _by_evidence(
     """Stretches of speech, divided where the speaker changes."""
     heard, voices = activity.is_speech, [*evidence, None]
     table = np.reshape(list(evidence.values()), (-1, len(heard))).T * STEP
-    for span in _stretches(heard, activity.is_word, pause):
+    for span in _stretches(heard, activity, pause):
         spoken = [row for row in span if heard[row]]
         path = best_path(table[spoken], TURN_COST).tolist()
         for voice, pairs in groupby(zip(spoken, path, strict=True), key=lambda pair: pair[1]):

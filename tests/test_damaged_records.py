@@ -95,7 +95,7 @@ def test_a_damaged_bundle_predicts_or_is_refused(tmp_path, monkeypatch):
     )
     rows = ["path,label,speaker,dialogue,turn"]
     for n in range(16):
-        recordings.write(tmp_path / f"{n}.wav", sound=recordings.voice(0.2, 120 + 99 * (n % 2) + n))
+        recordings.write(tmp_path / f"{n}.wav", sound=recordings.words(0.4, 120 + 99 * (n % 2) + n))
         rows.append(f"{n}.wav,{'ab'[n % 2]},s{n // 4},d{n // 4},{n % 4}")
     (tmp_path / "clips.csv").write_text("\n".join(rows))
     (new := tmp_path / "new.csv").write_text("\n".join(rows[:3]))
