@@ -24,10 +24,10 @@ def own_speech(channels: Sequence[Activity]) -> list[np.ndarray]:
     from scipy.ndimage import maximum_filter1d
 
     peaks = maximum_filter1d([channel.level for channel in channels], PEAK_ROWS)
-    decay = ECHO_DECAY_DB * np.arange(peaks.shape[1])
+    decay = ECHO_DECAY_DB * np.arange(len(peaks[0]))
     with_echoes = np.maximum.accumulate(peaks + decay, axis=1) - decay
     noise = np.percentile(peaks, 5, axis=1)
-    explained = np.repeat(noise[:, None], peaks.shape[1], axis=1)
+    explained = np.zeros_like(peaks) + noise[:, None]
     for own, other in permutations(range(len(channels)), 2):
         spoken = channels[own].is_word | channels[other].is_word
         spoken &= channels[other].level > peaks[other] - LEAST_LEAD_DB

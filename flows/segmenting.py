@@ -27,7 +27,7 @@ from .turn_taking import Evidence, Turn, Voice
 STEP = HOP / RATE
 MARGIN = 0.1  # seconds kept on both sides of the speech
 SHORTEST = 0.2
-FAINT_DB = 30  # below an utterance's loudest word
+FAINT_DB = 31  # below an utterance's loudest word
 TURN_COST = 0.8  # seconds of evidence that it takes to change speaker without a pause
 SOUND = {"voice_activity": None}
 FACES = {"people": None, "face_ids": None, "speaking": None}

@@ -1,6 +1,7 @@
 """`transcript`: the manifest's text, else what a local Whisper hears."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from operator import itemgetter
 from typing import Any
@@ -130,8 +131,8 @@ def _language_sample(clip: Clip, sound: Sound, first: int, last: int) -> np.ndar
     middle = sound.start + (first + last) / 2 / RATE
     if _seconds_of_speech(sound) < AMPLE_SPEECH and (clip.start or clip.end):
         start, end = max(0, sound.start - AROUND_SECONDS), sound.end + AROUND_SECONDS
-        choice = {"channel": clip.channel, "audio_track": clip.audio_track}
-        around = Clip("", clip.audio_path or clip.path, start=start, end=end, **choice)
+        around = Clip("", clip.audio_path or clip.path, start=start, end=end)
+        around = replace(around, channel=clip.channel, audio_track=clip.audio_track)
         sound = next(Audio().scan(around)).value.at(RATE)
     if (seconds := _seconds_of_speech(sound)) < LEAST_SPEECH:
         raise Empty("too little speech to tell its language; set transcript.language")
