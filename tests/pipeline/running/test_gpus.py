@@ -28,7 +28,7 @@ from emofeat.pipeline.running.gpu_server import GpuServer
 from emofeat.pipeline.running.pool import Pool
 from tests.support import made_up_features as made_up
 from tests.support.extraction import cosines, run
-from tests.support.recordings import talking, voice, write
+from tests.support.recordings import talking, words, write
 from tests.support.simulated_gpu import Driver, Moved, plug_in, wait_until
 
 
@@ -202,7 +202,7 @@ def test_a_gpu_that_is_small_and_breaks_gives_the_processors_values(tmp_path, mo
     features = ["face_grid", "wav2vec2", "wav2vec2_stats"]
     recipe = dict.fromkeys(features) | {"wav2vec2_stats": {"layers": list(range(8))}}
     paths = [
-        write(tmp_path / f"{n}.mp4", talking(8, 9 * n), voice(0.4, 100 + 20 * n)) for n in range(4)
+        write(tmp_path / f"{n}.mp4", talking(8, 9 * n), words(0.4, 100 + 20 * n)) for n in range(4)
     ]
     run(paths, tmp_path / "cpu", recipe)
     monkeypatch.syspath_prepend(request.config.rootpath)
