@@ -150,7 +150,8 @@ class _Paths:
         if written.startswith("~/"):
             written = os.path.expanduser(written)
         base = self.real if written.startswith("..") else self.folder
-        path = os.path.normpath(os.path.join(base, written))
+        # os.path.join would take as long as all the rest of this method.
+        path = os.path.normpath(written if written[0] == "/" else f"{base.rstrip('/')}/{written}")
         if not path.isascii() and not os.path.exists(path):
             # macOS and its archives store é as two characters, where people type one.
             for form in ("NFC", "NFD"):

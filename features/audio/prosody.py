@@ -10,7 +10,6 @@ from ...data_manifests import Clip
 from ...pipeline import Row, Rows, Scanner
 from ..media.audio import SoundFeature
 from ..media.sound import Sound
-from .pitch import pitch
 from .spectra import Framing, mel_bank
 
 RATE, FRAME, HOP = 16_000, 1024, 160
@@ -43,6 +42,8 @@ class Prosody(SoundFeature):
         )
 
     def measure(self, sound: Sound) -> Iterator[Rows]:
+        from .pitch import pitch  # SciPy is slow to import, and planning a run does not need it
+
         sound = sound.at(RATE)
         hertz = np.fft.rfftfreq(FRAME, 1 / RATE).astype(np.float32)
         previous, delayed = None, np.zeros(ONSET_DELAY)

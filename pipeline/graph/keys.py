@@ -20,6 +20,8 @@ class Digests(NamedTuple):
 
 
 def _span(clip: Clip) -> str:
+    if clip.start is None and clip.end is None:  # most clips, and formatting floats is slow
+        return "0.0 None"
     return f"{float(clip.start or 0)} {None if clip.end is None else float(clip.end)}"
 
 

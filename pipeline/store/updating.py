@@ -131,7 +131,7 @@ class SourceUpdate:
         if clip.id != id:
             clip = replace(clip, id=id)
         if earlier and earlier.clip == clip:
-            clip = earlier.clip
+            clip = earlier.clip  # later comparisons of one and the same object cost nothing
         elif earlier:
             is_in_folder = self.source.origins[row] in self.source.folders
             if is_in_folder and any(parts(o)[2] in TABLE_SUFFIXES for o in earlier.origins):
@@ -157,7 +157,8 @@ class SourceUpdate:
         It has moved if it is gone, and a source of the same name lists one of its clips.
         """
         by_name = {origin.rpartition("/")[2]: origin for origin in sorted(self.origins)}
-        shared = {m.origins for m in members if digests.get(m.clip.id) == m.digests}
+        elsewhere = (m for m in members if not self.origins.issuperset(m.origins))
+        shared = {m.origins for m in elsewhere if digests.get(m.clip.id) == m.digests}
         return {
             origin: by_name[name]
             for origin in set().union(*shared) - self.origins

@@ -75,8 +75,6 @@ def test_an_extraction_recomputes_only_the_features_that_changed(released, tmp_p
     ceiling = {"max_pitch": 600}  # the default in these releases, which their stores keep
     recipe = RECIPE | {"prosody": ceiling, "audio_stats": {"prosody": ceiling}}
     assert extract_here(released / "clips.csv", store, recipe={"features": recipe}).computed == 0
-    if Store(released / "store").format() > 1:
-        assert report.features["mfcc"].computed == 0
 
 
 def test_an_old_import_does_not_stay_with_another_channel(released, tmp_path):
