@@ -11,7 +11,7 @@ import typer
 
 from ..data_manifests import CORPORA, InputError, counted, read_corpus, some, write_manifest
 from ..data_manifests.manifests import check_manifest_file
-from .output import DatasetName, Device, Json, StoreFolder, finish, names
+from .output import DatasetName, Device, Json, StoreFolder, finish, names, option
 from .progress import progress_display
 
 app = typer.Typer()
@@ -43,35 +43,18 @@ def manifest(
         Path, typer.Argument(metavar="ROOT", help="The folder as unpacked, or the table.")
     ],
     out: ManifestFile = Path("clips.csv"),
-    speaker_pattern: Annotated[
-        str | None,
-        typer.Option(metavar="REGEX", help="folder: the speaker in a file's name, as '^([^_]+)_'."),
-    ] = None,
-    label_pattern: Annotated[
-        str | None,
-        typer.Option(metavar="REGEX", help="folder: the label, if it is not the subfolder's name."),
-    ] = None,
-    fps: Annotated[
-        float | None,
-        typer.Option(metavar="N", help="folder, afew-va: the frame rate of folders of images."),
-    ] = None,
-    channel: Annotated[
-        str | None, typer.Option(metavar="all|speech|song", help="ravdess: which takes to list.")
-    ] = None,
-    classes: Annotated[
-        str | None, typer.Option(metavar="4|6|all", help="iemocap: which turns to list.")
-    ] = None,
-    task: Annotated[
-        str | None, typer.Option(metavar="va|expr", help="aff-wild2: which labels to use.")
-    ] = None,
-    column: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=THEIRS", help="table: as in path=file. May be repeated."),
-    ] = None,
-    media: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="table: the folder that its paths start from."),
-    ] = None,
+    speaker_pattern: str | None = option(
+        "REGEX", "folder: the speaker in a file's name, as '^([^_]+)_'."
+    ),
+    label_pattern: str | None = option(
+        "REGEX", "folder: the label, if it is not the subfolder's name."
+    ),
+    fps: float | None = option("N", "folder, afew-va: the frame rate of folders of images."),
+    channel: str | None = option("all|speech|song", "ravdess: which takes to list."),
+    classes: str | None = option("4|6|all", "iemocap: which turns to list."),
+    task: str | None = option("va|expr", "aff-wild2: which labels to use."),
+    column: list[str] | None = option("NAME=THEIRS", "table: as in path=file. May be repeated."),
+    media: Path | None = option("DIR", "table: the folder that its paths start from."),
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -141,23 +124,14 @@ def segment(
         list[str], typer.Argument(metavar="RECORDING...", help="Media files, folders or manifests.")
     ],
     out: ManifestFile = Path("clips.csv"),
-    speakers: Annotated[
-        str | None,
-        typer.Option(
-            metavar="channels|faces|rttm",
-            help="Name speakers by channel, by talking face, or from NAME.rttm beside each file.",
-        ),
-    ] = None,
-    min_pause: Annotated[
-        float, typer.Option(metavar="SECONDS", help="The shortest pause that ends an utterance.")
-    ] = 0.5,
-    max_length: Annotated[
-        float, typer.Option(metavar="SECONDS", help="The longest utterance.")
-    ] = 20,
-    store: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep what was measured, for another try.")
-    ] = None,
-    workers: Annotated[int | None, typer.Option(metavar="N", min=1, help="Processes.")] = None,
+    speakers: str | None = option(
+        "channels|faces|rttm",
+        "Name speakers by channel, by talking face, or from NAME.rttm beside each file.",
+    ),
+    min_pause: float = option("SECONDS", "The shortest pause that ends an utterance.", default=0.5),
+    max_length: float = option("SECONDS", "The longest utterance.", default=20),
+    store: Path | None = option("DIR", "Keep what was measured, for another try."),
+    workers: int | None = option("N", "Processes.", min=1),
     device: Device = "auto",
     overwrite: Overwrite = False,
     as_json: Json = False,
@@ -216,14 +190,9 @@ def import_(
     name: Annotated[str, typer.Option("--name", metavar="NAME", help="The feature's name.")],
     store: StoreFolder,
     dataset: DatasetName = None,
-    modality: Annotated[
-        str | None, typer.Option(metavar="video|audio|text", help="What the values describe.")
-    ] = None,
-    columns: Annotated[
-        str | None,
-        typer.Option(metavar="a,b*", help="Names or patterns. Default: numbers, but no labels."),
-    ] = None,
-    time_unit: Annotated[str, typer.Option(metavar="s|ms", help="Of the time columns.")] = "s",
+    modality: str | None = option("video|audio|text", "What the values describe."),
+    columns: str | None = option("a,b*", "Names or patterns. Default: numbers, but no labels."),
+    time_unit: str = option("s|ms", "Of the time columns.", default="s"),
     as_json: Json = False,
 ) -> None:
     """Add features made elsewhere to a dataset in a store."""

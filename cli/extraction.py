@@ -8,7 +8,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..data_manifests import counted, some
-from .output import Device, Face, Json, StoreFolder, Ui, console, finish, names, table, with_options
+from .output import (
+    Device,
+    Face,
+    Json,
+    StoreFolder,
+    Ui,
+    console,
+    finish,
+    flag,
+    names,
+    option,
+    table,
+    with_options,
+)
 from .progress import progress_display
 
 if TYPE_CHECKING:
@@ -24,33 +37,13 @@ def extraction_options(
         list[str], typer.Argument(metavar="SOURCE...", help="Manifests, folders or media files.")
     ],
     store: StoreFolder,
-    features: Annotated[
-        str | None,
-        typer.Option(metavar="A,B", help="Names from `emofeat features`, or the recipe."),
-    ] = None,
-    recipe: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME_OR_FILE", help="[default: the dataset's features, else default]"
-        ),
-    ] = None,
-    dataset: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="The dataset to update. [default: the source's name]"),
-    ] = None,
-    workers: Annotated[
-        int | None,
-        typer.Option(metavar="N", min=1, help="Processes. [default: one a core; two beside a GPU]"),
-    ] = None,
-    scheduler: Annotated[
-        str | None,
-        typer.Option(metavar="ADDRESS", help="Run on this Dask cluster, not a local one."),
-    ] = None,
+    features: str | None = option("A,B", "Names from `emofeat features`, or the recipe."),
+    recipe: str | None = option("NAME_OR_FILE", "[default: the dataset's features, else default]"),
+    dataset: str | None = option("NAME", "The dataset to update. [default: the source's name]"),
+    workers: int | None = option("N", "Processes. [default: one a core; two beside a GPU]", min=1),
+    scheduler: str | None = option("ADDRESS", "Run on this Dask cluster, not a local one."),
     device: Device = "auto",
-    prune: Annotated[
-        bool,
-        typer.Option("--prune", help="Remove clips that have left these folders or manifests."),
-    ] = False,
+    prune: bool = flag("--prune", "Remove clips that have left these folders or manifests."),
     face: Face = None,
 ) -> dict[str, Any]:
     return locals() | {"features": names(features)}
@@ -110,9 +103,7 @@ def _described(report: "ExtractReport") -> list[Any]:
 @with_options(extraction_options)
 def extract(
     request: dict[str, Any],
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show what would be computed and why; store nothing.")
-    ] = False,
+    dry_run: bool = flag("--dry-run", "Show what would be computed and why; store nothing."),
     ui: Ui = False,
     as_json: Json = False,
 ) -> None:

@@ -36,9 +36,9 @@ Device = Annotated[
 ]
 
 
-def option(metavar: str, help: str, *names: str, default: Any = None) -> Any:
+def option(metavar: str, help: str, *names: str, default: Any = None, **limits: Any) -> Any:
     """An option with a value. Without `names`, it is named after its parameter."""
-    return typer.Option(default, *names, metavar=metavar, help=help)
+    return typer.Option(default, *names, metavar=metavar, help=help, **limits)
 
 
 def flag(name: str, help: str) -> Any:

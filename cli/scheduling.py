@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from .extraction import extraction_options
-from .output import Json, finish, with_options
+from .output import Json, finish, option, with_options
 
 if TYPE_CHECKING:
     from ..flows.serving import Server
@@ -35,11 +35,10 @@ def _announce(server: "Server", as_json: bool, *lines: str) -> None:
 def serve(
     request: dict[str, Any],
     cron: Annotated[str, typer.Option(metavar="'M H D M W'", help="When to run.")],
-    timezone: Annotated[str, typer.Option(metavar="NAME", help="Of the schedule.")] = "UTC",
-    settle: Annotated[
-        float,
-        typer.Option(metavar="SECONDS", min=0, help="Files changed more lately than this wait."),
-    ] = 60,
+    timezone: str = option("NAME", "Of the schedule.", default="UTC"),
+    settle: float = option(
+        "SECONDS", "Files changed more lately than this wait.", default=60, min=0
+    ),
     port: Port = None,
     as_json: Json = False,
 ) -> None:
