@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..data_manifests import InputError
+from ..data_manifests import InputError, expanded
 from ..data_manifests.tables.flat import FLAT_SUFFIXES, write_flat
 from ..pipeline.care.exporting import check_destination
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def check_table(out: str | Path, overwrite: bool, sources: Iterable[str] = ()) -> Path:
-    path = Path(out).expanduser()
+    path = expanded(out)
     if path.suffix.lower() not in FLAT_SUFFIXES:
         raise InputError(f"{path}: a table is written as .csv, .tsv or .parquet. Name it so.")
     check_destination(path, False, overwrite, sources)

@@ -11,7 +11,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from ..data_manifests import InputError
+from ..data_manifests import InputError, expanded
 from ..models.fitting import cores
 from ..models.results.runs import check_run_folder
 from ..models.training import Experiment, TrainingProgress
@@ -142,7 +142,7 @@ def sweep(
     and `search` that it has. A run is skipped if its folder holds the same experiment, finished.
     With `ui`, the sweep is a Prefect flow on a server that keeps its history.
     """
-    began, out = perf_counter(), Path(out).expanduser()
+    began, out = perf_counter(), expanded(out)
     gpus(device)  # refuses one that is not here
     sets = [tuple(s.split(",") if isinstance(s, str) else s or ()) for s in features]
     own_options = _options_by_model(models, options or {})

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data_manifests import InputError, counted, suggest
+from ..data_manifests import InputError, counted, expanded, suggest
 from ..pipeline import lease, open_store, write_json
 from .bundle import Bundle
 from .bundled_weights import copy_weights
@@ -305,7 +305,7 @@ class Experiment:
             return current._run(out, device, progress)
 
     def _run(self, out: str | Path, device: str, progress: TrainingProgress | None) -> Run:
-        began, out, torch_device = perf_counter(), Path(out).expanduser(), find_device(device)
+        began, out, torch_device = perf_counter(), expanded(out), find_device(device)
         load_solvers(torch_device)
         check_run_folder(out)
         report, folds = progress or (lambda *_: None), self.split.folds
@@ -371,5 +371,5 @@ def train(
 
     `settings` are the fields of `ExperimentSettings`.
     """
-    check_run_folder(Path(out).expanduser())
+    check_run_folder(expanded(out))
     return Experiment(store, **settings).run(out, device, progress)

@@ -7,7 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from ..data_manifests import InputError, atomic_write, counted
+from ..data_manifests import InputError, atomic_write, counted, expanded
 from ..models.results.titles import is_error, is_percentage, title
 from .plots import PALETTE
 
@@ -40,7 +40,7 @@ def _templates() -> Environment:
 
 def check_page(path: str | Path) -> Path:
     """Refuse a path that holds another file or cannot be written, before any work."""
-    path = Path(path).expanduser()
+    path = expanded(path)
     if path.is_file():
         with path.open("rb") as file:
             if (head := file.read(512)) and SIGNATURE not in head:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ...data_manifests import UNFINISHED, InputError, unique_name, write_csv
+from ...data_manifests import UNFINISHED, InputError, expanded, unique_name, write_csv
 from ...pipeline import read_json, write_json
 from ..tasks import Task, read_task
 from .metrics import HeldOut, by_group
@@ -88,7 +88,7 @@ def _marker(path: Path) -> dict[str, Any] | None:
 def open_run(path: str | Path | Run) -> Run:
     if isinstance(path, Run):
         return path
-    path = Path(path).expanduser()
+    path = expanded(path)
     config = _marker(path)
     if config is None:
         raise InputError(f"{path} is not a run. Name a folder that `emofeat train --out` wrote.")

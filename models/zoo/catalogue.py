@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ...data_manifests import InputError, suggest
+from ...data_manifests import InputError, expanded, suggest
 from ...pipeline.option_errors import explain
 from ...pipeline.yaml_settings import read_yaml
 from ..fitting import Model, ModelOptions
@@ -70,7 +70,7 @@ def choose(
     """
     name, entries, features, folder = str(model), {}, None, Path()
     if Path(name).suffix.lower() in (".yaml", ".yml", ".json"):
-        folder, entries = Path(name).expanduser().parent, _read_file(Path(name).expanduser())
+        folder, entries = expanded(name).parent, _read_file(expanded(name))
         name, features = entries.pop("model"), entries.pop("features", None)
         if isinstance(features, str):
             features = [part.strip() for part in features.split(",")]

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from pydantic import Field
 from torch import Tensor, nn
 
-from ...data_manifests import InputError
+from ...data_manifests import InputError, expanded
 from ..data.batches import Batch, Reading
 from ..data.inputs import Input
 from ..fitting import Model, Output, StoppingOptions
@@ -58,7 +58,7 @@ def wrap(path: str, folder: Path) -> tuple[str, type[CustomModel]]:
     """The path as a bundle should keep it, and a model around that class."""
     home, _, title = path.rpartition(":")
     beside = folder / f"{home}.py"
-    file = folder / Path(home).expanduser() if home.endswith(".py") else beside
+    file = folder / expanded(home) if home.endswith(".py") else beside
     try:
         if home.endswith(".py") or beside.is_file():
             home = str(file.resolve())

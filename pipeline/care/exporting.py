@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from ...data_manifests import InputError, some, staging_folder, suggest
+from ...data_manifests import InputError, expanded, some, staging_folder, suggest
 from ...data_manifests.atomic import move_into_place
 from ...data_manifests.tables.flat import FLAT_SUFFIXES, write_flat
 from ..store.datasets import StoredDataset, open_store
@@ -56,7 +56,7 @@ def export(
     CSV, and Parquet with `flat`, has a row of means and deviations for each clip. With `every`
     they have a row for each step of so many seconds.
     """
-    path = Path(out).expanduser().resolve()
+    path = expanded(out).resolve()
     if format is None and path.suffix.lower() not in SUFFIXES:
         raise InputError(
             f"The name {path.name} does not say which format to write. End it with .csv, .h5 or "

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
-from ...data_manifests import UNFINISHED, InputError
+from ...data_manifests import UNFINISHED, InputError, expanded
 from ...data_manifests.errors import without_password
 from ...data_manifests.sources import URL
 from ..files import read_json, visible, write_json
@@ -38,7 +38,7 @@ class Store:
                 f"'{without_password(root)}' is a URL, and a store is a folder. Fetch it with "
                 "`emofeat store copy`."
             )
-        self.root = Path(root).expanduser().absolute()
+        self.root = expanded(root).absolute()
         self.layout = StoreLayout(self.root)
         self._shards: dict[str, FeatureShards] = {}
         if self.root.exists() and not self.root.is_dir():
