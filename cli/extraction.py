@@ -65,6 +65,8 @@ def _losses(found: "ExtractReport | Forecast") -> list[str]:
         "Clips with another label, speaker or other column": found.relabelled,
         "Dropped from this manifest, and kept for another source": found.listed_elsewhere,
     }
+    for name, ids in found.lost_imports.items():
+        listed[f"Clips whose content changed, so that '{name}' must be imported again"] = ids
     return [f"{what} ({len(ids):,}): {some(ids)}." for what, ids in listed.items() if ids]
 
 
@@ -82,11 +84,6 @@ def _described(report: "ExtractReport") -> list[Any]:
     if len(report.failed) > len(failed):
         parts.append("--json lists the other failures.")
     parts += _losses(report)
-    for name, ids in report.lost_imports.items():
-        parts.append(
-            f"The import '{name}' is now missing for {counted(len(ids), 'clip')} whose content "
-            f"changed: {some(ids)}. Import it again for them."
-        )
     if report.new_settings:
         parts.append(f"Features that now have other settings: {some(report.new_settings)}.")
     for name, ids in report.stranded.items():

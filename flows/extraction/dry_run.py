@@ -14,6 +14,7 @@ from ...pipeline import ClipError, Store, clip_key
 from ...pipeline.running.devices import runtimes
 from ...pipeline.running.planner import Job, Plan, passes_for
 from ...pipeline.running.pool import Pool
+from ...pipeline.store.changes import ClipChanges, note_lost_imports
 from ...pipeline.store.clip_tables import Member
 from ...pipeline.store.versions import Contents
 from .report import Failure
@@ -35,19 +36,13 @@ class FeatureForecast:
 
 
 @dataclass
-class Forecast:
+class Forecast(ClipChanges):
     dataset: str
     clips: int
     cached: int
     to_compute: int
     failed: list[Failure]
     """Clips whose files cannot be read. Decoding may find more."""
-    removed: list[str]
-    missing: list[str]
-    replaced: list[str]
-    relabelled: list[str]
-    listed_elsewhere: list[str]
-    """These five are as in `ExtractReport`."""
     features: dict[str, FeatureForecast]
     workers: int
     estimated_seconds: float
@@ -62,6 +57,7 @@ def forecast(request: Request) -> Forecast:
     """
     update = Update(request)
     plan, earlier = update.plan(), update.before
+    note_lost_imports(update.store, earlier, update.preview)
     members = {member.clip.id: member for member in earlier.members}
     found = runtimes(request.device, request.workers, plan.specs_to_load())
     seconds, sizes = _trial(plan, request.device, len(found))
@@ -85,15 +81,11 @@ def forecast(request: Request) -> Forecast:
         cached=len(clips) - len(jobs),
         to_compute=len(jobs),
         failed=[Failure(*pair) for pair in sorted(update.unread.items())],
-        removed=update.preview.removed,
-        missing=update.preview.missing,
-        replaced=update.preview.replaced,
-        relabelled=update.preview.relabelled,
-        listed_elsewhere=update.preview.listed_elsewhere,
         features=forecasts,
         workers=len(found),
         estimated_seconds=round(seconds / max(1, min(len(found), len(plan.jobs))), 1),
         estimated_bytes=round(sum(sizes[key] for job in plan.jobs for key in job.keep)),
+        **update.preview.clip_changes(),
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import compress
 from typing import Any
 
@@ -87,5 +87,5 @@ def summarise(
             and feature.kind != "imported"
         ],
         notes=list(update.source.notes),
-        **{change.name: getattr(outcome, change.name) for change in fields(ClipChanges)},
+        **outcome.clip_changes(),
     )

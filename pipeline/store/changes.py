@@ -1,7 +1,8 @@
 """How a dataset's next version differs from the last, and which features its names stand for."""
 
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
 from ..graph.feature import Feature
 from ..graph.identity import same_meaning
@@ -41,6 +42,9 @@ class Outcome(ClipChanges):
     added: list[str] = field(default_factory=list)
     moved: list[str] = field(default_factory=list)
     """Clips whose files have another path."""
+
+    def clip_changes(self) -> dict[str, Any]:
+        return {change.name: getattr(self, change.name) for change in fields(ClipChanges)}
 
     def compare(self, old: Mapping[str, Member], new: Mapping[str, Member]) -> None:
         """Note which of the `new` clips are added or changed."""
