@@ -9,7 +9,7 @@ import numpy as np
 
 from ...pipeline import Runtime
 from ..media.frame import Frame
-from ..networks.runtime import Blueprint, load_in_torch
+from ..networks.runtime import Blueprint, load_network
 from ..networks.weights import Weights
 from .boxes import overlaps, sides, squared
 
@@ -76,7 +76,8 @@ class FasterRcnn(Detector):
 
     def __init__(self, min_size: float, weights: Weights, runtime: Runtime) -> None:
         build = partial(self._blueprint, weights)
-        self.min_size, self.run = min_size, load_in_torch(weights.digests(), build, runtime).run
+        self.min_size = min_size
+        self.run = load_network(weights.digests(), build, runtime, exportable=False).run
 
     @classmethod
     def _blueprint(cls, weights: Weights) -> Blueprint:

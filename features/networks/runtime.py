@@ -52,55 +52,38 @@ def load_network(
     build: Callable[[], Blueprint],
     runtime: Runtime,
     precision: Precision = "float32",
+    exportable: bool = True,
 ) -> Network:
     """`identity` is JSON that differs whenever `build` would give another network."""
-    if runtime.gpu_address:
-        return _beside_gpu(load_network, identity, build, runtime, precision)
-    if runtime.device != "cpu":
-        return load_in_torch(identity, build, runtime, precision)
+    if address := runtime.gpu_address:
+        key = digest_of([identity, precision])
+        load_on_gpu = partial(RemoteNetwork, address, key, build, precision)
+        if handover(address).on_gpu:
+            remote = load_on_gpu()
+            return Network(remote, remote.notes)
+        # Until the GPU's process is ready, the network runs on the CPU.
+        cpu = load_network(identity, build, Runtime(threads=runtime.threads), precision, exportable)
+        return Network(handover(address).add(cpu.run, load_on_gpu), cpu.notes)
+    if runtime.device != "cpu" or not exportable:
+        return _in_torch(build, runtime, precision)
     name = digest_of([identity, EXPORT_FORMAT, metadata.version("openvino")])
     record = cache_folder() / "networks" / f"{name}.json"
     if not record.exists() and (fault := _export_once(build, record)):
         logging.getLogger("emofeat").warning("A network runs in torch: %s", fault)
-        return load_in_torch(identity, build, runtime, precision)
+        return _in_torch(build, runtime, precision)
     exported = read_json(record)
     run = compile_graph(str(record.with_suffix(".xml")), runtime.threads, precision)
     every = _in_batches(run, exported["batch"]) if exported["batch"] else run
     return Network(lambda array, then=list: list(then(every(array))), exported["notes"])
 
 
-def load_in_torch(
-    identity: Any,
-    build: Callable[[], Blueprint],
-    runtime: Runtime,
-    precision: Precision = "float32",
-) -> Network:
-    """In the GPU's process if there is one, and otherwise in this one."""
-    if runtime.gpu_address:
-        return _beside_gpu(load_in_torch, identity, build, runtime, precision)
+def _in_torch(build: Callable[[], Blueprint], runtime: Runtime, precision: Precision) -> Network:
     import torch
 
     torch.set_num_threads(runtime.threads)
     server = GpuServer(runtime.device)
-    loaded = server.load(digest_of(identity), build, precision)
+    loaded = server.load("only", build, precision)
     return Network(lambda array, then=None: server.run(loaded, array, then), loaded.notes)
-
-
-def _beside_gpu(
-    load: Callable[..., Network],
-    identity: Any,
-    build: Callable[[], Blueprint],
-    runtime: Runtime,
-    precision: Precision,
-) -> Network:
-    """In the GPU's process. Until that is ready, `load` gives a network that runs on the CPU."""
-    address, key = str(runtime.gpu_address), digest_of([identity, precision])
-    load_on_gpu = partial(RemoteNetwork, address, key, build, precision)
-    if handover(address).on_gpu:
-        remote = load_on_gpu()
-        return Network(remote, remote.notes)
-    on_cpu = load(identity, build, Runtime(threads=runtime.threads), precision)
-    return Network(handover(address).add(on_cpu.run, load_on_gpu), on_cpu.notes)
 
 
 @cache

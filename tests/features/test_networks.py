@@ -186,7 +186,8 @@ def test_bfloat16_is_another_feature_with_close_values(clip):
 def test_the_torch_path_that_cuda_takes_gives_the_same():
     spec = load_recipe(features=["resnet50"])["resnet50"]
     pixels = np.random.default_rng(0).integers(0, 256, (3, 224, 224, 3), np.uint8)
-    (in_torch,) = runtime.load_in_torch("own", spec.blueprint, Runtime()).run(pixels)
+    network = runtime.load_network("own", spec.blueprint, Runtime(), exportable=False)
+    (in_torch,) = network.run(pixels)
     np.testing.assert_allclose(spec.load(Runtime())(pixels), in_torch, atol=1e-3)
 
 
