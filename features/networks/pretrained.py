@@ -1,10 +1,11 @@
 """What the specs of frozen networks share: where their weights are, and when to fetch them."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from ...data_manifests import Clip
 from ...pipeline import Spec
-from .hub import HubWeights
+from .hub import HubWeights, from_hub
 from .weights import Weights
 
 
@@ -38,3 +39,15 @@ class Pretrained(Spec):
         if needed := any(map(self.has_input, clips)):
             self.files()
         return needed
+
+
+class HubModel(Pretrained):
+    """A network that is named by its repository on the Hugging Face Hub."""
+
+    records: ClassVar[tuple[str, ...]]
+    """The files that it needs beside its checkpoint, as `from_hub` takes them."""
+
+    model: str
+
+    def locate(self) -> Weights | HubWeights:
+        return from_hub(self.model, self.model, self.weights, self.revision, self.records)

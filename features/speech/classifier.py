@@ -8,45 +8,32 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from ...data_manifests import Clip, InputError
+from ...data_manifests import InputError
 from ...pipeline import Empty, Row, Runtime
-from ..media.audio import SoundFeature, per_sound
-from ..media.container import has_audio
+from ..media.audio import per_sound
 from ..media.sound import Sound
-from ..networks.hub import HubWeights, from_hub, read_record
-from ..networks.pretrained import Pretrained
+from ..networks.hub import read_record
 from ..networks.runtime import Blueprint, load_network
 from ..networks.weights import Weights
-from .detection import VoiceActivity, activity_of
-from .encoder import PREPROCESSOR, preprocessing
+from .detection import activity_of
+from .encoder import PREPROCESSOR, SpeechModel, preprocessing
 
 # The classes that transformers' AutoModelForAudioClassification builds have these endings.
 ARCHITECTURES = ("ForSequenceClassification", "ForAudioClassification")
 SHORTEST_SECONDS = 0.1
 
 
-class SpeechClassifier(Pretrained, SoundFeature):
+class SpeechClassifier(SpeechModel):
     """One row for a clip, or one for each of the equal windows into which long sound is cut."""
 
     kind = "speech_classifier"
     empty = "no speech"
+    records = ("config.json", PREPROCESSOR)
 
-    model: str
     output: Literal["scores", "logits"] = "scores"
     """Scores are what transformers' pipeline gives: probabilities, or a regression's values."""
     seconds: float = Field(default=30.0, ge=1, le=30)
     """The longest window. A model that takes less than this gets windows that it can take."""
-
-    def prerequisites(self) -> tuple[VoiceActivity]:
-        """It only counts in the key, since `activity_of` computes it within this pass."""
-        return (VoiceActivity(),)
-
-    def locate(self) -> Weights | HubWeights:
-        records = ("config.json", PREPROCESSOR)
-        return from_hub(self.model, self.model, self.weights, self.revision, records)
-
-    def has_input(self, clip: Clip) -> bool:
-        return has_audio(clip)
 
     def memory(self) -> int:
         return 900 + 2 * self.locate().megabytes()

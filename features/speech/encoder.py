@@ -15,8 +15,8 @@ from ..audio.spectra import Framing, mel_bank
 from ..media.audio import SoundFeature, per_sound
 from ..media.container import has_audio
 from ..media.sound import Sound
-from ..networks.hub import HubWeights, from_hub, read_record
-from ..networks.pretrained import Pretrained
+from ..networks.hub import HubWeights, read_record
+from ..networks.pretrained import HubModel
 from ..networks.runtime import Blueprint, Network, Precision, load_network
 from ..networks.weights import Weights
 from .detection import VoiceActivity, speech_span
@@ -76,15 +76,26 @@ def _reduced(
     return wanted
 
 
-class SpeechEncoder(Pretrained, SoundFeature):
+class SpeechModel(HubModel, SoundFeature):
+    """A network that hears a clip's sound, and depends on where the speech in it is."""
+
+    def prerequisites(self) -> tuple[VoiceActivity]:
+        """It only counts in the key, since `activity_of` computes it within this pass."""
+        return (VoiceActivity(),)
+
+    def has_input(self, clip: Clip) -> bool:
+        return has_audio(clip)
+
+
+class SpeechEncoder(SpeechModel):
     """Rows of `Encoded`. Clips are not batched, since padding would change their values."""
 
     kind = "speech_encoder"
     version = 2
     dtype = None
-    unhashed = (*Pretrained.unhashed, "depth", "layers", "moments")
+    records = ("config.json", f"{PREPROCESSOR}?")
+    unhashed = (*HubModel.unhashed, "depth", "layers", "moments")
 
-    model: str
     precision: Precision = "float32"
     trim: bool = False
     depth: int | None = None
@@ -98,14 +109,6 @@ class SpeechEncoder(Pretrained, SoundFeature):
         wanted = {"layers": self.layers | other.layers, "moments": self.moments or other.moments}
         return deeper.model_copy(update=wanted)
 
-    def prerequisites(self) -> tuple[VoiceActivity]:
-        """It only counts in the key, since `speech_span` computes it within this pass."""
-        return (VoiceActivity(),)
-
-    def locate(self) -> Weights | HubWeights:
-        records = ("config.json", f"{PREPROCESSOR}?")
-        return from_hub(self.model, self.model, self.weights, self.revision, records)
-
     def weight_digests(self) -> list[str]:
         """Of the preprocessor's settings, only `do_normalize` changes the values."""
         weights = self.locate()
@@ -113,9 +116,6 @@ class SpeechEncoder(Pretrained, SoundFeature):
         if preprocessing(weights).get("do_normalize", True):
             return digests
         return [*digests, digest_of({"do_normalize": False})]
-
-    def has_input(self, clip: Clip) -> bool:
-        return has_audio(clip)
 
     def config(self) -> dict[str, Any]:
         weights = self.locate()

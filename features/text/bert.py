@@ -9,11 +9,9 @@ import numpy as np
 from ...data_manifests import Clip
 from ...pipeline import Mapper, Runtime
 from ..media.container import has_audio
-from ..networks.hub import HubWeights, from_hub
 from ..networks.libraries import transformers_model
-from ..networks.pretrained import Pretrained
+from ..networks.pretrained import HubModel
 from ..networks.runtime import Blueprint, load_network
-from ..networks.weights import Weights
 from .transcript import Transcript
 
 MOST_TOKENS = 512
@@ -24,19 +22,16 @@ def _summed_over_tokens(outputs: Sequence[Any]) -> list[Any]:
     return [outputs[0].sum(1)]
 
 
-class Bert(Pretrained, Mapper):
+class Bert(HubModel, Mapper):
     kind = "bert"
     version = 2
     dtype = "float16"
     empty = "mostly unknown tokens; use a multilingual model such as FacebookAI/xlm-roberta-base"
     batch_factor = 64  # so that many texts have equal lengths
+    records = ("config.json", "tokenizer.json|vocab.txt|vocab.json", "tokenizer_config.json?")
 
     transcript: Transcript = Transcript()
     model: str = "google-bert/bert-base-uncased"
-
-    def locate(self) -> Weights | HubWeights:
-        records = ("config.json", "tokenizer.json|vocab.txt|vocab.json", "tokenizer_config.json?")
-        return from_hub(self.model, self.model, self.weights, self.revision, records)
 
     def has_input(self, clip: Clip) -> bool:
         return bool(clip.text) or has_audio(clip)

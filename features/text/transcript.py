@@ -9,17 +9,14 @@ from typing import Any
 import numpy as np
 
 from ...data_manifests import Clip, InputError
-from ...pipeline import Empty, Row, Runtime, Scanner, read_json
+from ...pipeline import Empty, Row, Runtime, read_json
 from ..media.audio import Audio
 from ..media.container import has_audio, is_pictures, probe
 from ..media.sound import Sound
-from ..networks.hub import HubWeights, from_hub
 from ..networks.libraries import transformers_model
-from ..networks.pretrained import Pretrained
-from ..networks.weights import Weights
 from ..speech.activity import HOP
-from ..speech.detection import VoiceActivity, activity_of, speech_span
-from ..speech.encoder import RATE, SpeechEncoder, whisper_input
+from ..speech.detection import activity_of, speech_span
+from ..speech.encoder import RATE, SpeechEncoder, SpeechModel, whisper_input
 
 WINDOW = 30 * RATE
 # Given silence or noise, Whisper writes a plausible phrase, but also says that it heard no speech.
@@ -30,7 +27,7 @@ AROUND_SECONDS = 30  # how much of the recording is heard on each side of a clip
 UNKNOWN_SECONDS = 1.0  # how long a text lasts beside pictures that have no sound
 
 
-class Transcript(Pretrained, Scanner):
+class Transcript(SpeechModel):
     """One row of text, or for long sound one for each stretch of up to 30 seconds."""
 
     kind = "transcript"
@@ -40,21 +37,11 @@ class Transcript(Pretrained, Scanner):
     reads = ("text",)
     keep = True
     empty = "no speech"
+    records = ("config.json", "generation_config.json", "tokenizer.json|vocab.json")
 
     model: str = "openai/whisper-base"
     language: str | None = None
     """A code such as `en`; by default Whisper tells it from the speech in and around each row."""
-
-    def inputs(self) -> tuple[Audio]:
-        return (Audio(),)
-
-    def prerequisites(self) -> tuple[VoiceActivity]:
-        """It only counts in the key, since `speech_span` computes it within this pass."""
-        return (VoiceActivity(),)
-
-    def locate(self) -> Weights | HubWeights:
-        records = ("config.json", "generation_config.json", "tokenizer.json|vocab.json")
-        return from_hub(self.model, self.model, self.weights, self.revision, records)
 
     def has_input(self, clip: Clip) -> bool:
         return not (clip.text or "").strip() and has_audio(clip)
