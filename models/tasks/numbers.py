@@ -56,12 +56,6 @@ class Numbers(Task):
     def read(self, cells: LabelCells) -> tuple[np.ndarray, list[str]]:
         return cells.numbers, []
 
-    def activate(self, scores: "Tensor", axis: int = -1) -> "Tensor":
-        return scores
-
-    def link(self, answers: "Tensor", floor: float = 1e-8) -> "Tensor":
-        return answers
-
     def standardise(self, truth: "Tensor", mean: "Tensor", deviation: "Tensor") -> "Tensor":
         return (truth - mean) / deviation
 
@@ -80,18 +74,10 @@ class Numbers(Task):
         variances = (((scores - x).square() + (truth - y).square()) * shares).sum(0)
         return 1 - (2 * covariance / (variances + (x - y).square() + 1e-8)).mean()
 
-    def class_weights(self, truth: "Tensor", prior: "Tensor", power: float) -> "Tensor":
-        return truth.new_ones(truth.shape)
-
     def strata(self, truth: "Tensor") -> "Tensor":
         low, high = truth.aminmax(dim=0)
         shares = (truth - low) / (high - low).clamp(min=1e-12)
         return (shares * REBALANCING_BINS).long().clamp(max=REBALANCING_BINS - 1)
-
-    def temperature(
-        self, scores: "Tensor", truth: "Tensor", weights: "Tensor", offset: "Tensor | int" = 0
-    ) -> float:
-        return 1.0
 
     @property
     def compared(self) -> list[str]:
@@ -132,9 +118,6 @@ class Numbers(Task):
             score: {name: found[f"{score}_{name}"] for name in names}
             for score, names in (scored | {"binary_accuracy": self.signed}).items()
         }
-
-    def label(self, answer: np.ndarray) -> None:
-        return None
 
     def describe(self, answer: np.ndarray) -> str:
         return ", ".join(f"{n} {value:.2f}" for n, value in zip(self.names, answer, strict=True))

@@ -60,9 +60,6 @@ class Probabilities(Task):
         unknown = sorted(set(compress(renamed, ~into.any(1))) - {""})
         return self.counts(cells, into.astype(np.float32)), unknown
 
-    def standardise(self, truth: "Tensor", mean: "Tensor", deviation: "Tensor") -> "Tensor":
-        return truth
-
     def finish(
         self, scores: "Tensor", mean: "Tensor", deviation: "Tensor", temperature: "Tensor"
     ) -> "Tensor":

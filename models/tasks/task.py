@@ -92,14 +92,14 @@ class Task:
     # Learning
 
     def activate(self, scores: "Tensor", axis: int = -1) -> "Tensor":
-        raise NotImplementedError
+        return scores
 
     def link(self, answers: "Tensor", floor: float = 1e-8) -> "Tensor":
         """The inverse of `activate`. `floor` is added to probabilities."""
-        raise NotImplementedError
+        return answers
 
     def standardise(self, truth: "Tensor", mean: "Tensor", deviation: "Tensor") -> "Tensor":
-        raise NotImplementedError
+        return truth
 
     def finish(
         self, scores: "Tensor", mean: "Tensor", deviation: "Tensor", temperature: "Tensor"
@@ -113,7 +113,7 @@ class Task:
 
     def class_weights(self, truth: "Tensor", prior: "Tensor", power: float) -> "Tensor":
         """A weight for each value of `truth`: its class's rarity in `prior`, to this power."""
-        raise NotImplementedError
+        return truth.new_ones(truth.shape)
 
     def strata(self, truth: "Tensor") -> "Tensor":
         """Columns of bin numbers, which rebalancing draws from equally often."""
@@ -123,7 +123,7 @@ class Task:
         self, scores: "Tensor", truth: "Tensor", weights: "Tensor", offset: "Tensor | int" = 0
     ) -> float:
         """The divisor of held-out scores that calibrates them best."""
-        raise NotImplementedError
+        return 1.0
 
     # Scoring
 
@@ -145,11 +145,8 @@ class Task:
         """Scores from `sums`, over any leading axes."""
         raise NotImplementedError
 
-    def total(self, truth: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        return self.sums(truth, answers, np.zeros(len(truth), int))[0]
-
     def summary(self, truth: np.ndarray, answers: np.ndarray) -> dict[str, float]:
-        scores = self.headline(self.total(truth, answers))
+        scores = self.headline(self.sums(truth, answers, np.zeros(len(truth), int))[0])
         return {name: float(value) for name, value in scores.items()}
 
     def details(self, truth: np.ndarray, answers: np.ndarray) -> dict[str, Any]:
@@ -159,8 +156,8 @@ class Task:
     # Showing
 
     def label(self, answer: np.ndarray) -> str | None:
-        """One row's class or classes."""
-        raise NotImplementedError
+        """One row's class or classes, if the task has any."""
+        return None
 
     def named(self, label: str | None) -> list[str]:
         """The classes in a `label`."""
