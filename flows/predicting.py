@@ -14,6 +14,7 @@ import numpy as np
 
 from ..data_manifests import Clip, InputError, read_sources, suggest, with_distinct_speakers
 from ..features import load_recipe
+from ..features.media.container import seconds_of
 from ..features.speech.detection import VoiceActivity
 from ..models.bundle import Bundle
 from ..models.data.groups import check_groups, dialogues
@@ -30,7 +31,7 @@ from ..pipeline.running.pool import Pool
 from ..pipeline.running.units import UnitReport
 from .extraction.request import Request
 from .extraction.run import run_as_requested, run_extraction
-from .prediction_windows import from_windows, seconds_of, windows_of
+from .prediction_windows import from_windows, windows_of
 
 SHORTEST_WINDOW = 0.5
 MOST_THREADS = 8

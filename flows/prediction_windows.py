@@ -6,21 +6,11 @@ from statistics import mode
 import numpy as np
 
 from ..data_manifests import Clip
-from ..features.media.container import probe
 from ..models.bundle import Bundle
 from ..models.inference import Prediction, predicted
 from ..models.tasks import Task
-from ..pipeline import ClipError
 
 WINDOW_SECONDS = (2.0, 10.0)  # the range within which a window follows the training clips' median
-
-
-def seconds_of(clip: Clip) -> float:
-    try:
-        ends = [clip.end, probe(clip.path, clip.fps).duration]
-    except (ClipError, OSError):
-        return 0.0  # extraction reports the cause
-    return min((end for end in ends if end is not None), default=0.0) - (clip.start or 0)
 
 
 def windows_of(clip: Clip, seconds: float, bundle: Bundle, window: float | None) -> list[Clip]:

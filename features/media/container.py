@@ -222,3 +222,11 @@ def has_audio(clip: Clip) -> bool:
         return not is_pictures(path) and probe(path).has_audio
     except ClipError:
         return False
+
+
+def seconds_of(clip: Clip) -> float:
+    try:
+        ends = [clip.end, probe(clip.path, clip.fps).duration]
+    except (ClipError, OSError):
+        return 0.0  # extraction reports the cause
+    return min((end for end in ends if end is not None), default=0.0) - (clip.start or 0)

@@ -3,14 +3,15 @@
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from ...data_manifests import Clip
-from ...pipeline import ClipError, Store, clip_key
+from ...features.media.container import seconds_of
+from ...pipeline import Store, clip_key
 from ...pipeline.running.devices import runtimes
 from ...pipeline.running.planner import Job, Plan, passes_for
 from ...pipeline.running.pool import Pool
@@ -132,14 +133,9 @@ def _cause(
 
 def _shortened(clip: Clip) -> tuple[Clip, float]:
     """The start of a long clip, and how many times longer the whole is."""
-    from ...features.media.container import probe
-
-    start, end = clip.start or 0, clip.end
-    with suppress(ClipError):
-        end = end or probe(clip.path, clip.fps).duration
-    if end is None or end - start <= TRIAL_SECONDS:
+    if (seconds := seconds_of(clip)) <= TRIAL_SECONDS:
         return clip, 1
-    return replace(clip, end=start + TRIAL_SECONDS), (end - start) / TRIAL_SECONDS
+    return replace(clip, end=(clip.start or 0) + TRIAL_SECONDS), seconds / TRIAL_SECONDS
 
 
 def _recording(clip: Clip) -> tuple[str, ...]:
