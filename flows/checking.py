@@ -8,7 +8,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import chain
 from pathlib import Path
+from typing import TypeVar
 
 from ..data_manifests import (
     Clip,
@@ -38,6 +40,7 @@ LEAKY_CORPORA = ("meld", "afew", "aff-wild2")
 """These corpora's official splits share speakers, so that is an observation and not a fault."""
 OTHER_NAMES = {"emotion": "label", "class": "label", "actor": "speaker", "transcript": "text"}
 
+Key = TypeVar("Key", bound=Hashable)
 File = tuple[str, float | None]
 """A path, and the frame rate if it is a folder of images."""
 
@@ -74,11 +77,10 @@ def check(sources: Sequence[str | Path]) -> CheckReport:
         probes = dict(zip(files, pool.map(_probe, files), strict=True))
         readable = {file: found for file, found in probes.items() if isinstance(found, Probe)}
         usable = [c for c in clips if c.path and all(file in readable for file in _files(c))]
-        sounds = _grouped(usable, lambda c: (c.audio_path or c.path, c.audio_track, c.channel))
-        heard = list(
-            zip(sounds.values(), pool.map(listen, (own[0] for own in sounds.values())), strict=True)
-        )
+        sounds = {_sound_of(clip): clip for clip in usable}
+        openings = dict(zip(sounds, pool.map(listen, sounds.values()), strict=True))
         content = _contents({path for path, _ in readable}, pool)
+    heard = {clip.id: found for clip in usable if (found := openings[_sound_of(clip)])}
     lengths = {clip.id: _length(clip, readable) for clip in usable}
     known = {id: length for id, length in lengths.items() if length is not None}
 
@@ -86,7 +88,7 @@ def check(sources: Sequence[str | Path]) -> CheckReport:
         *_unreadable(clips, probes),
         *_outside(usable, readable),
         *_duplicates(usable, content),
-        *_same_samples(heard, content),
+        *_same_samples(usable, heard, content),
         *_frame_labels(clips),
     ]
     observations = [
@@ -111,6 +113,10 @@ def _files(clip: Clip) -> list[File]:
     return [(path, fps) for path, fps in ((clip.path, clip.fps), (clip.audio_path, None)) if path]
 
 
+def _sound_of(clip: Clip) -> Hashable:
+    return clip.audio_path or clip.path, clip.audio_track, clip.channel
+
+
 def _probe(file: File) -> Probe | tuple[str, str]:
     """A file's header, or the kind of fault and its cause."""
     if not os.path.exists(file[0]):  # noqa: PTH110 - a Path for each of 100,000 clips is too slow
@@ -123,7 +129,7 @@ def _probe(file: File) -> Probe | tuple[str, str]:
         return "unreadable", f"The file cannot be used: {error}".rstrip(".")
 
 
-def _grouped(clips: Iterable[Clip], key: Callable[[Clip], Hashable]) -> dict[Hashable, list[Clip]]:
+def _grouped(clips: Iterable[Clip], key: Callable[[Clip], Key]) -> dict[Key, list[Clip]]:
     groups = defaultdict(list)
     for clip in clips:
         groups[key(clip)].append(clip)
@@ -189,7 +195,8 @@ def _outside(clips: list[Clip], probes: dict[File, Probe]) -> Iterator[Finding]:
         if (clip.start or clip.end) and (seconds := _duration(clip, probes)) is not None
         if (clip.start or 0) >= seconds or (clip.end or 0) > seconds + END_SLACK_SECONDS
     ]
-    for clip, seconds in outside[:1]:
+    if outside:
+        clip, seconds = outside[0]
         span = f"{clip.start or 0:g} s to " + (f"{clip.end:g} s" if clip.end else "the end")
         yield Finding(
             "segment_outside",
@@ -213,35 +220,31 @@ def _duplicates(clips: list[Clip], content: dict[str, str]) -> Iterator[Finding]
 
 
 def _same_samples(
-    heard: list[tuple[list[Clip], Heard | None]], content: dict[str, str]
+    clips: list[Clip], heard: dict[str, Heard], content: dict[str, str]
 ) -> Iterator[Finding]:
     """Different files with one sound, under different speakers."""
-    openings = {clip.id: found and found.fingerprint for clips, found in heard for clip in clips}
-    whole_files = (c for clips, _ in heard for c in clips if c.speaker and not (c.start or c.end))
-    for opening, alike in _grouped(whole_files, lambda clip: openings[clip.id]).items():
+    whole_files = (c for c in clips if c.id in heard and c.speaker and not (c.start or c.end))
+    for opening, alike in _grouped(whole_files, lambda clip: heard[clip.id].fingerprint).items():
         if opening and len({clip.speaker for clip in alike}) > 1:
             for twins in _grouped(alike, lambda clip: listen(clip, math.inf)).values():
                 files = {content.get(path := c.audio_path or c.path, path) for c in twins}
-                if len(files) > 1 and len(speakers := {str(c.speaker) for c in twins}) > 1:
-                    message = (
-                        f"These have the same samples, under the speakers {some(sorted(speakers))}."
-                    )
+                speakers = sorted({str(clip.speaker) for clip in twins})
+                if len(files) > 1 and len(speakers) > 1:
+                    message = f"These have the same samples, under the speakers {some(speakers)}."
                     yield Finding("same_samples", f"{message} Keep one.", _ids(twins))
 
 
-def _sound(heard: list[tuple[list[Clip], Heard | None]]) -> Iterator[Finding]:
-    if silent := [c for clips, found in heard if found and not found.fingerprint for c in clips]:
-        yield Finding("silent", "The sound track is silent throughout.", _ids(silent))
-    if cancelling := [c for clips, found in heard if found and found.cancels for c in clips]:
+def _sound(heard: dict[str, Heard]) -> Iterator[Finding]:
+    if silent := [id for id, found in heard.items() if not found.fingerprint]:
+        yield Finding("silent", "The sound track is silent throughout.", silent)
+    if cancelling := [id for id, found in heard.items() if found.cancels]:
         message = "One stereo channel is inverted, and is turned back so that they do not cancel."
-        yield Finding("cancelling", message, _ids(cancelling))
+        yield Finding("cancelling", message, cancelling)
 
 
 def _frame_gaps(clips: list[Clip]) -> Iterator[Finding]:
     for path, own in _grouped((clip for clip in clips if clip.fps), lambda clip: clip.path).items():
-        positions = (
-            frame_positions(frame_files(Path(own[0].path))) if Path(own[0].path).is_dir() else []
-        )
+        positions = frame_positions(frame_files(Path(path))) if Path(path).is_dir() else []
         if positions and (absent := positions[-1] + 1 - len(positions)):
             message = f"The numbers of the images in {path} skip {counted(absent, 'frame')}."
             yield Finding("frame_gaps", f"{message} The others keep their times.", _ids(own))
@@ -250,7 +253,7 @@ def _frame_gaps(clips: list[Clip]) -> Iterator[Finding]:
 def _frame_labels(clips: list[Clip]) -> Iterator[Finding]:
     for path, labelled in _grouped(clips, lambda clip: clip.frame_labels).items():
         try:
-            if isinstance(path, str):
+            if path:
                 read_frame_labels(path)
         except (InputError, OSError) as error:
             yield Finding("frame_labels", str(error), _ids(labelled))
@@ -271,9 +274,8 @@ def _durations(lengths: dict[str, float]) -> Iterator[Finding]:
     if not lengths:
         return
     if short := [id for id, seconds in lengths.items() if seconds < SHORT_SECONDS]:
-        yield Finding(
-            "short", f"Shorter than {SHORT_SECONDS} s: some features may be empty.", short
-        )
+        message = f"Shorter than {SHORT_SECONDS} s: some features may be empty."
+        yield Finding("short", message, short)
     median = statistics.median_low(lengths.values())
     limit = max(LONG_SECONDS, LONG_TIMES_MEDIAN * median)
     if long := [id for id, seconds in lengths.items() if seconds > limit]:
@@ -288,11 +290,8 @@ def _columns(clips: list[Clip]) -> Iterator[Finding]:
             yield Finding(f"no_{key}", f"The {key} is empty, though others have one.", _ids(empty))
     unused = [key for key in COLUMNS if key not in used]
     for extra in dict.fromkeys(key for clip in clips for key in clip.extra):
-        near = [
-            OTHER_NAMES.get(extra),
-            extra.split("_")[0],
-            *get_close_matches(extra, unused, 1, 0.8),
-        ]
+        similar = get_close_matches(extra, unused, 1, 0.8)
+        near = [OTHER_NAMES.get(extra), extra.split("_")[0], *similar]
         if meant := next((key for key in near if key in unused), None):
             message = f"The column '{extra}' is kept but not used. If it is '{meant}', name it so."
             yield Finding("column", message, [])
@@ -308,8 +307,5 @@ def _leaks(clips: list[Clip], content: dict[str, str]) -> Iterator[Finding]:
         shared = [group for group in groups if len({clip.split for clip in group}) > 1]
         if shared:
             names = (g[0].speaker if what == "speaker" else Path(g[0].path).name for g in shared)
-            yield Finding(
-                f"shared_{what}",
-                f"Splits share {what}s, which flatters scores: {some(names)}.",
-                _ids(clip for group in shared for clip in group),
-            )
+            message = f"Splits share {what}s, which flatters scores: {some(names)}."
+            yield Finding(f"shared_{what}", message, _ids(chain(*shared)))
