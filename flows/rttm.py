@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from ..data_manifests import InputError, some
+from ..data_manifests import some
 from ..data_manifests.tables.reading import read_text
 from ..pipeline import ClipError
 from .turn_taking import Turn, Voice
@@ -14,10 +14,7 @@ def read_rttm(recording: Path) -> list[Turn]:
     path = recording.with_suffix(".rttm")
     if not path.is_file():
         raise ClipError(f"--speakers rttm needs its turns in {path}, which does not exist")
-    try:
-        lines = read_text(path).splitlines()
-    except InputError as error:
-        raise ClipError(str(error)) from error
+    lines = read_text(path).splitlines()
     by_recording: dict[str, list[Turn]] = {}
     for number, fields in enumerate(map(str.split, lines), 1):
         if fields[:1] == ["SPEAKER"]:

@@ -61,14 +61,14 @@ def segment(
         raise InputError(f"--speakers is channels, faces or rttm, and not '{speakers}'.")
     if not (min_pause >= 0.05 and 1 <= max_length < np.inf):
         raise InputError("--min-pause is 0.05 seconds or more, and --max-length 1 or more.")
-    source = read_sources([recordings] if isinstance(recordings, str | Path) else recordings)
+    source = read_sources(recordings)
     failed, heard, given = [], {}, {}
     for clip in (replace(clip, frame_labels=None) for clip in source.clips):
         try:
             if speakers == "rttm":
                 given[clip.id] = read_rttm(Path(clip.audio_path or clip.path))
             heard[clip.id] = _channels(clip) if speakers == "channels" else [clip]
-        except ClipError as error:
+        except (ClipError, InputError) as error:
             failed.append(Failure(clip.id, str(error)))
     if not heard:
         return Segmentation([], failed, source.notes)

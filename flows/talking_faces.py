@@ -8,7 +8,7 @@ from ..features.faces.boxes import centres
 from ..features.faces.people import NOBODY, Shot, shots
 from ..features.speaker.choice import THRESHOLD
 from ..pipeline import Rows, StoredClip
-from .turn_taking import Evidence, Voice, at
+from .turn_taking import Evidence, Voice
 
 AGREEMENT = 0.9  # the share of an utterance's frames in which its `face` must be the speaker's
 TOGETHER = 0.75  # the share of their frames in which both of a pair are seen
@@ -81,12 +81,12 @@ def by_face(clip: StoredClip, times: np.ndarray) -> Evidence:
         return {}
     people, evidence = clip["people"], {}
     numbers = _numbers(list(shots(people)), clip["face_ids"])
-    names = _names(people, numbers)
+    names, middles = _names(people, numbers), (people.start + people.end) / 2
     for number in np.unique(numbers[numbers != 0]).tolist():
         is_own = numbers == number
         best = np.where(is_own, speaking.values, -np.inf).argmax(1)
         seen, scores = is_own.any(1), speaking.values[np.arange(len(best)), best] - THRESHOLD
         places = np.where(seen, best, NOBODY)
         voice = TalkingFace(names.get(number), number=number, people=people, places=places)
-        evidence[voice] = np.nan_to_num(at(people, np.where(seen, scores, np.nan), times))
+        evidence[voice] = np.nan_to_num(np.interp(times, middles, np.where(seen, scores, np.nan)))
     return evidence

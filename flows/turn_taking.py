@@ -5,8 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..pipeline import Rows
-
 
 @dataclass(frozen=True)
 class Voice:
@@ -29,7 +27,3 @@ class Turn(NamedTuple):
 
 Evidence = dict[Voice, np.ndarray]
 """For each voice, a value for each moment: above 0 where it seems to be the one heard."""
-
-
-def at(rows: Rows, values: np.ndarray, times: np.ndarray) -> np.ndarray:
-    return np.interp(times, (rows.start + rows.end) / 2, values)

@@ -53,6 +53,3 @@ def read_corpus(corpus: str, root: str | Path, **options: Any) -> Corpus:
     title = Path(folder).stem if name == "table" else name
     clips = [replace(clip, extra={"corpus": title, **clip.extra}) for clip in found.clips]
     return Corpus(clips, found.notes)
-
-
-__all__ = ["CORPORA", "Corpus", "read_corpus"]

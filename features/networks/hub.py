@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 
 from ...data_manifests import InputError
+from ...data_manifests.errors import damage_refused
 from ...pipeline import read_json
 from .weights import Weights, file_name, on_hand, unavailable
 
@@ -91,10 +92,8 @@ def read_record(weights: Weights | HubWeights, record: str) -> dict[str, Any]:
     if isinstance(weights, HubWeights):
         weights = replace(weights, checkpoint={}).fetch()
     path = next(path for path in weights.records if path.name in names)
-    try:
+    with damage_refused(f"{path} is not a JSON object", "Replace the file."):
         return dict(read_json(path))
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{path} is not a JSON object ({error}). Replace the file.") from error
 
 
 def _published(

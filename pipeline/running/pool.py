@@ -46,7 +46,7 @@ def stall_seconds() -> float:
 class WorkerLostError(Exception):
     def __init__(self, cause: str, index: int | None) -> None:
         super().__init__(cause)
-        self.cause, self.index = cause, index
+        self.index = index
 
 
 class _Worker:
@@ -210,7 +210,7 @@ class Pool:
                         "use fewer --workers."
                     ) from None
                 elif len(jobs) == 1 and tries:
-                    total.failed[jobs[0].clip.id] = lost.cause
+                    total.failed[jobs[0].clip.id] = str(lost)
                 else:
                     # A batch mixes clips, and a worker can be killed from outside. So a clip is
                     # only blamed for what happens again when it is alone.

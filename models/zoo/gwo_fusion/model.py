@@ -45,9 +45,10 @@ class GwoFusionOptions(PaperOptions):
 class LearningAutomaton:
     """Linear reward-penalty: an action gains probability if it helped, and loses if not."""
 
-    def __init__(self, actions: int, reward: float = 0.2, penalty: float = 0.1) -> None:
-        self.odds = torch.full((actions,), 1 / actions)
-        self.reward, self.penalty, self.action = reward, penalty, 0
+    reward, penalty = 0.2, 0.1
+
+    def __init__(self, actions: int) -> None:
+        self.odds, self.action = torch.full((actions,), 1 / actions), 0
 
     def act(self) -> int:
         self.action = int(self.odds.multinomial(1))
