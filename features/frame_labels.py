@@ -30,11 +30,8 @@ class FrameLabelRows(Scanner):
             labels = read_frame_labels(clip.frame_labels)
         except InputError as error:
             raise ClipError(str(error)) from error
-        yield (
-            _by_frame(clip, labels)
-            if labels.times is None
-            else _by_time(clip, labels, labels.times)
-        )
+        times = labels.times
+        yield _by_frame(clip, labels) if times is None else _by_time(clip, labels, times)
 
 
 def _by_frame(clip: Clip, labels: FrameLabels) -> Rows:

@@ -61,7 +61,6 @@ class Mfcc(Spectrogram):
     def project(self, decibels: np.ndarray) -> np.ndarray:
         """The orthonormal DCT-II."""
         bands = decibels.shape[1]
-        basis = np.cos(
-            np.outer(np.arange(bands) + 0.5, np.arange(self.coefficients)) * np.pi / bands
-        )
+        angles = np.outer(np.arange(bands) + 0.5, np.arange(self.coefficients)) * np.pi / bands
+        basis = np.cos(angles)
         return decibels @ (basis / np.linalg.norm(basis, axis=0))

@@ -48,14 +48,12 @@ class SpectrogramImage(Images):
         columns = min(frames, self.size)
         sums, counts = np.zeros((columns, self.bands)), np.zeros((columns, 1))
         peak = -100 + self.floor  # digital silence stays black
-        for block, levels in framing.decibels(
-            sound, mel_bank(RATE, N_FFT, self.bands, "htk"), self.floor
-        ):
+        bank = mel_bank(RATE, N_FFT, self.bands, "htk")
+        for block, levels in framing.decibels(sound, bank, self.floor):
             indices = np.array(block) * columns // frames
             np.add.at(sums, indices, levels)
             np.add.at(counts, indices, 1)
             peak = max(peak, levels.max())
         shades = 255 * (1 + (sums / counts - peak) / self.floor)
-        return (
-            cv2.resize(shades.T[::-1], (self.size, self.size)).round().clip(0, 255).astype(np.uint8)
-        )
+        image = cv2.resize(shades.T[::-1], (self.size, self.size))
+        return image.round().clip(0, 255).astype(np.uint8)

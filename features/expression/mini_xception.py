@@ -24,9 +24,8 @@ class KerasLayers:
 
     def convolution(self, number: int, stride: int = 1, padding: int = 0) -> nn.Module:
         arrays = self._arrays(f"conv2d_{number}")
-        return _convolution(
-            arrays["kernel"].permute(3, 2, 0, 1), arrays.get("bias"), stride, padding
-        )
+        kernel = arrays["kernel"].permute(3, 2, 0, 1)
+        return _convolution(kernel, arrays.get("bias"), stride, padding)
 
     def separable(self, number: int) -> nn.Module:
         arrays = self._arrays(f"separable_conv2d_{number}")
@@ -65,9 +64,8 @@ class MiniXception(nn.Module):
             for n in range(1, BLOCKS + 1):
                 self.shortcuts.append(nn.Sequential(keras.convolution(n + 2, 2), keras.norm(3 * n)))
                 first = keras.separable(2 * n - 1), keras.norm(3 * n + 1), nn.ReLU()
-                self.blocks.append(
-                    nn.Sequential(*first, keras.separable(2 * n), keras.norm(3 * n + 2))
-                )
+                second = keras.separable(2 * n), keras.norm(3 * n + 2)
+                self.blocks.append(nn.Sequential(*first, *second))
             self.head = keras.convolution(BLOCKS + 3, padding=1)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:

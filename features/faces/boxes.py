@@ -21,9 +21,8 @@ def overlaps(boxes: np.ndarray, box: np.ndarray, of_smaller: bool = False) -> np
     inner = np.minimum(boxes[..., 2:4], box[..., 2:4]) - np.maximum(boxes[..., :2], box[..., :2])
     shared = inner.clip(0).prod(axis=-1)
     areas, area = sides(boxes).prod(axis=-1), sides(box).prod(axis=-1)
-    return shared / np.maximum(
-        np.minimum(areas, area) if of_smaller else areas + area - shared, 1e-9
-    )
+    whole = np.minimum(areas, area) if of_smaller else areas + area - shared
+    return shared / np.maximum(whole, 1e-9)
 
 
 def distances(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:

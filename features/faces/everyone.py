@@ -47,9 +47,8 @@ class EveryoneTracker(Tracker):
             self._add(number, state, faces, tracks)
         people.sort(key=lambda person: -person.score)
         for person in people:
-            new = [
-                n for n, face in person.sightings.items() if not _is_among(face, n, tracks.values())
-            ]
+            sightings = person.sightings.items()
+            new = [n for n, face in sightings if not _is_among(face, n, tracks.values())]
             if new and person.score >= LEAST_SHARE * people[0].score and len(tracks) < MOST_PEOPLE:
                 self._add(next(self.numbers), *self._start(person, people, new[0]), tracks)
         self.states = dict(sorted(self.states.items(), key=lambda p: -p[1].seen)[:MOST_PEOPLE])

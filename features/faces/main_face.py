@@ -38,13 +38,12 @@ class MainFaceTracker(Tracker):
         """False for a face that looks the same whenever it is seen, such as a portrait."""
         (first, face), *later = person.sightings.items()
         side, margin = PATCH, PATCH // 8
+        wider = side + 2 * margin
         template = self.block[first].value.region(squared(face), side, side, grey=True)
         for index, seen in later:
             # Free to shift, since both a camera and a detector's box shake.
             box = squared(face, 1 + 2 * margin / side) + np.tile(centres(seen) - centres(face), 2)
-            around = self.block[index].value.region(
-                box, side + 2 * margin, side + 2 * margin, grey=True
-            )
+            around = self.block[index].value.region(box, wider, wider, grey=True)
             if cv2.matchTemplate(around, template, cv2.TM_CCOEFF_NORMED).max() < SAME_PICTURE:
                 return True
         return False
@@ -52,9 +51,8 @@ class MainFaceTracker(Tracker):
     def _choose(self) -> Track:
         if not (people := self._people()):
             return self._blank()
-        living = [
-            p for p in people if len(people) > 1 and len(p.sightings) > 1 and self._changes(p)
-        ]
+        seen_again = [person for person in people if len(person.sightings) > 1]
+        living = list(filter(self._changes, seen_again)) if len(people) > 1 else []
         seen_once = [person for person in people if len(person.sightings) == 1]
         candidates = living + seen_once if living else people
         main = max(candidates, key=lambda person: person.score)

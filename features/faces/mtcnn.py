@@ -1,6 +1,6 @@
 """MTCNN (Zhang et al. 2016): facenet-pytorch's three networks, driven without torch."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import cv2
@@ -8,7 +8,7 @@ import numpy as np
 
 from ...pipeline import Runtime
 from ..media.frame import Frame
-from ..networks.runtime import Blueprint, load_network
+from ..networks.runtime import Blueprint, Forward, load_network
 from ..networks.weights import Weights, in_package
 from .boxes import overlaps, sides, squared
 
@@ -46,6 +46,11 @@ def _blueprint(name: str) -> Blueprint:
     random = np.random.default_rng(0)
     example, *other = (random.integers(0, 256, shape, np.uint8) for shape in INPUT_SHAPES[name])
     return Blueprint(FromPixels(), example, other[0] if other else None)
+
+
+def _network(name: str, runtime: Runtime) -> Forward:
+    identity = ["mtcnn", INPUT_SHAPES[name], weights(name).digests()]
+    return load_network(identity, partial(_blueprint, name), runtime).run
 
 
 def _suppress(found: np.ndarray, limit: float) -> np.ndarray:
@@ -89,14 +94,7 @@ class Mtcnn:
         self.min_size = min_size
         # Networks this small, on one frame at a time, would only wait for a GPU.
         on_cpu = Runtime(threads=runtime.threads)
-        self.propose, self.reject, self.decide = (
-            load_network(
-                ["mtcnn", INPUT_SHAPES[name], weights(name).digests()],
-                lambda name=name: _blueprint(name),
-                on_cpu,
-            ).run
-            for name in INPUT_SHAPES
-        )
+        self.propose, self.reject, self.decide = (_network(name, on_cpu) for name in INPUT_SHAPES)
 
     def detect(self, frame: Frame) -> np.ndarray:
         smallest = max(20, self.min_size * min(frame.width, frame.height))
@@ -136,15 +134,12 @@ class Mtcnn:
         if min(height, width) * scale < CELL:
             return np.zeros((0, 4))
         rectangles, owners = _pyramid(width, height, scale)
-        sheet, level = (
-            np.zeros((*(STRIDE * np.array(owners.shape) + CELL - STRIDE), 3), np.uint8),
-            image,
-        )
+        sheet = np.zeros((*(STRIDE * np.array(owners.shape) + CELL - STRIDE), 3), np.uint8)
+        level = image
         for x, y, wide, tall in rectangles.tolist():
             method = cv2.INTER_AREA if level is image else cv2.INTER_LINEAR
-            level = sheet[y : y + tall, x : x + wide] = cv2.resize(
-                level, (wide, tall), interpolation=method
-            )
+            level = cv2.resize(level, (wide, tall), interpolation=method)
+            sheet[y : y + tall, x : x + wide] = level
         offsets, scores = self.propose(sheet[None])
         rows, columns = np.nonzero((scores[0, 1] >= THRESHOLDS[0]) & (owners >= 0))
         corners = STRIDE * np.column_stack([columns, rows])
@@ -152,9 +147,8 @@ class Mtcnn:
         # On the sheet, only boxes of one level overlap.
         found = _suppress(np.column_stack([*hits, owners[rows, columns]]), 0.5)
         rectangle = rectangles[found[:, -1].astype(int)]
-        found[:, :4] = (found[:, :4] - np.tile(rectangle[:, :2], 2)) * np.tile(
-            (width, height) / rectangle[:, 2:], 2
-        )
+        origin, zoom = rectangle[:, :2], (width, height) / rectangle[:, 2:]
+        found[:, :4] = (found[:, :4] - np.tile(origin, 2)) * np.tile(zoom, 2)
         found = _suppress(found, 0.7)
         return _shifted(found, found[:, 5:9])
 
@@ -162,9 +156,8 @@ class Mtcnn:
         boxes = squared(boxes)
         levels = [image]
         while min(levels[-1].shape[:2]) >= 48:
-            levels.append(
-                cv2.resize(levels[-1], None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-            )
+            half = cv2.resize(levels[-1], None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+            levels.append(half)
         patches = np.empty((len(boxes), 24, 24, 3), np.uint8)
         for patch, (left, top, right, _) in zip(patches, boxes.tolist(), strict=True):
             level = min(max(0, int((right - left) / 18).bit_length() - 1), len(levels) - 1)
@@ -181,9 +174,8 @@ class Mtcnn:
     def _faces(self, frame: Frame, boxes: np.ndarray) -> np.ndarray:
         if not len(boxes):
             return np.zeros((0, 15))
-        offsets, points, scores = self.decide(
-            np.stack([frame.region(box, 48, 48) for box in boxes])
-        )
+        crops = np.stack([frame.region(box, 48, 48) for box in boxes])
+        offsets, points, scores = self.decide(crops)
         points = points.reshape(-1, 2, 5).transpose(0, 2, 1)  # (faces, landmark, x and y)
         points = boxes[:, None, :2] + points * sides(boxes)[:, None]
         faces = np.column_stack([_shifted(boxes, offsets), scores[:, 1], points.reshape(-1, 10)])

@@ -158,9 +158,8 @@ class Shot:
         towards = -1 if side == "left" else 1
         pair = [self.cast[0], *[p for p in self.cast[1:] if self.meet(p, self.cast[0])][:1]]
         divide = self.across[pair].mean() if len(pair) == 2 else 0.5 - 0.05 * towards
-        return self._one_person(
-            p for p in pair + self.cast if (self.across[p] - divide) * towards > 0
-        )
+        beyond = (p for p in pair + self.cast if (self.across[p] - divide) * towards > 0)
+        return self._one_person(beyond)
 
     def at_point(self, point: np.ndarray) -> list[int]:
         """The tracks of the person nearest to a point, if that is within their face's width."""

@@ -100,10 +100,8 @@ class Tracker:
 
     def _trust(self, face: np.ndarray) -> float:
         """From near 0 for a face that is only just sure, to 1. A profile counts half."""
-        trust = (
-            0.05
-            + ((face[4] - self.detector.min_confidence) / (1 - self.detector.min_confidence)) ** 2
-        )
+        least = self.detector.min_confidence
+        trust = 0.05 + ((face[4] - least) / (1 - least)) ** 2
         if len(face) > 5:
             eyes_apart = np.linalg.norm(face[7:9] - face[5:7]) / sides(face)[0]
             trust *= np.interp(eyes_apart, [0.15, 0.35], [0.5, 1])

@@ -39,11 +39,9 @@ class Faces(Detecting):
         if self.detector in ("frame", "cropped"):
             return ()
         people = People(**dict(self))
-        return (
-            (people,)
-            if self.detector == "faster_rcnn"
-            else (people, Speaking(people=people), Speech())
-        )
+        if self.detector == "faster_rcnn":
+            return (people,)
+        return people, Speaking(people=people), Speech()
 
     def prerequisites_used(self, clip: Clip) -> int:
         if clip.face == "speaker":

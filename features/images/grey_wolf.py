@@ -17,9 +17,7 @@ def _classes(
     edges = np.empty((*thresholds.shape[:2], thresholds.shape[2] + 2), np.intp)
     edges[..., 0], edges[..., 1:-1], edges[..., -1] = 0, thresholds, 256
     edges += 257 * np.arange(len(edges))[:, None, None]
-    share, moment = (
-        running.take(edges[..., 1:]) - running.take(edges[..., :-1]) for running in sums
-    )
+    share, moment = (np.diff(running.take(edges)) for running in sums)
     return share, moment / np.maximum(share, 1e-12)
 
 
@@ -48,10 +46,8 @@ def find_thresholds(
 def segment(image: np.ndarray, count: int, wolves: int, iterations: int, seed: int) -> np.ndarray:
     """Each pixel becomes the mean of its class, channel by channel."""
     channels = range(image.shape[-1])
-    histograms = np.stack(
-        [cv2.calcHist([image], [c], None, [256], [0, 256]).ravel() for c in channels]
-    )
-    histograms = histograms.astype(float)
+    counts = [cv2.calcHist([image], [c], None, [256], [0, 256]).ravel() for c in channels]
+    histograms = np.array(counts, float)
     thresholds = find_thresholds(histograms, count, wolves, iterations, seed)
     _, means = _classes(_running_sums(histograms), thresholds[:, None])
     levels = np.arange(256)

@@ -20,9 +20,8 @@ Render = Callable[[View], np.ndarray]
 
 def entropy(view: View) -> float:
     """Bits in the grey histogram of the face, at a fixed size so that crops of any size agree."""
-    counts = cv2.calcHist(
-        [view.image(ENTROPY_SIDE, ENTROPY_SIDE, grey=True)], [0], None, [256], [0, 256]
-    )
+    image = view.image(ENTROPY_SIDE, ENTROPY_SIDE, grey=True)
+    counts = cv2.calcHist([image], [0], None, [256], [0, 256])
     shares = counts[counts > 0] / ENTROPY_SIDE**2
     return float(-(shares * np.log2(shares)).sum())
 

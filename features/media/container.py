@@ -155,11 +155,8 @@ def _streams(path: str, container: InputContainer) -> Media:
         raise ClipError(f"{Path(path).name} is damaged or is not media; copy it again")
     if video is not None:
         check_size(video.width, video.height)
-    starts = [
-        float((stream.start_time or 0) * (stream.time_base or 0))
-        for stream in (video, audio)
-        if stream is not None
-    ]
+    used = (stream for stream in (video, audio) if stream is not None)
+    starts = [float((stream.start_time or 0) * (stream.time_base or 0)) for stream in used]
     return Media(path, container, video, audio, tracks, min(starts))
 
 
@@ -195,12 +192,8 @@ def probe(path: str, fps: float | None = None) -> Probe:
         return Probe(None, False, False)
     if is_pictures(path):
         files = pictures(path, fps)
-        return Probe(
-            (frame_positions(files)[-1] + 1) / fps if fps else None,
-            True,
-            False,
-            *picture_size(files[0]),
-        )
+        seconds = (frame_positions(files)[-1] + 1) / fps if fps else None
+        return Probe(seconds, True, False, *picture_size(files[0]))
     with open_media(path) as media:
         duration = media.container.duration
         size = (media.video.width, media.video.height) if media.video else ()

@@ -83,10 +83,9 @@ class Frame:
         hdr = frame.color_trc if frame.color_trc in (PQ, HLG) else None
         if hdr or layout.name in PLANAR:
             stored: Any = (frame.reformat(format="yuv420p10le") if hdr else frame).planes
+            dtype = "<u2" if hdr else "u1"
             planes = [
-                np.frombuffer(plane, "<u2" if hdr else "u1").reshape(plane.height, -1)[
-                    ::fields, : plane.width
-                ]
+                np.frombuffer(plane, dtype).reshape(plane.height, -1)[::fields, : plane.width]
                 for plane in stored
             ]
             return cls(planes, geometry, span, colour, hdr)
@@ -116,9 +115,8 @@ class Frame:
         if self.colour is None:
             return merged
         if self.hdr:
-            return tone_mapped(
-                cv2.transform(merged.astype(np.float32) / 4, self.colour) / 255, self.hdr
-            )
+            signal = cv2.transform(merged.astype(np.float32) / 4, self.colour) / 255
+            return tone_mapped(signal, self.hdr)
         return cv2.transform(merged, self.colour)
 
     def region(
@@ -164,7 +162,5 @@ def _warp(
     part = plane[window[1], window[0]]
     if factors[0][0] > 1 or factors[1][0] > 1:
         part = cv2.resize(part, (factors[0][1], factors[1][1]), interpolation=cv2.INTER_AREA)
-    flags = interpolation | cv2.WARP_INVERSE_MAP
-    return cv2.warpAffine(
-        part, np.array(rows), (width, height), flags=flags, borderMode=cv2.BORDER_REPLICATE
-    )
+    flags, border = interpolation | cv2.WARP_INVERSE_MAP, cv2.BORDER_REPLICATE
+    return cv2.warpAffine(part, np.array(rows), (width, height), flags=flags, borderMode=border)

@@ -14,9 +14,8 @@ BT2020_TO_709 = np.array(
 def _nits(signal: np.ndarray, transfer: int) -> np.ndarray:
     if transfer == PQ:
         root = signal ** (1 / 78.84375)
-        return (
-            10_000 * (np.maximum(root - 0.8359375, 0) / (18.8515625 - 18.6875 * root)) ** 6.277395
-        )
+        ratio = np.maximum(root - 0.8359375, 0) / (18.8515625 - 18.6875 * root)
+        return 10_000 * ratio**6.277395
     bright = (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12
     scene = np.where(signal <= 0.5, signal * signal / 3, bright)
     return HLG_PEAK_NITS * scene * (scene @ LUMA)[..., None] ** 0.2

@@ -86,10 +86,10 @@ def choose_track(path: str, media: Media, asked: int | None) -> int:
         if asked not in usable:
             raise ClipError(f"audio_track is {asked}, and it can be {some(usable)}")
         return asked
+    if len(usable) == 1:
+        return usable[0]
     usable.sort(key=lambda number: media.tracks[number] is not media.audio)
-    return (
-        usable[0] if len(usable) == 1 else _first_audible(path, signature(path)[0], tuple(usable))
-    )
+    return _first_audible(path, signature(path)[0], tuple(usable))
 
 
 @lru_cache(maxsize=4)

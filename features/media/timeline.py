@@ -34,10 +34,9 @@ class Timeline:
 
     def within(self, clip: Clip) -> slice:
         """The frames that start inside the clip's segment, else the one that is showing then."""
-        first, last = np.searchsorted(
-            self.starts, [(clip.start or 0) - INSTANT, (clip.end or math.inf) - INSTANT]
-        )
-        if first == last and first and self.ends[first - 1] > (clip.start or 0) + INSTANT:
+        start, end = clip.start or 0, clip.end or math.inf
+        first, last = np.searchsorted(self.starts, [start - INSTANT, end - INSTANT])
+        if first == last and first and self.ends[first - 1] > start + INSTANT:
             first -= 1
         return slice(int(first), int(last))
 
@@ -50,10 +49,8 @@ def timeline(clip: Clip) -> Timeline:
 @lru_cache(maxsize=4)
 def _timeline(path: str, fps: float | None, _state: str) -> Timeline:
     if is_pictures(path):
-        positions, step = (
-            np.array(frame_positions(pictures(path, fps))),
-            1 / fps if fps else STILL_SECONDS,
-        )
+        positions = np.array(frame_positions(pictures(path, fps)))
+        step = 1 / fps if fps else STILL_SECONDS
         return Timeline(positions * step, (positions + 1) * step, [], positions)
     with open_media(path) as media:
         # AVI has only the order of decoding, and FFmpeg's guess at display times is unsafe.
@@ -100,11 +97,8 @@ def _scan(media: Media, delay: int | None) -> Timeline | None:
             raise ClipError(f"its video's clock jumps back after {latest:.2f} s; remux it")
         latest = max(latest, time)
         shown.append((time, float((packet.duration or 0) * packet.time_base)))
-        stamps = [
-            stamp
-            for stamp in (packet.dts, packet.pts if delay is None else None)
-            if stamp is not None
-        ]
+        stated = (packet.dts, packet.pts) if delay is None else (packet.dts,)
+        stamps = [stamp for stamp in stated if stamp is not None]
         if packet.is_keyframe and stamps:
             keyframes.append((time, min(stamps)))
     if not shown:

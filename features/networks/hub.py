@@ -220,9 +220,7 @@ def _download(model: str, repository: str, revision: str | None, patterns: list[
 def _unavailable(model: str, repository: str, cause: object) -> InputError:
     from huggingface_hub.errors import GatedRepoError
 
-    if isinstance(cause, GatedRepoError) or isinstance(
-        getattr(cause, "__cause__", None), GatedRepoError
-    ):
+    if any(isinstance(c, GatedRepoError) for c in (cause, getattr(cause, "__cause__", None))):
         return InputError(
             f"{repository} is gated. Accept its terms at https://huggingface.co/{repository}, then "
             "log in with `hf auth login` or set HF_TOKEN."

@@ -28,9 +28,8 @@ MIXED = {
 def _pad_same(x: Tensor, kernel: Triple, stride: Triple) -> Tensor:
     """Pad so that each axis comes out as ceil(size / stride); an odd zero goes at the end."""
     padding = []
-    for size, width, step in reversed(
-        list(zip(map(int, x.shape[2:]), kernel, stride, strict=True))
-    ):
+    axes = list(zip(map(int, x.shape[2:]), kernel, stride, strict=True))
+    for size, width, step in reversed(axes):
         total = max((math.ceil(size / step) - 1) * step + width - size, 0)
         padding += [total // 2, total - total // 2]
     return functional.pad(x, padding)
@@ -57,9 +56,8 @@ class SamePool(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         # Zeros never win, since every input here has been through a ReLU.
-        return functional.max_pool3d(
-            _pad_same(x, self.kernel, self.stride), self.kernel, self.stride
-        )
+        padded = _pad_same(x, self.kernel, self.stride)
+        return functional.max_pool3d(padded, self.kernel, self.stride)
 
 
 class Mixed(nn.Module):

@@ -106,9 +106,8 @@ def from_transformers(_name: str, weights: Weights, output: str) -> tuple[Tap, i
         network = transformers_model(transformers.AutoModel, weights, ("pooler", "mask_token"))
         network = getattr(network, "vision_model", network)
     # A ViT trained to classify has no pooler in its checkpoint, and uses its class token.
-    untrained_pooler = any("pooler" in name for name in network.state_dict()) and not any(
-        "pooler" in name for name in weights.state_dict()
-    )
+    has_pooler = any("pooler" in name for name in network.state_dict())
+    untrained_pooler = has_pooler and not any("pooler" in name for name in weights.state_dict())
 
     def call(network: Any, pixels: Any) -> Any:
         how = {}
@@ -129,5 +128,4 @@ def from_transformers(_name: str, weights: Weights, output: str) -> tuple[Tap, i
         as_it_is = {"do_resize": False, "do_center_crop": False}
         return record(Image.fromarray(image), return_tensors="pt", **as_it_is).pixel_values[0]
 
-    tap = Tap(network, preprocess, call)
-    return tap, size.get("height") or size.get("shortest_edge")
+    return Tap(network, preprocess, call), size.get("height") or size.get("shortest_edge")

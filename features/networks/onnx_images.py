@@ -22,27 +22,19 @@ class OnnxImages:
         except RuntimeError as error:
             cause = " ".join(str(error).split())[-200:]
             raise InputError(f"{path} is not a whole ONNX network in one file: {cause}") from error
-        axes = [
-            axis.get_length() if axis.is_static else None
-            for axis in self.graph.inputs[0].partial_shape
-        ]
+        shape = self.graph.inputs[0].partial_shape
+        axes = [axis.get_length() if axis.is_static else None for axis in shape]
         self.channels_first = axes[1:2] in ([1], [3])
-        if (
-            len(self.graph.inputs) > 1
-            or len(axes) != 4
-            or not (self.channels_first or axes[3] in (1, 3))
-        ):
+        is_image = len(axes) == 4 and (self.channels_first or axes[3] in (1, 3))
+        if len(self.graph.inputs) > 1 or not is_image:
             raise InputError(f"{path} must take one batch of images with 1 or 3 channels.")
         self.channels = axes[1 if self.channels_first else 3]
         if not (side := side or axes[2]):
             raise InputError(f"{path} takes images of any size. Give `input_size` in the recipe.")
         self.side: int = side
+        image = [self.channels, side, side] if self.channels_first else [side, side, self.channels]
         try:
-            self.graph.reshape(
-                [1, self.channels, side, side]
-                if self.channels_first
-                else [1, side, side, self.channels]
-            )
+            self.graph.reshape([1, *image])
         except RuntimeError as error:
             raise InputError(f"{path} cannot take images of {side} pixels.") from error
         names = [port.any_name for port in self.graph.outputs]

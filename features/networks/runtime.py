@@ -125,11 +125,8 @@ def _in_batches(run: Forward, size: int) -> Forward:
     def each(rows: np.ndarray) -> list[np.ndarray]:
         if len(rows) == size:
             return run(rows)
-        filled = (
-            rows
-            if len(rows) % size == 0
-            else rows[np.arange(len(rows) + -len(rows) % size) % len(rows)]
-        )
+        spare = -len(rows) % size
+        filled = rows[np.arange(len(rows) + spare) % len(rows)] if spare else rows
         outputs = [run(filled[at : at + size]) for at in range(0, len(rows), size)]
         return [np.concatenate(parts)[: len(rows)] for parts in zip(*outputs, strict=True)]
 
@@ -165,10 +162,8 @@ def _export(blueprint: Blueprint, record: Path) -> str | None:
 
     example = blueprint.example
     check = example if blueprint.other is None else blueprint.other
-    shape = [
-        size if size == other else -1
-        for size, other in zip(example.shape, check.shape, strict=True)
-    ]
+    sizes = zip(example.shape, check.shape, strict=True)
+    shape = [size if size == other else -1 for size, other in sizes]
     torch.set_num_threads(1)
     with torch.inference_mode():
         expected = [output.numpy() for output in blueprint.module.eval()(torch.from_numpy(check))]

@@ -95,9 +95,8 @@ class _Builder:
         if name not in self.built:
             self.building.append(name)
             entry = self.entries[name]
-            self.built[name] = self.build(
-                {"kind": entry} if isinstance(entry, str) else entry, name, name
-            )
+            options = {"kind": entry} if isinstance(entry, str) else entry
+            self.built[name] = self.build(options, name, name)
             self.building.pop()
         return self.built[name]
 
@@ -113,9 +112,8 @@ class _Builder:
         for name, value in options.items():
             if name == "weights" and name in spec_class.unhashed and isinstance(value, str | Path):
                 value = str(self.folder / expanded(value))
-            options[name] = self.setting(
-                name, value, preset.get(name) or _default(spec_class, name)
-            )
+            usual = preset.get(name) or _default(spec_class, name)
+            options[name] = self.setting(name, value, usual)
         for name, field in spec_class.model_fields.items():
             if not (allowed := spec_class_in(field.annotation)):
                 continue
@@ -151,10 +149,8 @@ class _Builder:
 
     def setting(self, name: str, value: Any, default: Any) -> Any:
         if name == "steps":
-            return [
-                self.setting("select", step, None)
-                for step in (value if isinstance(value, list | tuple) else [value])
-            ]
+            steps = value if isinstance(value, list | tuple) else [value]
+            return [self.setting("select", step, None) for step in steps]
         if name == "select" and isinstance(value, str):
             return {"method": value}
         if name == "select" and isinstance(value, Mapping) and default and "method" not in value:

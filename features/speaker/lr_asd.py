@@ -22,11 +22,8 @@ class Block(nn.Module):
         super().__init__()
         own = "s" if is_video else "m"
         steps = [(own, 1, before, after // 2), (own, 2, after // 2, after)]
-        for axis, number, inputs, outputs in [
-            *steps,
-            ("t", 1, after, after),
-            ("t", 2, after, after),
-        ]:
+        steps += [("t", 1, after, after), ("t", 2, after, after)]
+        for axis, number, inputs, outputs in steps:
             size = 5 if number == 1 else 3
             if is_video:  # (time, height, width)
                 kernel = (size, 1, 1) if axis == "t" else (1, size, size)
@@ -80,10 +77,8 @@ class Gate(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.attention, self.bn = (
-            nn.Conv1d(width, width, 1, bias=False),
-            nn.BatchNorm1d(width, EPSILON),
-        )
+        self.attention = nn.Conv1d(width, width, 1, bias=False)
+        self.bn = nn.BatchNorm1d(width, EPSILON)
 
     def forward(self, values: Tensor) -> Tensor:
         return values * self.bn(self.attention(values.T[None]))[0].T.sigmoid()

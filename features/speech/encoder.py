@@ -174,9 +174,8 @@ class SpeechEncoder(SpeechModel):
                 own = slice(*np.searchsorted(starts, [kept.start, kept.stop]).tolist())
                 centres = starts[own] + (0 if bands else SHORTEST // 2)
                 frames = sound.rows(centres, centres - hop / 2, centres + hop / 2)
-                speech = np.flatnonzero(
-                    frames.valid & (centres >= spoken[0]) & (centres < spoken[1])
-                )
+                is_spoken = (centres >= spoken[0]) & (centres < spoken[1])
+                speech = np.flatnonzero(frames.valid & is_spoken)
                 found = network.run(prepared, partial(_reduced, layers, own, speech.tolist()))
                 moments = np.array(found[len(layers) :], float)
                 moments = moments.reshape(-1, 2, moments.shape[-1]) if len(speech) else moments
@@ -196,9 +195,8 @@ def _frame_count(length: int, config: dict[str, Any]) -> int:
 
 def _windows(first: int, last: int, hop: int) -> Iterator[tuple[range, range]]:
     """The samples to encode, and those whose frames to keep, on one grid of frames."""
-    longest, context = (
-        seconds * RATE // hop * hop for seconds in (WINDOW_SECONDS, CONTEXT_SECONDS)
-    )
+    longest = WINDOW_SECONDS * RATE // hop * hop
+    context = CONTEXT_SECONDS * RATE // hop * hop
     start = first
     while True:
         read = max(first, start - context)

@@ -51,10 +51,8 @@ class WhisperEncoder(nn.Module):
         whole = transformers_model(transformers.WhisperModel, weights, ("decoder",))
         self.encoder: Any = whole.encoder
         if depth < len(self.encoder.layers):
-            self.encoder.layers, self.encoder.layer_norm = (
-                self.encoder.layers[:depth],
-                nn.Identity(),
-            )
+            self.encoder.layers = self.encoder.layers[:depth]
+            self.encoder.layer_norm = nn.Identity()
 
     @without_cudnn
     def forward(self, mel: Tensor) -> tuple[Tensor, ...]:

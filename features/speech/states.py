@@ -66,9 +66,8 @@ class Wav2Vec2Stats(EncoderFeature):
         for row in inputs[0]:
             window: Encoded = row.value
             if len(speech := window.speech):
-                mean, variance = window.moments[list(self.layers or ()) or slice(None)].swapaxes(
-                    0, 1
-                )
+                layers = list(self.layers) if self.layers else slice(None)
+                mean, variance = window.moments[layers].swapaxes(0, 1)
                 sums = sums + len(speech) * np.array([mean, variance + mean * mean])
                 count += len(speech)
                 spans += [window.frames.start[speech[0]], window.frames.end[speech[-1]]]

@@ -71,9 +71,8 @@ class Bert(HubModel, Mapper):
     def load(self, runtime: Runtime) -> Callable[[Sequence[Any]], list[Any]]:
         from tokenizers import Tokenizer
 
-        network = load_network(
-            [self.kind, self.version, self.weight_digests(), "in batches"], self.blueprint, runtime
-        )
+        identity = [self.kind, self.version, self.weight_digests(), "in batches"]
+        network = load_network(identity, self.blueprint, runtime)
         tokenizer = Tokenizer.from_str(network.notes["tokenizer"])
         tokenizer.no_padding()
         tokenizer.enable_truncation(network.notes["most"])

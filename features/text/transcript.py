@@ -151,9 +151,8 @@ class _Whisper:
         from transformers.modeling_outputs import BaseModelOutput
 
         # Unlike its encoder's features, Whisper's decoder only works on a padded window.
-        mel = whisper_input(
-            np.pad(samples, (0, WINDOW - len(samples))), self.model.config.num_mel_bins
-        )
+        padded = np.pad(samples, (0, WINDOW - len(samples)))
+        mel = whisper_input(padded, self.model.config.num_mel_bins)
         states: Any = torch.from_numpy(self.encode(mel[None], itemgetter(slice(-1, None)))[0])
         return BaseModelOutput(states)
 
