@@ -155,12 +155,8 @@ def _predict(
     model: Model[Any], features: Mapping[str, Feature], clip: StoredClip, trace: ClipScores
 ) -> Prediction:
     id, span = clip.record.id, (trace.times[0][0], trace.times[-1][1])
-    missing = {
-        item.name: why_absent(clip, item.name)
-        for item in model.inputs
-        if not length(clip, item.name)
-    }
-    present = [item.name for item in model.inputs if item.name not in missing]
+    present = [name for name in model.shapes if length(clip, name)]
+    missing = {name: why_absent(clip, name) for name in model.shapes if name not in present}
     modalities = {features[name].modality for name in present if not clip.extent(name)[1]}
     if modalities == {"audio"} and _lacks_speech(clip):
         missing |= {name: clip.extent(name)[1] or NO_SPEECH for name in present}

@@ -46,8 +46,5 @@ def arrays(
     ]
     y = batch.target.numpy()
     y = np.array(chosen.task.names)[y.argmax(1)] if type(chosen.task) is Classes else y
-    return (
-        torch.cat(parts, 1).numpy(),
-        y[:, 0] if y.shape[1:] == (1,) else y,
-        inseparable(chosen.clips),
-    )
+    y = y[:, 0] if y.shape[1:] == (1,) else y
+    return torch.cat(parts, 1).numpy(), y, inseparable(chosen.clips)

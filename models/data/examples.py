@@ -64,9 +64,8 @@ class PackedRows:
 
     def gather(self, indices: np.ndarray, timing: Series | None = None) -> Series:
         device = self.values.device
-        index, mask, times = (
-            p.to(device, non_blocking=True) for p in timing or self.timing(indices)
-        )
+        on_host = timing or self.timing(indices)
+        index, mask, times = (part.to(device, non_blocking=True) for part in on_host)
         values = self.values.index_select(0, index.view(-1)).unflatten(0, index.shape)
         if self.mapping is not None:  # or every page that was read would count as ours
             self.mapping.madvise(mmap.MADV_DONTNEED)
@@ -217,9 +216,7 @@ class Examples:
 
     def batch(self, indices: np.ndarray) -> Batch:
         timing = {name: table.timing(indices) for name, table in self.tables.items()}
-        features = {
-            name: table.gather(indices, timing[name]) for name, table in self.tables.items()
-        }
+        features = {name: self.tables[name].gather(indices, own) for name, own in timing.items()}
         device, span = self.targets.device, self.spans[indices]
         index = torch.from_numpy(indices).to(device, non_blocking=True)
         return Batch(
@@ -288,10 +285,8 @@ def _within(rows: Timed | None, start: float, end: float) -> Timed | None:
     values, times = rows
     first, last = np.searchsorted(times.sum(1), [2 * start, 2 * end])
     if first == last:
-        first, last = (
-            np.searchsorted(times[:, 1], start, "right"),
-            np.searchsorted(times[:, 0], end),
-        )
+        first = np.searchsorted(times[:, 1], start, "right")
+        last = np.searchsorted(times[:, 0], end)
     return (values[first:last], times[first:last]) if first < last else None
 
 

@@ -87,9 +87,8 @@ class Probabilities(Task):
 
     def answer_columns(self, answers: np.ndarray) -> dict[str, Any]:
         labels = [None if np.isnan(row[0]) else self.label(row) for row in answers]
-        return {"predicted": labels} | {
-            f"p_{n}": p for n, p in zip(self.names, answers.T, strict=True)
-        }
+        shares = {f"p_{name}": answers[:, n] for n, name in enumerate(self.names)}
+        return {"predicted": labels} | shares
 
     def table(self, truth: np.ndarray, answers: np.ndarray) -> dict[str, np.ndarray]:
         table = {"label": [*map(self.label, truth)]} | self.answer_columns(answers)

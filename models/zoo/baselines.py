@@ -130,11 +130,11 @@ class LinearProbe(Classical[LinearOptions]):
         if isinstance(self.task, Numbers):
             fitted = Ridge(alpha=1 / c).fit(x, y, weights[:, 0])
             return [fitted.coef_.reshape(self.width, -1).T, np.reshape(fitted.intercept_, -1)]
-        if not isinstance(self.task, Multilabel):
+        if isinstance(self.task, Multilabel):
+            pairs = np.stack([1 - y, y], 2) * weights[..., None]
+            both = np.hstack([np.diff(_logistic(x, pairs[:, n], c)) for n in range(self.width)])
+        else:
             both = _logistic(x, y * weights, c)
-            return [both[:-1], both[-1]]
-        pairs = np.stack([1 - y, y], 2) * weights[..., None]
-        both = np.hstack([np.diff(_logistic(x, pairs[:, n], c)) for n in range(self.width)])
         return [both[:-1], both[-1]]
 
     def apply_to(self, x: Tensor, *learned: Tensor) -> Tensor:

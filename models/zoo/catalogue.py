@@ -54,10 +54,8 @@ def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
     merged = dict(base)
     for key, value in changes.items():
         outer, _, inner = str(key).partition(".")
-        held = merged.get(outer)
-        merged[outer] = (
-            {**(held if isinstance(held, dict) else {}), inner: value} if inner else value
-        )
+        held = merged[outer] if isinstance(merged.get(outer), dict) else {}
+        merged[outer] = {**held, inner: value} if inner else value
     return merged
 
 

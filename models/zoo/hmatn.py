@@ -51,10 +51,8 @@ class SpectrogramEncoder(nn.Module):
 
     def forward(self, series: Series, steps: Series, heard: Tensor) -> tuple[Tensor, Tensor]:
         """`heard` is on the host, and says which steps have any spectrogram."""
-        seen, real = (
-            heard.to(steps.mask.device, non_blocking=True),
-            real_rows(heard, steps.mask.device),
-        )
+        seen = heard.to(steps.mask.device, non_blocking=True)
+        real = real_rows(heard, steps.mask.device)
         shares = (torch.arange(self.patch, device=seen.device).double() + 0.5) / self.patch
         moments = torch.lerp(steps.times[..., :1], steps.times[..., 1:], shares).flatten(1)
         ends = series.times[..., 1].masked_fill(~series.mask, torch.inf).contiguous()
@@ -86,9 +84,8 @@ class Cssa(nn.Module):
             found = (1 + gate(of_audio(audio) * of_video(mean)).sigmoid()) * mean
         if self.spatial:
             of_audio, of_video, gate = self.spatial
-            spatial = (gate(of_audio(audio)[:, :, None] * of_video(video)).softmax(2) * video).sum(
-                2
-            )
+            places = gate(of_audio(audio)[:, :, None] * of_video(video)).softmax(2)
+            spatial = (places * video).sum(2)
             found = found + spatial if self.semantic else spatial
         return found
 
@@ -181,9 +178,8 @@ class Hmatn(Model[HmatnOptions]):
         return 0.9 ** (max(0, epoch - 15) // 5)
 
     def score(self, batch: Batch) -> Output:
-        planned = steps_of(
-            batch.timing, self.inputs, self.options.step, self.options.max_steps, self.lead
-        )
+        options = self.options
+        planned = steps_of(batch.timing, self.inputs, options.step, options.max_steps, self.lead)
         steps = Series(*(part.to(batch.span.device, non_blocking=True) for part in planned))
         audio, hears = self.audio(batch, steps)
         for item, encoder in zip(self.inputs_of("spectrogram"), self.spectrograms, strict=True):
@@ -195,9 +191,8 @@ class Hmatn(Model[HmatnOptions]):
         video = video[:, :, None]
         if self.grid and self.places:
             grid = batch[self.grid.name]
-            values, seen = align(
-                grid._replace(values=self.places(grid.values.flatten(2, 3))), steps
-            )
+            projected = self.places(grid.values.flatten(2, 3))
+            values, seen = align(grid._replace(values=projected), steps)
             video, sees = video + values, sees | seen
         present = torch.stack([sees, hears], 1)
         pair = [self.cssa(video, audio), audio]

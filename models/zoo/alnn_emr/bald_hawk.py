@@ -42,9 +42,8 @@ def minimise(
 
     for done in range(rounds):
         # Select a space (eq. 5).
-        attempt(
-            flock[costs.argmin()] + GAMMA * random.random(flock.shape) * (flock.mean(0) - flock)
-        )
+        towards_mean = GAMMA * random.random(flock.shape) * (flock.mean(0) - flock)
+        attempt(flock[costs.argmin()] + towards_mean)
         # Search it in a spiral (eq. 6).
         angle = GAMMA * np.pi * each()
         radius = angle + TURNS * each()

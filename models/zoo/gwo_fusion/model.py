@@ -105,10 +105,9 @@ class Classifier(Trainable):
     def __init__(self, model: "GwoFusion") -> None:
         super().__init__()
         self.options, self.finish = model.options, model.finished
-        self.fusions = nn.ModuleDict(
-            {r: ConvolutionalFusion(n, self.options.tanh) for r, n in model.sizes.items()}
-        )
-        width = sum(-(-size // KERNEL) * CHANNELS for size in model.sizes.values())
+        fusions = {r: ConvolutionalFusion(n, self.options.tanh) for r, n in model.sizes.items()}
+        self.fusions = nn.ModuleDict(fusions)
+        width = sum(fusion.width for fusion in fusions.values())
         hidden = dense(width, self.options.hidden, self.options.dropout)
         self.head = nn.Sequential(hidden, nn.Linear(self.options.hidden, model.width))
         self.automaton = LearningAutomaton(len(self.options.momenta))
@@ -158,13 +157,14 @@ class GwoFusion(Model[GwoFusionOptions]):
     def flat(self, batch: Batch, role: str) -> Series:
         own = [batch[item.name] for item in self.inputs_of(role)]
         mask = torch.stack([series.mask for series in own]).any(0)
-        return Series(
-            torch.cat([series.values.flatten(2) for series in own], 2), mask, own[0].times
-        )
+        values = torch.cat([series.values.flatten(2) for series in own], 2)
+        return Series(values, mask, own[0].times)
+
+    def selected(self, batch: Batch) -> dict[str, Series]:
+        return {role: pick(self.flat(batch, role)) for role, pick in self.selections.items()}
 
     def score(self, batch: Batch) -> Output:
-        chosen = {role: pick(self.flat(batch, role)) for role, pick in self.selections.items()}
-        return self.classifier.score(Batch(chosen, batch.span, batch.target))
+        return self.classifier.score(Batch(self.selected(batch), batch.span, batch.target))
 
     def _choose(self, role: str, train: Examples) -> Series:
         """Fit one modality's selection, and give the training clips as it leaves them."""
@@ -194,11 +194,8 @@ class GwoFusion(Model[GwoFusionOptions]):
     def learn(self, train: Examples, valid: Examples | None) -> dict[str, Any]:
         train = train.derive({role: self._choose(role, train) for role in self.sizes})
         if valid is not None:
-            batches = map(self.standardised, valid.batches(64))
-            parts = [{r: s(self.flat(b, r)) for r, s in self.selections.items()} for b in batches]
-            valid = valid.derive(
-                {role: join([part[role] for part in parts]) for role in self.sizes}
-            )
+            parts = [self.selected(self.standardised(batch)) for batch in valid.batches(64)]
+            valid = valid.derive({role: join([p[role] for p in parts]) for role in self.sizes})
         with self.stage("descent"):
             record = fit_network(self.classifier, self.task, self.options, train, valid)
         counts = {r: int(s.get_buffer("scale").count_nonzero()) for r, s in self.selections.items()}

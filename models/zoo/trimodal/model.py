@@ -67,10 +67,8 @@ class LightFace(nn.Module):
         self.layers = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(3), nn.Flatten())
 
     def forward(self, series: Series, on_host: Tensor) -> Series:
-        found, real = (
-            series.values.new_zeros(*series.mask.shape, self.width),
-            real_rows(on_host, series.mask.device),
-        )
+        found = series.values.new_zeros(*series.mask.shape, self.width)
+        real = real_rows(on_host, series.mask.device)
         found[real] = self.layers(series.values[real].permute(0, 3, 1, 2)).to(found.dtype)
         return series._replace(values=found)
 
@@ -124,10 +122,10 @@ class Branch(nn.Module):
         encoded = []
         for name, encoder in zip(self.names, self.encoders, strict=True):
             series = batch[name] if isinstance(encoder, LightFace) else vectors(batch[name])
-            picks_rows = isinstance(encoder, LightFace | SpeechBranch)
-            encoded.append(
-                encoder(series, batch.timing[name].mask) if picks_rows else encoder(series)
-            )
+            if isinstance(encoder, LightFace | SpeechBranch):
+                encoded.append(encoder(series, batch.timing[name].mask))
+            else:
+                encoded.append(encoder(series))
         values, seen = zip(*(align(series, steps, nearest=True) for series in encoded), strict=True)
         found = Series(self.dense(torch.cat(values, 2)), torch.stack(seen).any(0), steps.times)
         return found.having(found.values)
