@@ -31,6 +31,10 @@ def _tallies(**counts: Mapping[str, int]) -> list[str]:
     ]
 
 
+def _affected(ids: list[str]) -> str:
+    return f"\n  {counted(len(ids), 'clip')}: {some(ids)}" if ids else ""
+
+
 def _first(lines: list[str]) -> list[str]:
     rest = len(lines) - SHOWN
     return lines[:SHOWN] + ([f"... and {rest:,} more, which --json lists."] if rest > 0 else [])
@@ -105,16 +109,9 @@ def check(
     lines = [f"{counted(report.clips, 'clip')}, {length} in all."]
     lines += _tallies(label=report.labels, speaker=report.speakers, split=report.splits)
     for title, findings in (("Note", report.observations), ("Fault", report.faults)):
-        lines += _first(
-            [
-                f"{title}: {f.message}"
-                + (f"\n  {counted(len(f.clips), 'clip')}: {some(f.clips)}" if f.clips else "")
-                for f in findings
-            ]
-        )
-    lines.append(
-        f"{counted(len(report.faults), 'fault')} found." if report.faults else "No faults."
-    )
+        lines += _first([f"{title}: {f.message}{_affected(f.clips)}" for f in findings])
+    faults = len(report.faults)
+    lines.append(f"{counted(faults, 'fault')} found." if faults else "No faults.")
     finish(asdict(report), as_json, *lines, faults=bool(report.faults))
 
 
@@ -161,17 +158,10 @@ def segment(
         "failed": [asdict(failure) for failure in found.failed],
         "notes": found.notes,
     }
-    finish(
-        value,
-        as_json,
-        f"Wrote {counted(len(found.clips), 'utterance')} to {out}."
-        if found.clips
-        else "Wrote nothing.",
-        *_tallies(speaker=tally),
-        *found.notes,
-        *_first([f"{failure.id} failed: {failure.reason}" for failure in found.failed]),
-        faults=bool(found.failed or not found.clips),
-    )
+    written = f"{counted(len(found.clips), 'utterance')} to {out}" if found.clips else "nothing"
+    lines = [f"Wrote {written}.", *_tallies(speaker=tally), *found.notes]
+    lines += _first([f"{failure.id} failed: {failure.reason}" for failure in found.failed])
+    finish(value, as_json, *lines, faults=bool(found.failed or not found.clips))
 
 
 @app.command(

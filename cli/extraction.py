@@ -115,9 +115,8 @@ def extract(
         return
     with progress_display() as show:
         report = flows.extract(**request, ui=ui, progress=partial(show, "clips"))
-    finish(
-        asdict(report), as_json, *_described(report), faults=bool(report.failed or report.stranded)
-    )
+    faults = bool(report.failed or report.stranded)
+    finish(asdict(report), as_json, *_described(report), faults=faults)
 
 
 def _show_forecast(forecast: "Forecast", as_json: bool) -> None:
@@ -151,9 +150,8 @@ def list_features(as_json: Json = False) -> None:
     headers = ("name", "shape", "rate", "weights", "licence")
     rows = [(name, e.shape, e.rate, e.weights, e.licence) for name, e in catalogue().items()]
     listed = [dict(zip(headers, row, strict=True)) for row in rows]
-    finish(
-        listed, as_json, table(*headers, rows=rows), f"\nRecipes: {', '.join(built_in_recipes())}"
-    )
+    recipes = f"\nRecipes: {', '.join(built_in_recipes())}"
+    finish(listed, as_json, table(*headers, rows=rows), recipes)
 
 
 @app.command()

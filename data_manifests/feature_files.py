@@ -41,10 +41,8 @@ class ImportedRows:
     """Columns that are not features."""
 
     def take(self, rows: np.ndarray) -> "ImportedRows":
-        arrays = {
-            name: array for name, array in vars(self).items() if isinstance(array, np.ndarray)
-        }
-        return replace(self, **{name: array[rows] for name, array in arrays.items()})
+        arrays = (name for name, value in vars(self).items() if isinstance(value, np.ndarray))
+        return replace(self, **{name: getattr(self, name)[rows] for name in arrays})
 
 
 @paused_gc()
@@ -115,12 +113,8 @@ def _series(table: Table, wanted: Sequence[str] | None) -> tuple[ImportedRows, n
     """All of a table's rows, and the times or frame numbers that put them in order."""
     names, skipped = _feature_columns(table, wanted)
     time = next((key for key in TIME_COLUMNS if key in table.keys), None)
-    if (
-        time
-        and "frame" in table.keys
-        and len(table.lines) > 1
-        and len(set(table.column(time))) == 1
-    ):
+    is_sequence = "frame" in table.keys and len(table.lines) > 1
+    if time and is_sequence and len(set(table.column(time))) == 1:
         time = None  # OpenFace gives every image of a sequence the time 0
     flags = [key for key in ("success", "valid") if key in table.keys]
     spelled = {key: [FLAGS.get(cell.lower(), cell) for cell in table.column(key)] for key in flags}
@@ -154,11 +148,8 @@ def _feature_columns(
 ) -> tuple[dict[str, str], tuple[str, ...]]:
     """The features' names by key, and the names of the columns that were passed over."""
     bookkeeping = BOOKKEEPING | ({"confidence"} if _is_openface(table) else set())
-    offered = {
-        key: name
-        for key, name in zip(table.keys, table.header, strict=True)
-        if key not in bookkeeping
-    }
+    named = zip(table.keys, table.header, strict=True)
+    offered = {key: name for key, name in named if key not in bookkeeping}
     if wanted:
         chosen = set()
         for pattern in wanted:

@@ -51,9 +51,8 @@ def read_frame_labels(path: str | Path) -> FrameLabels:
         labels, blank = _expressions(path, text), ""
     else:
         table = read_table(path, COLUMNS, keep_empty=True)
-        if "frame" not in table.keys and (
-            key := next(filter(table.keys.__contains__, TIMES), None)
-        ):
+        key = next((key for key in TIMES if key in table.keys), None)
+        if key and "frame" not in table.keys:
             table = read_table(path, COLUMNS)
             times = np.array(next(numbers(table, [key], [key])), float)
             for row in np.flatnonzero(~(np.isfinite(times) & (np.diff(times, prepend=-1) > 0)))[:1]:

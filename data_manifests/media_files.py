@@ -24,9 +24,8 @@ LFS_POINTER = "version https://git-lfs"
 
 def frame_files(folder: Path) -> list[Path]:
     """The images in a folder, in the order of the numbers in their names."""
-    images = (
-        p for p in folder.iterdir() if p.suffix.lower() in IMAGE_SUFFIXES and p.name[0] != "."
-    )
+    visible = (path for path in folder.iterdir() if not path.name.startswith("."))
+    images = (path for path in visible if path.suffix.lower() in IMAGE_SUFFIXES)
     return sorted(images, key=lambda path: natural_order(path.name))
 
 

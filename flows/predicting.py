@@ -76,10 +76,8 @@ def _metrics(
         return None
     try:
         chosen = {clip.id for clip in matching([record for _, record in clips], bundle.where)}
-        written = WrittenLabels(
-            [clip for clip in clips if clip[1].id in chosen], bundle.task.target
-        )
-        labelled = written.read(bundle.task, notes, bundle.where)
+        scored = [(stored, record) for stored, record in clips if record.id in chosen]
+        labelled = WrittenLabels(scored, bundle.task.target).read(bundle.task, notes, bundle.where)
     except InputError as error:
         notes.append(f"There are no scores. {error}")
         return None
@@ -168,9 +166,8 @@ class Predictor:
             ]
             source = read_sources(files)
             sources = [*source.manifests, *(path for clip in source.clips for path in clip.files)]
-            request = Request(
-                [], Path(folder, "store"), workers=self.workers, device=self.device, face=face
-            )
+            store = Path(folder, "store")
+            request = Request([], store, workers=self.workers, device=self.device, face=face)
             return self._result(*self._from_media(source.clips, window, request), sources, began)
 
     def predict_stored(

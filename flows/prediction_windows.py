@@ -34,6 +34,8 @@ def from_windows(task: Task, clip: Clip, windows: list[Prediction]) -> Predictio
     """The mean of a clip's windows, for a clip longer than any that training saw."""
     rows = [list(window.scores.values()) for window in windows if window.scores]
     polarities = [window.polarity for window in windows if window.polarity is not None]
+    faces = [window.face_label for window in windows if window.face_label]
+    absent = [n for n in windows[0].missing if all(n in window.missing for window in windows)]
     attention: dict[str, list[list[float]]] = {}
     for window in windows:
         for name, steps in window.attention.items():
@@ -43,14 +45,10 @@ def from_windows(task: Task, clip: Clip, windows: list[Prediction]) -> Predictio
         clip.id,
         (windows[0].start, windows[-1].end),
         np.mean(rows, 0) if rows else None,
-        missing={
-            n: w for n, w in windows[0].missing.items() if all(n in x.missing for x in windows)
-        },
+        missing={name: windows[0].missing[name] for name in absent},
         attention=attention,
         transcript=" ".join(w.transcript for w in windows if w.transcript) or None,
         polarity=float(np.mean(polarities)) if polarities else None,
-        face_label=mode(faces)
-        if (faces := [w.face_label for w in windows if w.face_label])
-        else None,
+        face_label=mode(faces) if faces else None,
         windows=windows,
     )

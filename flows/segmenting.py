@@ -75,16 +75,11 @@ def segment(
     clips, silent = [], []
     with TemporaryDirectory(prefix="emofeat-") as temporary:
         name, parts = f"segment-{speakers or 'speech'}", [p for own in heard.values() for p in own]
+        folder, features = store or temporary, FEATURES[speakers]
         running = {"workers": workers, "device": device, "progress": progress, "prune": True}
-        report = extract_here(
-            parts,
-            store or temporary,
-            recipe={"features": FEATURES[speakers]},
-            dataset=name,
-            **running,
-        )
+        report = extract_here(parts, folder, recipe={"features": features}, dataset=name, **running)
         causes = {failure.id: failure.reason for failure in report.failed}
-        stored = open_store(store or temporary, name) if len(causes) < len(parts) else {}
+        stored = open_store(folder, name) if len(causes) < len(parts) else {}
         for clip in (clip for clip in source.clips if clip.id in heard):
             ids = [part.id for part in heard[clip.id]]
             cause = next((causes[id] for id in ids if id in causes), None)

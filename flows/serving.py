@@ -70,9 +70,8 @@ def serve(
     name = f"extract-{digest_of([paths, root, request.dataset, request.features, recipe])[:8]}"
     with prefect_server(port) as server, staging_folder(Path(tempfile.gettempdir())) as folder:
         # One runner takes one run at a time. Prefect's own limit also holds against other runners.
-        limit = ConcurrencyLimitConfig(
-            limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
-        )
+        cancel_new = ConcurrencyLimitStrategy.CANCEL_NEW
+        limit = ConcurrencyLimitConfig(limit=1, collision_strategy=cancel_new)
         deployment: Any = update_store.to_deployment(
             name,
             schedules=[schedule],

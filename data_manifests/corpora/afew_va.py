@@ -24,9 +24,8 @@ def read(root: str, fps: float | None = None) -> Corpus:
             frameless.append(stem)
             continue
         actor = str(read_afew_va(Path(path)).get("actor") or "").strip()
-        clips[stem] = Clip(
-            stem, folder, speaker=actor or None, fps=float(fps or ASSUMED_FPS), frame_labels=path
-        )
+        rate = float(fps or ASSUMED_FPS)
+        clips[stem] = Clip(stem, folder, speaker=actor or None, fps=rate, frame_labels=path)
     notes = left_out(frameless, "without frames")
     if clips:
         notes += shortfall(len(clips), CLIPS, "clips")

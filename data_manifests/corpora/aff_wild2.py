@@ -40,9 +40,8 @@ def read(root: str, task: str | None = None) -> Corpus:
             unrecorded.append(name)
     used = {clip.path for clip in clips}
     notes = left_out(unrecorded, "labels whose video is missing")
-    notes += left_out(
-        (name for name, path in videos.items() if path not in used), f"without {chosen} labels"
-    )
+    unlabelled = (name for name, path in videos.items() if path not in used)
+    notes += left_out(unlabelled, f"without {chosen} labels")
     if task is None and len(tasks) > 1:
         notes.append("These are the valence and arousal labels. For classes, use --task expr.")
     return Corpus(clips, notes)

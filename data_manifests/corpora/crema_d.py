@@ -92,7 +92,6 @@ def _votes(files: list[str]) -> dict[tuple[str, str], dict[str, str]]:
     for path in (path for path in files if path.lower().endswith("tabulatedvotes.csv")):
         for row in csv.DictReader(read_text(Path(path)).splitlines()):
             take = re.sub("_X$", "_XX", row["fileName"])
-            votes[row[""][0], take] = {
-                f"votes_{name}": row[key[0]] for key, name in EMOTIONS.items()
-            }
+            counts = {f"votes_{name}": row[key[0]] for key, name in EMOTIONS.items()}
+            votes[row[""][0], take] = counts
     return votes

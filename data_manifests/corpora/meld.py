@@ -60,18 +60,17 @@ def read(root: str) -> Corpus:
                     **{key: row.get(key, "").lower() for key in ("sentiment", "season", "episode")},
                 }
                 # StartTime and EndTime are places in the episode: each file is already cut.
-                clips.append(
-                    Clip(
-                        f"{split}_{name}",
-                        path or "",
-                        label=row["emotion"].lower() or None,
-                        speaker=row["speaker"] or None,
-                        split=split,
-                        face="speaker" if path else None,
-                        text=row["utterance"].translate(PUNCTUATION).strip() or None,
-                        extra={key: cell for key, cell in extra.items() if cell},
-                    )
+                clip = Clip(
+                    f"{split}_{name}",
+                    path or "",
+                    label=row["emotion"].lower() or None,
+                    speaker=row["speaker"] or None,
+                    split=split,
+                    face="speaker" if path else None,
+                    text=row["utterance"].translate(PUNCTUATION).strip() or None,
+                    extra={key: cell for key, cell in extra.items() if cell},
                 )
+                clips.append(clip)
         notes += shortfall(len(clips) - before, len(table.lines), f"{split} clips")
     notes += left_out((path[len(root) + 1 :] for path in media.values()), "in no split's table")
     if clips:

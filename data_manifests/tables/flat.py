@@ -46,15 +46,10 @@ def _write_parquet(path: Path, blocks: Iterable[Block], first: Block) -> None:
     schema = pa.schema({name: kind(column) for name, column in first.items()}, {"emofeat": "{}"})
     with atomic_write(path) as temporary, pq.ParquetWriter(temporary, schema) as writer:
         for group in _groups(blocks):
-            joined = (
-                np.concatenate(
-                    [np.asarray(block[n], getattr(first[n], "dtype", object)) for block in group]
-                )
-                for n in first
-            )
-            arrays = [
-                pa.array(c, t, from_pandas=True) for c, t in zip(joined, schema.types, strict=True)
-            ]
+            arrays = []
+            for name, column in first.items():
+                parts = [np.asarray(b[name], getattr(column, "dtype", object)) for b in group]
+                arrays.append(pa.array(np.concatenate(parts), kind(column), from_pandas=True))
             writer.write_table(pa.table(arrays, schema=schema))
 
 

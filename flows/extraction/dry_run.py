@@ -71,9 +71,8 @@ def forecast(request: Request) -> Forecast:
         changes = ", ".join(_changes(before.identity, plan.graph[key].identity)) if before else ""
         cause = f"changed {changes}" if changes else None if before else "new feature"
         lacking = [job for job in jobs.values() if key in job.keep]
-        why = Counter(
-            _cause(job, name, cause, earlier, members.get(job.clip.id)) for job in lacking
-        )
+        causes = (_cause(job, name, cause, earlier, members.get(job.clip.id)) for job in lacking)
+        why = Counter(causes)
         size = round(sizes[key] * sum(key in job.keep for job in plan.jobs))
         forecasts[name] = FeatureForecast(len(clips) - len(lacking), len(lacking), dict(why), size)
     return Forecast(
@@ -104,9 +103,8 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
             and before.get("method") == value.get("method")
         ):
             differing = (key for key in value if before.get(key) != value[key])
-            yield from (
-                f"{kind}.{name}.{key} from {before.get(key)} to {value[key]}" for key in differing
-            )
+            for key in differing:
+                yield f"{kind}.{name}.{key} from {before.get(key)} to {value[key]}"
         elif before != value:
             yield f"{kind}.{name} from {before} to {value}"
     parts = ("weights", "version", "prerequisites")
@@ -152,9 +150,8 @@ def _trial(plan: Plan, device: str, workers: int) -> tuple[float, Counter[str]]:
         clip, times = _shortened(job.clip)
         # The temporary store has nothing to replay, so that is computed too, and not counted.
         wanted = set(job.keep).intersection(plan.keys.values())
-        jobs.append(
-            replace(job, clip=clip, passes=passes_for(plan.graph, wanted, plan.graph, clip))
-        )
+        passes = passes_for(plan.graph, wanted, plan.graph, clip)
+        jobs.append(replace(job, clip=clip, passes=passes))
         scale += times / count
     if not jobs:
         return 0, sizes

@@ -157,6 +157,9 @@ class NodeRun:
             output.reader.wake()
 
 
+Batch = list[tuple[NodeRun, Row]]
+
+
 class Batcher:
     """Gathers rows for one mapper, from any number of clips, in order.
 
@@ -167,12 +170,10 @@ class Batcher:
         self, operator: Callable[..., Any], size: int, background: Executor | None
     ) -> None:
         self.operator, self.size, self.background = operator, size, background
-        self.waiting: list[tuple[NodeRun, Row]] = []
+        self.waiting: Batch = []
         self.ended: list[NodeRun] = []
         self.bytes = 0
-        self.running: (
-            tuple[list[tuple[NodeRun, Row]], Callable[[], list[Any]], list[NodeRun]] | None
-        ) = None
+        self.running: tuple[Batch, Callable[[], list[Any]], list[NodeRun]] | None = None
 
     def feed(self, step: NodeRun, rows: Channel) -> None:
         try:
@@ -185,18 +186,15 @@ class Batcher:
             step.close(str(reason))
         self.ended.append(step)
 
-    def apply(self, batch: list[tuple[NodeRun, Row]]) -> list[Any]:
+    def apply(self, batch: Batch) -> list[Any]:
         return list(self.operator([row.value for _, row in batch])) if batch else []
 
     def launch(self) -> None:
         self.collect()
         batch = [(step, row) for step, row in self.waiting if step.wanted()]
         work = partial(self.apply, batch)
-        self.running = (
-            batch,
-            self.background.submit(work).result if self.background else work,
-            self.ended,
-        )
+        values = self.background.submit(work).result if self.background else work
+        self.running = batch, values, self.ended
         self.waiting, self.ended, self.bytes = [], [], 0
         if self.background is None:
             self.collect()
@@ -208,7 +206,7 @@ class Batcher:
             for step in ended:
                 step.close()
 
-    def deliver(self, batch: list[tuple[NodeRun, Row]], values: Callable[[], list[Any]]) -> None:
+    def deliver(self, batch: Batch, values: Callable[[], list[Any]]) -> None:
         steps = list(dict.fromkeys(step for step, _ in batch))
         try:
             mapped = list(zip(batch, values(), strict=True))
@@ -243,13 +241,11 @@ class Engine:
         self.background = ThreadPoolExecutor(1) if runtime.gpu_address else None
         self.kept: dict[tuple[str, str], Result] = {}
         """By feature and clip key: what later passes and clips can replay before it is stored."""
-        self.batchers = {
-            key: Batcher(
-                operators[key], runtime.batch_size * node.spec.batch_factor, self.background
-            )
-            for key, node in graph.items()
-            if key in operators and isinstance(node.spec, Mapper)
-        }
+        self.batchers: dict[str, Batcher] = {}
+        for key, node in graph.items():
+            if key in operators and isinstance(node.spec, Mapper):
+                size = runtime.batch_size * node.spec.batch_factor
+                self.batchers[key] = Batcher(operators[key], size, self.background)
 
     def start(self, job: Job) -> ClipRun:
         """Push a clip through the graph. Its last rows may wait for a batch until `finish`."""

@@ -157,18 +157,14 @@ def _answer(server: GpuServer, channel: Connection) -> None:
                 if _breaks_the_gpu(error):
                     traceback.print_exc()
                     os._exit(1)  # nothing works on it again until a new process opens it
-                cause = f"{type(error).__name__}: {error}"
-                answer = (
-                    InputError(str(error)) if isinstance(error, InputError) else RuntimeError(cause)
-                )
+                unexpected = RuntimeError(f"{type(error).__name__}: {error}")
+                answer = InputError(str(error)) if isinstance(error, InputError) else unexpected
             channel.send(answer)
 
 
 def _breaks_the_gpu(error: Exception) -> bool:
-    text = str(error)
-    return isinstance(error, RuntimeError) and any(
-        word in text for word in ("CUDA error", "cuDNN error")
-    )
+    is_from_cuda = "CUDA error" in str(error) or "cuDNN error" in str(error)
+    return isinstance(error, RuntimeError) and is_from_cuda
 
 
 def _open(device: str) -> None:

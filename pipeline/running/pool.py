@@ -63,9 +63,8 @@ class _Worker:
                 env, number = {**os.environ, **self.limits, **REUSE_MEMORY}, theirs.fileno()
                 # What libraries print goes to standard error, and never into a command's JSON.
                 how = {"env": env, "stdout": 2, "pass_fds": [number]}
-                self.process = spawn(
-                    f"{__package__}.worker", str(number), str(self.idle_seconds), **how
-                )
+                arguments = str(number), str(self.idle_seconds)
+                self.process = spawn(f"{__package__}.worker", *arguments, **how)
 
     def run(self, task: Task[Any], at: Callable[[int], None]) -> Any:
         assert self.process is not None
@@ -225,12 +224,9 @@ class Pool:
                 report = UnitReport(transient=[job.clip.id for job in jobs])
             if report.transient and not last_try:
                 time.sleep(RETRY_SECONDS[tries])
-                waiting.append(
-                    ([job for job in jobs if job.clip.id in report.transient], tries + 1)
-                )
-                report.failed = {
-                    k: v for k, v in report.failed.items() if k not in report.transient
-                }
+                again = report.transient
+                waiting.append(([job for job in jobs if job.clip.id in again], tries + 1))
+                report.failed = {id: why for id, why in report.failed.items() if id not in again}
             total.add(report)
         return total
 
