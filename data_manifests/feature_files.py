@@ -124,11 +124,10 @@ def _series(table: Table, wanted: Sequence[str] | None) -> tuple[ImportedRows, n
     columns = numbers(table, [*gates, *clock, *names], (*TIME_COLUMNS, "end"))
     read = {key: np.array(next(columns), float) for key in (*gates, *clock)}
     for key in clock:
-        for row in np.flatnonzero(~np.isfinite(read[key]))[:1]:
-            raise InputError(f"{table.where(row)}: {key} is missing. Every row needs one.")
-    if "end" in read and time:
-        for row in np.flatnonzero(read["end"] < read[time])[:1]:
-            raise InputError(f"{table.where(row)}: end is before {time}.")
+        if (absent := np.flatnonzero(~np.isfinite(read[key]))).size:
+            raise InputError(f"{table.where(absent[0])}: {key} is missing. Every row needs one.")
+    if "end" in read and time and (early := np.flatnonzero(read["end"] < read[time])).size:
+        raise InputError(f"{table.where(early[0])}: end is before {time}.")
     valid = np.ones(len(table.lines), bool)
     for key in gates:
         valid &= read[key] >= MIN_CONFIDENCE if key == "confidence" else read[key] > 0
@@ -199,10 +198,10 @@ def _ordered(
             times = order[indices]
             is_last = np.isin(times, np.unique(times)[1:][-2:])
             indices = indices[~is_last | (np.diff(times, prepend=-np.inf) > 0)]
-        for twin in np.flatnonzero(np.diff(order[indices]) == 0)[:1]:
+        if (twins := np.flatnonzero(np.diff(order[indices]) == 0)).size:
             cause = "a second face beside" if "face_id" in table.keys else "the same time as"
             raise InputError(
-                f"{table.where(int(indices[twin + 1]))} has {cause} row "
-                f"{table.lines[int(indices[twin])]}. Keep one row for each time."
+                f"{table.where(int(indices[twins[0] + 1]))} has {cause} row "
+                f"{table.lines[int(indices[twins[0]])]}. Keep one row for each time."
             )
     return series.take(indices)

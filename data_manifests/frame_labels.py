@@ -55,8 +55,9 @@ def read_frame_labels(path: str | Path) -> FrameLabels:
         if key and "frame" not in table.keys:
             table = read_table(path, COLUMNS)
             times = np.array(next(numbers(table, [key], [key])), float)
-            for row in np.flatnonzero(~(np.isfinite(times) & (np.diff(times, prepend=-1) > 0)))[:1]:
-                raise InputError(f"{table.where(row)}: {key} must be later than in the row above.")
+            if not (is_later := np.isfinite(times) & (np.diff(times, prepend=-1) > 0)).all():
+                where = table.where(int(is_later.argmin()))
+                raise InputError(f"{where}: {key} must be later than in the row above.")
         labels, blank = _table(table)
     if not labels:
         raise InputError(f"{path} labels no frame. Write a row for each frame below the header.")

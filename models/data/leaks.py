@@ -31,7 +31,8 @@ def check_no_leak(task: Task, clips: Sequence[Labelled], inputs: Sequence[Input]
         leaking = _same_order(values, truth)
         for labels in (written, truth, *(truth.T if len(task.names) <= 20 else ())):
             leaking |= _decided_by(values, labels)
-        for index in np.flatnonzero(leaking):
+        if leaking.any():
+            index = int(leaking.argmax())
             names = sample[0].stored.dataset.feature(item.name).columns
             raise InputError(
                 f"Column '{names[index] if names else index}' of {item.name} is a recoding of the "

@@ -44,7 +44,8 @@ class Selection:
         self.task = written[0].task(kind, merged or {})
         if self.task.merged:
             classes = {name for labels in written for name in labels.classes(self.task)}
-            for name in sorted(self.task.merged.keys() - classes):
+            if unknown := self.task.merged.keys() - classes:
+                name = min(unknown)
                 raise InputError(f"--map: there is no class '{name}'. {suggest(name, classes)}")
         self.clips = [c for part in written for c in part.read(self.task, self.notes, self.where)]
         self.unlabelled = [

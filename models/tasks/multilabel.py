@@ -40,9 +40,9 @@ class Multilabel(Probabilities):
     def written(cls, cells: LabelCells) -> list[str]:
         if len(cells.columns) == 1:
             return sorted({name for cell in cells.distinct for name in listed(cell)})
-        for value in np.setdiff1d(cells.numbers[~np.isnan(cells.numbers)], (0, 1)):
+        if (odd := np.setdiff1d(cells.numbers[~np.isnan(cells.numbers)], (0, 1))).size:
             raise InputError(
-                f"Columns of labels hold 0 and 1, and `{cells.target}` holds {value:g}."
+                f"Columns of labels hold 0 and 1, and `{cells.target}` holds {odd[0]:g}."
             )
         return super().written(cells)
 

@@ -45,8 +45,8 @@ class LabelCells:
         """NaN where a value is missing."""
         if self.values.dtype.kind != "U":
             return self.values
-        for word in self.words:
-            raise InputError(f"`{self.target}` holds '{word}', which is not a number.")
+        if words := self.words:
+            raise InputError(f"`{self.target}` holds '{words[0]}', which is not a number.")
         values = np.array([self.numeric[cell] for cell in self.distinct])
         return values[np.searchsorted(self.distinct, self.values)]
 
