@@ -11,7 +11,7 @@ import typer
 
 from ..data_manifests import CORPORA, InputError, counted, read_corpus, some, write_manifest
 from ..data_manifests.manifests import check_manifest_file
-from .output import DatasetName, Device, Json, StoreFolder, finish, names, option
+from .output import DatasetName, Device, Json, StoreFolder, argument, finish, names, option
 from .progress import progress_display
 
 app = typer.Typer()
@@ -42,10 +42,8 @@ def _first(lines: list[str]) -> list[str]:
 
 @app.command(epilog="Example: emofeat manifest ravdess ~/data/RAVDESS -o clips.csv")
 def manifest(
-    corpus: Annotated[str, typer.Argument(metavar="CORPUS", help=f"One of: {' '.join(CORPORA)}.")],
-    root: Annotated[
-        Path, typer.Argument(metavar="ROOT", help="The folder as unpacked, or the table.")
-    ],
+    corpus: str = argument("CORPUS", f"One of: {' '.join(CORPORA)}."),
+    root: Path = argument("ROOT", "The folder as unpacked, or the table."),
     out: ManifestFile = Path("clips.csv"),
     speaker_pattern: str | None = option(
         "REGEX", "folder: the speaker in a file's name, as '^([^_]+)_'."
@@ -95,9 +93,7 @@ def manifest(
 
 @app.command(epilog="Example: emofeat check clips.csv")
 def check(
-    sources: Annotated[
-        list[str], typer.Argument(metavar="SOURCE...", help="Manifests, folders or media files.")
-    ],
+    sources: list[str] = argument("SOURCE...", "Manifests, folders or media files."),
     as_json: Json = False,
 ) -> None:
     """Find a dataset's faults before extracting it. Exits with 1 if there are any."""
@@ -117,9 +113,7 @@ def check(
 
 @app.command(epilog="Example: emofeat segment interview.mp4 -o clips.csv --speakers faces")
 def segment(
-    recordings: Annotated[
-        list[str], typer.Argument(metavar="RECORDING...", help="Media files, folders or manifests.")
-    ],
+    recordings: list[str] = argument("RECORDING...", "Media files, folders or manifests."),
     out: ManifestFile = Path("clips.csv"),
     speakers: str | None = option(
         "channels|faces|rttm",
@@ -170,13 +164,11 @@ def segment(
     "--store store",
 )
 def import_(
-    source: Annotated[
-        Path,
-        typer.Argument(
-            metavar="TABLE_OR_FOLDER",
-            help="A table with an id column, or a folder of <id>.npy or of OpenFace's <id>.csv.",
-        ),
-    ],
+    *,
+    source: Path = argument(
+        "TABLE_OR_FOLDER",
+        "A table with an id column, or a folder of <id>.npy or of OpenFace's <id>.csv.",
+    ),
     name: Annotated[str, typer.Option("--name", metavar="NAME", help="The feature's name.")],
     store: StoreFolder,
     dataset: DatasetName = None,
