@@ -8,7 +8,7 @@ import typer
 from rich.filesize import decimal
 
 from ..data_manifests import counted, some
-from .output import DatasetName, Json, StoreFolder, finish, flag, names, option, table
+from .output import DatasetName, Json, StoreFolder, finish, first, flag, names, option, table
 from .progress import progress_display
 
 if TYPE_CHECKING:
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Look after a store.", no_args_is_help=True, rich_markup_mode=None)
 Yes = Annotated[bool, typer.Option("--yes", help="Delete. Without it, nothing is changed.")]
-SHOWN = 20
 RUNS_SHOWN = 5
 FILES = {
     "version": "Old versions",
@@ -135,16 +134,15 @@ def verify(
     report = care.verify(store, repair=not check_only)
     lines = [
         f"{fault.path}: {fault.cause}" + (f" (clips lost: {fault.lost:,})" if fault.lost else "")
-        for fault in report.faults[:SHOWN]
+        for fault in report.faults
     ]
-    if len(report.faults) > SHOWN:
-        lines.append("--json lists the other faults.")
-    first = "Run `verify` without --check-only, then" if check_only else "Run"
+    lines = first(lines)
+    run = "Run `verify` without --check-only, then" if check_only else "Run"
     for loss in report.losses:
         step = (
-            f"It was imported, so `extract` cannot recompute it. {first} `emofeat import` again."
+            f"It was imported, so `extract` cannot recompute it. {run} `emofeat import` again."
             if loss.imported
-            else f"{first} `emofeat extract` for this feature again."
+            else f"{run} `emofeat extract` for this feature again."
         )
         lines.append(f"Dataset '{loss.dataset}' lost {loss.feature} of {some(loss.clips)}. {step}")
     if report.faults and not report.losses:

@@ -11,12 +11,10 @@ import typer
 
 from ..data_manifests import CORPORA, InputError, counted, read_corpus, some, write_manifest
 from ..data_manifests.manifests import check_manifest_file
-from .output import DatasetName, Device, Json, StoreFolder, argument, finish, names, option
+from .output import DatasetName, Device, Json, StoreFolder, argument, finish, first, names, option
 from .progress import progress_display
 
 app = typer.Typer()
-SHOWN = 20
-"""How many findings or failures are printed. `--json` has them all."""
 ManifestFile = Annotated[
     Path, typer.Option("--out", "-o", metavar="FILE", help="The manifest to write.")
 ]
@@ -33,11 +31,6 @@ def _tallies(**counts: Mapping[str, int]) -> list[str]:
 
 def _affected(ids: list[str]) -> str:
     return f"\n  {counted(len(ids), 'clip')}: {some(ids)}" if ids else ""
-
-
-def _first(lines: list[str]) -> list[str]:
-    rest = len(lines) - SHOWN
-    return lines[:SHOWN] + ([f"... and {rest:,} more, which --json lists."] if rest > 0 else [])
 
 
 @app.command(epilog="Example: emofeat manifest ravdess ~/data/RAVDESS -o clips.csv")
@@ -105,7 +98,7 @@ def check(
     lines = [f"{counted(report.clips, 'clip')}, {length} in all."]
     lines += _tallies(label=report.labels, speaker=report.speakers, split=report.splits)
     for title, findings in (("Note", report.observations), ("Fault", report.faults)):
-        lines += _first([f"{title}: {f.message}{_affected(f.clips)}" for f in findings])
+        lines += first([f"{title}: {f.message}{_affected(f.clips)}" for f in findings])
     faults = len(report.faults)
     lines.append(f"{counted(faults, 'fault')} found." if faults else "No faults.")
     finish(asdict(report), as_json, *lines, faults=bool(report.faults))
@@ -154,7 +147,7 @@ def segment(
     }
     written = f"{counted(len(found.clips), 'utterance')} to {out}" if found.clips else "nothing"
     lines = [f"Wrote {written}.", *_tallies(speaker=tally), *found.notes]
-    lines += _first([f"{failure.id} failed: {failure.reason}" for failure in found.failed])
+    lines += first([f"{failure.id} failed: {failure.reason}" for failure in found.failed])
     finish(value, as_json, *lines, faults=bool(found.failed or not found.clips))
 
 
@@ -198,5 +191,5 @@ def import_(
         "Clips without a valid row": [clip["id"] for clip in report.empty],
     }
     lines += [f"{what} ({len(items):,}): {some(items)}." for what, items in listed.items() if items]
-    lines += _first([f"Failed: {clip['id']}: {clip['reason']}" for clip in report.failed])
+    lines += first([f"Failed: {clip['id']}: {clip['reason']}" for clip in report.failed])
     finish(asdict(report), as_json, *lines, faults=bool(report.failed))

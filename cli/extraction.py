@@ -16,6 +16,7 @@ from .output import (
     Ui,
     console,
     finish,
+    first,
     flag,
     names,
     option,
@@ -49,10 +50,6 @@ def extraction_options(
     return locals() | {"features": names(features)}
 
 
-def _counts(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count} {what}" for what, count in counts.items())
-
-
 def _causes(counts: dict[str, int]) -> str:
     return ", ".join(f"{cause} ({count})" for cause, count in counts.items())
 
@@ -79,21 +76,18 @@ def _described(report: "ExtractReport") -> list[Any]:
         *report.notes,
         table("feature", "computed", "cached", "failed", "empty, of those stored", "", rows=rows),
     ]
-    if failed := report.failed[:MOST_FAILURES_SHOWN]:
-        parts += ["", *(f"{clip.id} failed: {clip.reason}" for clip in failed)]
-    if len(report.failed) > len(failed):
-        parts.append("--json lists the other failures.")
+    if failed := [f"{clip.id} failed: {clip.reason}" for clip in report.failed]:
+        parts += ["", *first(failed, MOST_FAILURES_SHOWN)]
     parts += _losses(report)
     if report.new_settings:
         parts.append(f"Features that now have other settings: {some(report.new_settings)}.")
     for name, ids in report.stranded.items():
         parts.append(f"{name} keeps its earlier settings, since these lack the new: {some(ids)}.")
-    counts = {"computed": report.computed, "cached": report.cached, "failed": len(report.failed)}
-    return [
-        *parts,
-        f"\n{counted(report.clips, 'clip')} in {report.seconds:.1f} s: {_counts(counts)}. "
-        f"Dataset '{report.dataset}' in {report.store}",
-    ]
+    parts.append(
+        f"\n{counted(report.clips, 'clip')} in {report.seconds:.1f} s: {report.computed} computed, "
+        f"{report.cached} cached, {len(failed)} failed. Dataset '{report.dataset}' in {report.store}"
+    )
+    return parts
 
 
 @app.command()
@@ -130,7 +124,7 @@ def _show_forecast(forecast: "Forecast", as_json: bool) -> None:
         asdict(forecast),
         as_json,
         table("feature", "cached", "to compute", "disk", "why", rows=rows),
-        *(f"{clip.id} would fail: {clip.reason}" for clip in forecast.failed[:MOST_FAILURES_SHOWN]),
+        *first([f"{c.id} would fail: {c.reason}" for c in forecast.failed], MOST_FAILURES_SHOWN),
         *_losses(forecast),
         f"\n{forecast.to_compute} of {counted(forecast.clips, 'clip')} to compute: about "
         f"{forecast.estimated_seconds:.0f} s on {counted(forecast.workers, 'worker')}, and "

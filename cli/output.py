@@ -76,6 +76,12 @@ def names(listed: str | None) -> list[str] | None:
     return None if listed is None else [name for n in listed.split(",") if (name := n.strip())]
 
 
+def first(lines: list[str], most: int = 20) -> list[str]:
+    """The start of a long list of findings or failures."""
+    rest = len(lines) - most
+    return lines[:most] + ([f"... and {rest:,} more, which --json lists."] if rest > 0 else [])
+
+
 def finish(value: Any, as_json: bool, *for_people: Any, faults: bool = False) -> None:
     """Print a command's result. With faults, such as failed clips, exit with 1."""
     terminal = console(stderr=as_json)
