@@ -35,9 +35,6 @@ class SpeechClassifier(SpeechModel):
     seconds: float = Field(default=30.0, ge=1, le=30)
     """The longest window. A model that takes less than this gets windows that it can take."""
 
-    def memory(self) -> int:
-        return 900 + 2 * self.locate().megabytes()
-
     def memory_beside_gpu(self) -> int:
         return 500  # the preprocessor imports transformers and torch in each worker
 

@@ -86,6 +86,9 @@ class SpeechModel(HubModel, SoundFeature):
     def has_input(self, clip: Clip) -> bool:
         return has_audio(clip)
 
+    def memory(self) -> int:
+        return 900 + 2 * self.locate().megabytes()
+
 
 class SpeechEncoder(SpeechModel):
     """Rows of `Encoded`. Clips are not batched, since padding would change their values."""

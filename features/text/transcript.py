@@ -56,9 +56,6 @@ class Transcript(SpeechModel):
     def memory_beside_gpu(self) -> int:
         return self.memory()  # only the encoder runs on the GPU, and each worker holds a decoder
 
-    def memory(self) -> int:
-        return 900 + 2 * self.locate().megabytes()
-
     def load(self, runtime: Runtime) -> Callable[[Clip, Iterator[Row]], Iterator[Row]]:
         # Loaded at the first clip without text, since many corpora have none.
         whisper = cache(lambda: _Whisper(self, runtime))
