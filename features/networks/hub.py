@@ -73,7 +73,7 @@ def from_hub(
     """
     local = on_hand(model, given) if given or not revision else None
     if local is None:
-        return _published(model, repository, revision, records)
+        return _published(model, repository, revision, records, checkpoint=True)
     if local.is_file():
         if not records:
             return Weights((local,))
@@ -97,11 +97,7 @@ def read_record(weights: Weights | HubWeights, record: str) -> dict[str, Any]:
 
 
 def _published(
-    model: str,
-    repository: str,
-    revision: str | None,
-    records: Sequence[str],
-    checkpoint: bool = True,
+    model: str, repository: str, revision: str | None, records: Sequence[str], checkpoint: bool
 ) -> Weights | HubWeights:
     """No request is made for a pinned model, or for one whose files are all in the Hub's cache."""
     pin = pins().get(repository)
