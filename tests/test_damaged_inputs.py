@@ -5,6 +5,7 @@ import json
 import random
 import re
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from emofeat.data_manifests.feature_files import read_feature_files
 from emofeat.features.networks.weights import on_hand
 from emofeat.features.recipes.reading import load_recipe
 from emofeat.models.tasks import TASKS, LabelCells, infer_kind
+from emofeat.pipeline import Store
 from emofeat.pipeline.yaml_settings import load_yaml
 
 PIECES = [
@@ -121,3 +123,4 @@ def test_a_home_folder_of_nobody():
     for weights in (spec.weights, "~no-such-user/"):
         with pytest.raises(InputError, match=r"are not at .*~no-such-user"):
             on_hand("bert", weights)
+    assert Store("~no-such-user/store").root == Path.cwd() / "~no-such-user/store"

@@ -11,7 +11,7 @@ from emofeat.features.faces.people import People
 from emofeat.features.faces.tracks import Faces
 from emofeat.features.speaker.speaking import Speaking
 from emofeat.features.speech.activity import Speech
-from emofeat.flows import check
+from emofeat.flows import check, forecast
 from emofeat.models.data.groups import group_of
 from emofeat.models.data.records import matching, records
 from emofeat.pipeline import identity_of, open_store, same_meaning
@@ -109,6 +109,8 @@ def test_an_import_is_missing_once_the_sound_has_other_bytes():
     listing("c.csv", "path,audio_path clips/a.wav,clips/b.wav clips/c.wav,")
     importing({"a": 1, "c": 2})
     write_wav("clips/b.wav", "another take")
+    planned = forecast("clips/a.wav", "store", dataset="clips", features=["mfcc"])
+    assert planned.lost_imports == {"x": ["a"]}
     assert extract("clips/a.wav", "store", dataset="clips").lost_imports == {"x": ["a"]}
     assert imported() == {"c": 2}
 
