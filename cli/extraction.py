@@ -83,11 +83,9 @@ def _described(report: "ExtractReport") -> list[Any]:
         parts.append(f"Features that now have other settings: {some(report.new_settings)}.")
     for name, ids in report.stranded.items():
         parts.append(f"{name} keeps its earlier settings, since these lack the new: {some(ids)}.")
-    parts.append(
-        f"\n{counted(report.clips, 'clip')} in {report.seconds:.1f} s: {report.computed} computed, "
-        f"{report.cached} cached, {len(failed)} failed. Dataset '{report.dataset}' in {report.store}"
-    )
-    return parts
+    counts = f"{report.computed} computed, {report.cached} cached, {len(failed)} failed"
+    took = f"{counted(report.clips, 'clip')} in {report.seconds:.1f} s"
+    return [*parts, f"\n{took}: {counts}. Dataset '{report.dataset}' in {report.store}"]
 
 
 @app.command()

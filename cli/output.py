@@ -41,8 +41,8 @@ def option(metavar: str, help: str, *names: str, default: Any = None, **limits: 
     return typer.Option(default, *names, metavar=metavar, help=help, **limits)
 
 
-def argument(metavar: str, help: str, default: Any = ...) -> Any:
-    return typer.Argument(default, metavar=metavar, help=help)
+def argument(metavar: str, help: str) -> Any:
+    return typer.Argument(..., metavar=metavar, help=help)
 
 
 def flag(name: str, help: str) -> Any:
