@@ -22,7 +22,7 @@ from emofeat.pipeline.running.gpu_server import GpuServer
 from emofeat.pipeline.running.pool import Pool
 from tests.features.test_catalogue import EVERYTHING
 from tests.support.extraction import cosines
-from tests.support.recordings import talking, voice, write
+from tests.support.recordings import talking, words, write
 
 FEATURES = {name: options for name, options in EVERYTHING.items() if name != "frame_labels"}
 FEATURES["regions"] = {"kind": "faces", "detector": "faster_rcnn"}
@@ -32,7 +32,7 @@ FEATURES["regions"] = {"kind": "faces", "detector": "faster_rcnn"}
 def stores(seeded_folder, tmp_path_factory):
     folder, clips = tmp_path_factory.mktemp("gpu"), []
     for n, text in enumerate(["I am glad", "How awful", "Is it so", None]):
-        path = write(folder / f"{n}.mp4", talking(8 + n, 9 * n), voice(0.5 + n / 7, 100 + 20 * n))
+        path = write(folder / f"{n}.mp4", talking(8 + n, 9 * n), words(0.5 + n / 7, 100 + 20 * n))
         clips.append(Clip(str(n), str(path), text=text))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EMOFEAT_WEIGHTS_DIR", str(seeded_folder))
@@ -71,7 +71,8 @@ def test_a_long_run_moves_to_the_gpu_and_says_so(stores, seeded, tmp_path, monke
     assert attempt > 0 and device == "cuda:0"
 
 
-def test_bfloat16_is_near_the_cpus_float32(clip, tmp_path):
+def test_bfloat16_is_near_the_cpus_float32(tmp_path):
+    clip = write(tmp_path / "clip.mp4", talking(), words())
     names = ["face_grid", "wav2vec2", "whisper_stats"]
     for device, precision in (("cpu", "float32"), ("cuda", "bfloat16")):
         recipe = {"features": {name: {"precision": precision} for name in names}}
