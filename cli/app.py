@@ -14,7 +14,8 @@ import typer
 from ..data_manifests import InputError
 from . import care, datasets, extraction, modelling, pages, scheduling
 from .logs import start_logging
-from .output import console, flag
+from .options import flag
+from .output import console
 
 app = typer.Typer(
     help="Cached audio-visual features and light fusion models for emotion recognition.",

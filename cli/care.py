@@ -8,7 +8,8 @@ import typer
 from rich.filesize import decimal
 
 from ..data_manifests import counted, some
-from .output import DatasetName, Json, StoreFolder, finish, first, flag, names, option, table
+from .options import DatasetName, Json, StoreFolder, argument, flag, names, option
+from .output import finish, first, table
 from .progress import progress_display
 
 if TYPE_CHECKING:
@@ -200,9 +201,7 @@ def gc(
 
 @app.command(epilog="Example: emofeat store drop --store store --speaker 1001 --yes")
 def drop(
-    store: Annotated[
-        str, typer.Option("--store", metavar="DIR|URL", help="The store's folder or bucket.")
-    ],
+    store: str = option("DIR|URL", "The store's folder or bucket.", default=...),
     clip: list[str] | None = option("ID", "A clip to erase. May be repeated."),
     speaker: list[str] | None = option("NAME", "A speaker to erase. May be repeated."),
     feature: list[str] | None = option("NAME", "A feature to take from the dataset."),
@@ -250,10 +249,9 @@ def drop(
 @app.command(epilog="Example: emofeat store export --store store -o features.h5")
 def export(
     store: StoreFolder,
-    out: Annotated[
-        Path,
-        typer.Option("--out", "-o", metavar="PATH", help="NAME.csv, .h5 or .parquet, or a folder."),
-    ],
+    out: Path = option(
+        "PATH", "NAME.csv, .h5 or .parquet, or a folder.", "--out", "-o", default=...
+    ),
     format: str | None = option("csv|hdf5|npy|parquet", "[default: by the suffix]"),
     features: str | None = option("A,B", "[default: all]"),
     dataset: DatasetName = None,
@@ -287,10 +285,8 @@ def export(
 
 @app.command(epilog="Example: emofeat store copy store s3://bucket/store")
 def copy(
-    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A store's folder, or its URL.")],
-    destination: Annotated[
-        str, typer.Argument(metavar="DESTINATION", help="The same. It need not exist yet.")
-    ],
+    source: str = argument("SOURCE", "A store's folder, or its URL."),
+    destination: str = argument("DESTINATION", "The same. It need not exist yet."),
     dataset: list[str] | None = option("NAME", "Repeatable. [default: all]"),
     as_json: Json = False,
 ) -> None:

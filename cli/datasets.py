@@ -11,7 +11,8 @@ import typer
 
 from ..data_manifests import CORPORA, InputError, counted, read_corpus, some, write_manifest
 from ..data_manifests.manifests import check_manifest_file
-from .output import DatasetName, Device, Json, StoreFolder, argument, finish, first, names, option
+from .options import DatasetName, Device, Json, StoreFolder, argument, names, option
+from .output import finish, first
 from .progress import progress_display
 
 app = typer.Typer()

@@ -6,23 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from rich.filesize import decimal
 
 from ..data_manifests import counted, some
-from .output import (
-    Device,
-    Face,
-    Json,
-    StoreFolder,
-    Ui,
-    console,
-    finish,
-    first,
-    flag,
-    names,
-    option,
-    table,
-    with_options,
-)
+from .options import Device, Json, Ui, extraction_options, flag
+from .output import console, finish, first, table
 from .progress import progress_display
 
 if TYPE_CHECKING:
@@ -31,23 +19,6 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 MOST_FAILURES_SHOWN = 50
-
-
-def extraction_options(
-    sources: Annotated[
-        list[str], typer.Argument(metavar="SOURCE...", help="Manifests, folders or media files.")
-    ],
-    store: StoreFolder,
-    features: str | None = option("A,B", "Names from `emofeat features`, or the recipe."),
-    recipe: str | None = option("NAME_OR_FILE", "[default: the dataset's features, else default]"),
-    dataset: str | None = option("NAME", "The dataset to update. [default: the source's name]"),
-    workers: int | None = option("N", "Processes. [default: one a core; two beside a GPU]", min=1),
-    scheduler: str | None = option("ADDRESS", "Run on this Dask cluster, not a local one."),
-    device: Device = "auto",
-    prune: bool = flag("--prune", "Remove clips that have left these folders or manifests."),
-    face: Face = None,
-) -> dict[str, Any]:
-    return locals() | {"features": names(features)}
 
 
 def _causes(counts: dict[str, int]) -> str:
@@ -88,18 +59,15 @@ def _described(report: "ExtractReport") -> list[Any]:
     return [*parts, f"\n{took}: {counts}. Dataset '{report.dataset}' in {report.store}"]
 
 
-@app.command()
-@with_options(extraction_options)
+@app.command(epilog="Example: emofeat extract clips.csv --store store --features resnet50,wav2vec2")
+@extraction_options
 def extract(
     request: dict[str, Any],
     dry_run: bool = flag("--dry-run", "Show what would be computed and why; store nothing."),
     ui: Ui = False,
     as_json: Json = False,
 ) -> None:
-    """Compute the features that the store lacks.
-
-    Example: emofeat extract clips.csv --store store --features resnet50,wav2vec2
-    """
+    """Compute the features that the store lacks."""
     from .. import flows
 
     if dry_run:
@@ -112,8 +80,6 @@ def extract(
 
 
 def _show_forecast(forecast: "Forecast", as_json: bool) -> None:
-    from rich.filesize import decimal
-
     rows = (
         (name, f.cached, f.to_compute, decimal(f.bytes), _causes(f.why))
         for name, f in forecast.features.items()
@@ -131,12 +97,9 @@ def _show_forecast(forecast: "Forecast", as_json: bool) -> None:
     )
 
 
-@app.command("features")
+@app.command("features", epilog="Example: emofeat features")
 def list_features(as_json: Json = False) -> None:
-    """List what can be extracted: the shape of a row, rows' rate, weights and licence.
-
-    Example: emofeat features
-    """
+    """List what can be extracted: the shape of a row, rows' rate, weights and licence."""
     from ..features import built_in_recipes, catalogue
 
     headers = ("name", "shape", "rate", "weights", "licence")
@@ -146,16 +109,13 @@ def list_features(as_json: Json = False) -> None:
     finish(listed, as_json, table(*headers, rows=rows), recipes)
 
 
-@app.command()
+@app.command(epilog="Example: emofeat demo")
 def demo(
     folder: Annotated[Path, typer.Argument(help="Where to put everything.")] = Path("emofeat-demo"),
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Make a small synthetic sample, extract its features and train on them.
-
-    Example: emofeat demo
-    """
+    """Make a small synthetic sample, extract its features and train on them."""
     from ..flows.demo import NOTICE, run_demo
 
     console(stderr=True).print(NOTICE)

@@ -1,6 +1,5 @@
 """Commands that train, compare and use models."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -9,20 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..data_manifests import InputError, counted, some
-from .output import (
-    DatasetName,
-    Device,
-    Face,
-    Json,
-    StoreFolder,
-    Ui,
-    finish,
-    flag,
-    names,
-    option,
-    table,
-    with_options,
-)
+from ..models.results.titles import number
+from .options import DatasetName, Device, Face, Json, Ui, experiment_options, flag, names, option
+from .output import finish, table
 from .progress import progress_display
 
 if TYPE_CHECKING:
@@ -31,80 +19,8 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-def experiment_options(
-    store: StoreFolder,
-    split: str | None = option(
-        "HOW", "speakers:K (default 5), loso, official, column:NAME or random:K."
-    ),
-    dataset: DatasetName = None,
-    manifest: Path | None = option("FILE", "Use these clips, labels and speakers."),
-    target: str | None = option("NAME", "A column, several as a,b or 'votes_*', or frames."),
-    task: str | None = option(
-        "KIND", "classes, numbers, multilabel or soft. Default: what the labels are."
-    ),
-    where: list[str] | None = option(
-        "COLUMN=VALUE", "Keep these clips. Also !=, <, > and a,b. Repeatable."
-    ),
-    map: list[str] | None = option(
-        "OLD=NEW", "Merge a class into another, or drop it: OLD=. Repeatable."
-    ),
-    normalise: str | None = option(
-        "COLUMN", "Remove the mean of each speaker, or of each other group."
-    ),
-    context: str = option(
-        "none|past|both", "Use the turns around a clip in its dialogue.", default="none"
-    ),
-    search: list[str] | None = option(
-        "KEY=A,B", "Choose an option on training speakers. Repeatable."
-    ),
-    options: list[str] | None = option(
-        "KEY=VALUE", "A model option, such as class_weights=balanced. Repeatable.", "--set"
-    ),
-    test_dataset: str | None = option("NAME", "Train on --dataset, and test on this one."),
-    test_manifest: Path | None = option("FILE", "As --manifest, for the test dataset."),
-    by: str | None = option("a,b", "Show scores for each value of these columns."),
-    device: Device = "auto",
-) -> dict[str, Any]:
-    return locals() | {
-        "options": _options(options, "--set", "epochs=20"),
-        "search": _options(search, "--search", "c=0.01,0.1,1", "[{}]"),
-        "map": _merged(map),
-        "by": names(by) or (),
-    }
-
-
-def _pair(setting: str, flag: str, example: str) -> tuple[str, str]:
-    key, equals, value = setting.partition("=")
-    if not equals:
-        raise InputError(f"{flag} takes KEY=VALUE, such as {example}, not '{setting}'.")
-    return key.strip(), value.strip()
-
-
-def _options(
-    settings: list[str] | None, flag: str, example: str, yaml: str = "{}"
-) -> dict[str, Any]:
-    from ..pipeline.yaml_settings import load_yaml
-
-    pairs = (_pair(setting, flag, example) for setting in settings or [])
-    return {key: load_yaml(yaml.format(value), f"{flag} {key}") for key, value in pairs}
-
-
-def _merged(settings: list[str] | None) -> dict[str, str]:
-    """From `calm=neutral`, `calm=neutral,excited=happy` or `calm,bored=neutral`."""
-    merged: dict[str, str] = {}
-    for setting in settings or []:
-        for part in re.findall(r"[^=]*=[^,]*|[^=]+", setting):
-            olds, new = _pair(part, "--map", "calm=neutral")
-            for old in names(olds) or []:
-                if merged.setdefault(old, new) != new:
-                    raise InputError(f"--map gives '{old}' two new names. Keep one.")
-    return merged
-
-
 def _number(score: str, value: float, sign: str = "") -> str:
-    from ..models.results.titles import is_percentage
-
-    return f"{100 * value:{sign}.1f}" if is_percentage(score) else f"{value:{sign}.3f}"
+    return number(value, score, sign).removesuffix("%")
 
 
 def _range(score: str, interval: list[float] | None, sign: str = "") -> str:
@@ -133,8 +49,8 @@ def _run_tables(run: "Run") -> Iterator[Any]:
     yield f"Done in {config['seconds']:.1f} s. See {run.path / 'report.html'}"
 
 
-@app.command()
-@with_options(experiment_options)
+@app.command(epilog="Example: emofeat train --store store --out runs/first --split speakers:5")
+@experiment_options
 def train(
     shared: dict[str, Any],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to write.")],
@@ -148,10 +64,7 @@ def train(
     seed: int = option("N", "The same seed gives the same result.", default=0),
     as_json: Json = False,
 ) -> None:
-    """Train a model on stored features, and test it on speakers that it has not seen.
-
-    Example: emofeat train --store store --out runs/first --split speakers:5
-    """
+    """Train a model on stored features, and test it on speakers that it has not seen."""
     from .. import reports
 
     with progress_display() as progress:
@@ -194,16 +107,13 @@ def _comparison_tables(found: "Comparison") -> Iterator[Any]:
             yield f"{row['run']}: its split {verb} speakers between training and test."
 
 
-@app.command()
+@app.command(epilog="Example: emofeat compare runs/linear runs/default")
 def compare(
     runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="The first is the base.")],
     page: Path | None = option("page.html", "Also write a page.", "-o", "--out"),
     as_json: Json = False,
 ) -> None:
-    """Set runs side by side, with paired differences from the first.
-
-    Example: emofeat compare runs/linear runs/default
-    """
+    """Set runs side by side, with paired differences from the first."""
     from .. import models, reports
 
     found = models.compare(runs)
@@ -211,8 +121,10 @@ def compare(
     finish(asdict(found), as_json, *_comparison_tables(found), *written)
 
 
-@app.command()
-@with_options(experiment_options)
+@app.command(
+    epilog="Example: emofeat sweep --store store --out runs --models linear,default --seeds 0,1,2"
+)
+@experiment_options
 def sweep(
     shared: dict[str, Any],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder that will hold the runs.")],
@@ -222,10 +134,7 @@ def sweep(
     ui: Ui = False,
     as_json: Json = False,
 ) -> None:
-    """Train each model on each set of features with each seed, skipping finished runs.
-
-    Example: emofeat sweep --store store --out runs --models linear,default --seeds 0,1,2
-    """
+    """Train each model on each set of features with each seed, skipping finished runs."""
     from ..flows import sweeping
     from ..models import compare
 
@@ -260,7 +169,7 @@ def _prediction_row(name: str, said: "Prediction") -> list[str]:
     return [name, f"{said.start:.1f}-{said.end:.1f}", listed or "-"]
 
 
-@app.command()
+@app.command(epilog="Example: emofeat predict runs/first interview.mp4")
 def predict(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A folder that `train` wrote.")],
     media: Annotated[
@@ -282,16 +191,12 @@ def predict(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Extract what a run was trained on from new media, and predict.
-
-    Example: emofeat predict runs/first interview.mp4
-    """
+    """Extract what a run was trained on from new media, and predict."""
     from .. import reports
     from ..flows import predicting
     from ..flows.prediction_table import check_table, write_table
-    from ..reports.pages import check_page
 
-    page, out = page and check_page(page), out and check_table(out, overwrite)
+    page, out = page and reports.check_page(page), out and check_table(out, overwrite)
     found = predicting.predict(
         run,
         media or (),

@@ -1,52 +1,13 @@
-"""What every command shares: its options, its two kinds of output, and its exit codes."""
+"""A command's two kinds of output, and its exit codes."""
 
-import inspect
 import json
 import sys
-from collections.abc import Callable
-from functools import wraps
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
-
-Face = Annotated[
-    str | None,
-    typer.Option(
-        metavar="speaker|left|right|prominent",
-        help="Whom to follow in clips whose row names no face. The dataset remembers it.",
-    ),
-]
-Json = Annotated[
-    bool, typer.Option("--json", help="Print one JSON value, and everything else on stderr.")
-]
-Ui = Annotated[
-    bool, typer.Option("--ui", help="Record the run in Prefect's UI, and print its address.")
-]
-StoreFolder = Annotated[Path, typer.Option("--store", metavar="DIR", help="The store's folder.")]
-DatasetName = Annotated[
-    str | None,
-    typer.Option("--dataset", metavar="NAME", help="Needed where the store holds several."),
-]
-Device = Annotated[
-    str, typer.Option("--device", metavar="auto|cpu|cuda|cuda:N", help="Where to compute.")
-]
-
-
-def option(metavar: str, help: str, *names: str, default: Any = None, **limits: Any) -> Any:
-    """An option with a value. Without `names`, it is named after its parameter."""
-    return typer.Option(default, *names, metavar=metavar, help=help, **limits)
-
-
-def argument(metavar: str, help: str) -> Any:
-    return typer.Argument(..., metavar=metavar, help=help)
-
-
-def flag(name: str, help: str) -> Any:
-    return typer.Option(False, name, help=help)
 
 
 def console(stderr: bool = False) -> Console:
@@ -71,11 +32,6 @@ def table(*headers: str, rows: Any) -> Table:
     return made
 
 
-def names(listed: str | None) -> list[str] | None:
-    """The items of an option such as `--features a,b`."""
-    return None if listed is None else [name for n in listed.split(",") if (name := n.strip())]
-
-
 def first(lines: list[str], most: int = 20) -> list[str]:
     """The start of a long list of findings or failures."""
     rest = len(lines) - most
@@ -92,21 +48,3 @@ def finish(value: Any, as_json: bool, *for_people: Any, faults: bool = False) ->
         print()
     if faults:
         raise typer.Exit(1)
-
-
-def with_options(shared: Callable[..., dict[str, Any]]) -> Callable[[Any], Any]:
-    """Add the options of `shared` to a command, whose first argument gets what that returns."""
-
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        added = inspect.signature(shared).parameters
-        _, *own = inspect.signature(command).parameters.values()
-
-        @wraps(command, assigned=("__name__", "__doc__"))
-        def run(**given: Any) -> None:
-            command(shared(**{name: given.pop(name) for name in added}), **given)
-
-        listed = [p.replace(kind=p.KEYWORD_ONLY) for p in (*added.values(), *own)]
-        vars(run)["__signature__"] = inspect.Signature(listed)
-        return run
-
-    return decorate

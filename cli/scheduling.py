@@ -8,18 +8,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .extraction import extraction_options
-from .output import Json, finish, option, with_options
+from .options import Json, extraction_options, option
+from .output import finish
 
 if TYPE_CHECKING:
     from ..flows.serving import Server
 
 app = typer.Typer()
 
-Port = Annotated[
-    int | None,
-    typer.Option(min=0, max=65535, help="For emofeat's Prefect server. [default: 4200 if free]"),
-]
+PORT = option("N", "For emofeat's Prefect server. [default: 4200 if free]", min=0, max=65535)
 
 
 def _announce(server: "Server", as_json: bool, *lines: str) -> None:
@@ -30,8 +27,8 @@ def _announce(server: "Server", as_json: bool, *lines: str) -> None:
     sys.stdout.flush()
 
 
-@app.command()
-@with_options(extraction_options)
+@app.command(epilog='Example: emofeat serve recordings/ --store store --cron "0 2 * * *"')
+@extraction_options
 def serve(
     request: dict[str, Any],
     cron: Annotated[str, typer.Option(metavar="'M H D M W'", help="When to run.")],
@@ -39,13 +36,10 @@ def serve(
     settle: float = option(
         "SECONDS", "Files changed more lately than this wait.", default=60, min=0
     ),
-    port: Port = None,
+    port: int | None = PORT,
     as_json: Json = False,
 ) -> None:
-    """Extract new and changed recordings on a schedule, until stopped.
-
-    Example: emofeat serve recordings/ --store store --cron "0 2 * * *"
-    """
+    """Extract new and changed recordings on a schedule, until stopped."""
     from ..flows.serving import Serving, serve
 
     def ready(serving: Serving) -> None:
@@ -54,12 +48,9 @@ def serve(
     serve(**request, cron=cron, timezone=timezone, settle=settle, port=port, ready=ready)
 
 
-@app.command()
-def ui(port: Port = None, as_json: Json = False) -> None:
-    """Show the runs of `--ui`, `serve` and `demo` in Prefect's UI, until stopped.
-
-    Example: emofeat ui
-    """
+@app.command(epilog="Example: emofeat ui")
+def ui(port: int | None = PORT, as_json: Json = False) -> None:
+    """Show the runs of `--ui`, `serve` and `demo` in Prefect's UI, until stopped."""
     from ..flows import open_ui
 
     _announce(server := open_ui(port), as_json)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -125,30 +126,27 @@ class ClipContent:
 
     def _sound(self) -> tuple[tuple[str, Rows | None], tuple[str, Rows | None]]:
         """As stored, or else computed now from the recording."""
-        spectrum, prosody = self._first("spectrogram"), self._first("prosody")
-        record, how = self.record, "computed for this page"
-        if spectrum[0] and prosody[0]:
-            return spectrum, prosody
-        path = record.audio_path
-        if not (self._unchanged(path, self.clip.digests.audio) if path else self.media):
-            return spectrum, prosody
+        found = {LOGMEL: self._first("spectrogram"), PROSODY: self._first("prosody")}
+        lacking = [spec for spec, (name, _) in found.items() if not name]
         try:
-            end = record.end or probe(path or record.path, record.fps).duration or np.inf
-            if end - (record.start or 0) > COMPUTED_SECONDS:
-                self.notes.append(
-                    "To see all the sound of so long a clip, extract logmel and prosody."
-                )
-                return spectrum, prosody
-            for row in Audio().scan(record):
-                if not spectrum[0]:
-                    spectrum = how, concatenate(list(LOGMEL.measure(row.value)))
-                if not prosody[0]:
-                    prosody = how, concatenate(list(PROSODY.measure(row.value)))
+            if lacking and self._can_compute_sound():
+                for row, spec in product(Audio().scan(self.record), lacking):
+                    rows = concatenate(list(spec.measure(row.value)))
+                    found[spec] = "computed for this page", rows
         except Empty:
             pass
         except UNREADABLE as error:
             self.notes.append(f"The sound cannot be shown: {error}")
-        return spectrum, prosody
+        return found[LOGMEL], found[PROSODY]
+
+    def _can_compute_sound(self) -> bool:
+        record, path = self.record, self.record.audio_path
+        if not (self._unchanged(path, self.clip.digests.audio) if path else self.media):
+            return False
+        end = record.end or probe(path or record.path, record.fps).duration or np.inf
+        if is_long := end - (record.start or 0) > COMPUTED_SECONDS:
+            self.notes.append("To see all the sound of so long a clip, extract logmel and prosody.")
+        return not is_long
 
     def _time(self) -> Axis:
         shown = [self.spectrum[1], self.prosody[1], *(sheet.track for sheet in self.sheets)]

@@ -13,7 +13,6 @@ from .projection import is_embedding, project
 from .survey import SILENCE, Survey
 
 MOST_VALUES = 24
-MOST_LISTED = 10
 
 
 class Counts(NamedTuple):
@@ -82,7 +81,5 @@ def dataset_content(survey: Survey, features: Sequence[str] | None) -> dict[str,
         "colourings": colourings,
         "histograms": {n: histogram(np.array(v), n) for n, v in numbers.items() if v},
         "clouds": [cloud for cloud in clouds if cloud],
-        "most": MOST_LISTED,
-        "grey": GREY,
         "silence": SILENCE,
     }

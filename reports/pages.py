@@ -8,19 +8,10 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ..data_manifests import InputError, atomic_write, counted, expanded
-from ..models.results.titles import is_error, is_percentage, title
-from .plots import PALETTE
+from ..models.results.titles import is_error, is_percentage, number, title
+from .plots import GREY, PALETTE
 
 SIGNATURE = b'<meta name="generator" content="emofeat">'
-
-
-def number(value: float | None, score: str = "", sign: str = "") -> str:
-    """A score as the field writes it: shares in per cent, and the rest as they are."""
-    if value is None:
-        return "\N{EN DASH}"
-    if not is_percentage(score):
-        return f"{value:{sign}.3f}"
-    return f"{100 * value:+.1f}" if sign else f"{100 * value:.1f}%"  # a difference is in points
 
 
 @cache
@@ -34,7 +25,7 @@ def _templates() -> Environment:
     )
     made.filters.update(score_title=title, number=number, counted=counted)
     made.tests.update(error=is_error, percentage=is_percentage)
-    made.globals["palette"] = PALETTE  # pyright: ignore[reportArgumentType]
+    made.globals.update(palette=PALETTE, grey=GREY)  # pyright: ignore[reportCallIssue, reportArgumentType]
     return made
 
 

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from ..models.inference import Prediction, Predictions
 
 MOST_DETAILED = 30
-MOST_LISTED = 1000
 MOST_CLASSES = 12
 
 
@@ -103,7 +102,6 @@ def prediction_page(predictions: "Predictions", out: str | Path) -> Path:
         found=predictions,
         task=task,
         clips=clips,
-        most=MOST_LISTED,
         counts=Counter(name for clip in clips for name in task.named(clip.label)),
         colours={name: colour(n) for n, name in enumerate(task.names)},
         histograms=_histograms(task, clips, "clips"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,23 +23,8 @@ MOST_SPOTS = 4000
 GAP_SECONDS = 0.5  # unlabelled for longer than this, a trace is broken
 
 
-class Mistake(NamedTuple):
-    id: str
-    speaker: str
-    time: float
-    truth: str
-    said: str
-    size: float
-    """The wrong class's probability, or the distance from the right numbers."""
-
-
-class Breakdown(NamedTuple):
-    name: str
-    groups: list[tuple[str, dict[str, Any]]]
-    others: int
-
-
-def _breakdowns(run: Run) -> Iterator[Breakdown]:
+def _breakdowns(run: Run) -> Iterator[tuple[str, list[tuple[str, Any]], int]]:
+    """Each column's name, the scores of the groups that are shown, and how many are left out."""
     by, lead = run.metrics["by"], run.task.leads[0]
     first = [name for name in ("speaker", *run.config["by"]) if name in by]
     columns = [(name, by[name]) for name in dict.fromkeys([*first, *by])]
@@ -48,22 +33,16 @@ def _breakdowns(run: Run) -> Iterator[Breakdown]:
         if (others := len(groups) - len(worst)) == 0:
             worst.sort(key=lambda pair: natural_order(pair[0]))
         if len(groups) > 1:
-            yield Breakdown(name, worst, others)
+            yield name, worst, others
 
 
-def _mistakes(run: Run) -> list[Mistake]:
-    """The worst first, and one frame at the most of each clip."""
+def _mistakes(run: Run) -> dict[int, float]:
+    """The size of the worst mistakes by their row, with one frame at the most of each clip."""
     held = run.predictions
     sizes = run.task.mistakes(held.truth, held.scores)
     order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
     order = order[np.sort(np.unique(held.clip[order], return_index=True)[1])]
-    found, speakers = [], held.columns.get("speaker", np.full(len(held.ids), ""))
-    for row in order[:MOST_MISTAKES]:
-        clip, answers = held.clip[row], (held.truth[row], held.scores[row])
-        truth, said = map(run.task.describe, answers)
-        where = str(held.ids[clip]), str(speakers[clip]), float(held.time[row])
-        found.append(Mistake(*where, truth, said, float(sizes[row])))
-    return found
+    return {row: sizes[row] for row in order[:MOST_MISTAKES].tolist()}
 
 
 def _square(across: str, up: str, low: float = 0, high: float = 1) -> Plot:
@@ -187,11 +166,7 @@ def run_page(run: str | Path | Run, out: str | Path | None = None) -> Path:
         out or run.path / NAME,
         "run.html",
         name=run.path.resolve().name,
-        config=run.config,
-        metrics=run.metrics,
-        task=run.task,
-        fits=run.fits[:-1],
-        leads=run.task.leads,
+        run=run,
         breakdowns=list(_breakdowns(run)),
         mistakes=_mistakes(run),
         curves=list(_curves(run)),

@@ -26,3 +26,12 @@ def is_error(score: str) -> bool:
 
 def is_percentage(score: str) -> bool:
     return not score.startswith((*ERRORS, "ccc_", "pearson_", "auc", "macro_auc"))
+
+
+def number(value: float | None, score: str = "", sign: str = "") -> str:
+    """A score as the field writes it: shares in per cent, and the rest as they are."""
+    if value is None:
+        return "\N{EN DASH}"
+    if not is_percentage(score):
+        return f"{value:{sign}.3f}"
+    return f"{100 * value:+.1f}" if sign else f"{100 * value:.1f}%"  # a difference is in points
