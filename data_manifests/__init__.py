@@ -3,7 +3,7 @@
 from .atomic import UNFINISHED, atomic_write, staging_folder, unique_name
 from .clip import Clip, with_distinct_speakers
 from .corpora import CORPORA, Corpus, read_corpus
-from .errors import InputError, NoClipsError, counted, some, suggest
+from .errors import InputError, NoClipsError, check_among, counted, damage_refused, some, suggest
 from .frame_labels import FrameLabels, read_frame_labels
 from .garbage_collector import paused_gc
 from .manifests import read_manifest, write_manifest

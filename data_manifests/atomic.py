@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-
-from .subprocesses import spawn
+from subprocess import PIPE, Popen
 
 UNFINISHED = ".tmp"
 
@@ -40,7 +39,9 @@ def atomic_write(path: Path) -> Iterator[Path]:
 def staging_folder(parent: Path) -> Iterator[Path]:
     """A hidden folder for large unfinished files. It is removed even if this process is killed."""
     folder = parent.absolute() / f".{unique_name()}{UNFINISHED}"
-    with spawn(f"{__package__}.subprocesses.staging_cleaner", str(folder)) as cleaner:
+    # The shell waits for the end of its input, which comes when this process dies.
+    remove_later = ["/bin/sh", "-c", 'read line; command -p rm -rf "$0"', folder]
+    with Popen(remove_later, stdin=PIPE, start_new_session=True) as cleaner:
         try:
             folder.mkdir(parents=True)
             yield folder

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields, replace
 
-from .errors import InputError
+from .errors import check_among
 from .names import person_key, spellings
 
 FACES = ("speaker", "left", "right")
@@ -95,8 +95,5 @@ def updated(stored: Clip, row: Clip, columns: Collection[str]) -> Clip:
 
 def check_face(face: str) -> str | None:
     """The value of a clip's `face` that the option `--face` stands for."""
-    if face not in (*FACES, "prominent"):
-        raise InputError(
-            f"The face to follow is speaker, left, right or prominent, and not '{face}'."
-        )
+    check_among(face, (*FACES, "prominent"), "The face to follow cannot be")
     return face if face in FACES else None

@@ -1,9 +1,10 @@
 """The error that users are meant to read."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from typing import Any
 
 
 class InputError(Exception):
@@ -15,13 +16,13 @@ class NoClipsError(InputError):
 
 
 @contextmanager
-def damage_refused(fault: str, next_step: str) -> Iterator[None]:
-    """For calls to a library's parser, which may raise any type of error on a damaged file."""
+def damage_refused(fault: str, next_step: str, errors: Any = Exception) -> Iterator[None]:
+    """Explain `errors`. By default that is all, since a library's parser may raise any type."""
     try:
         yield
     except InputError:
         raise
-    except Exception as error:
+    except errors as error:
         raise InputError(f"{fault} ({error}). {next_step}") from error
 
 
@@ -32,6 +33,12 @@ def suggest(given: str, choices: Iterable[str]) -> str:
         return f"Did you mean '{nearest[0]}'?"
     shown = ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
     return f"Choose from: {shown}." if names else "There are none."
+
+
+def check_among(given: object, choices: Collection[str], lacking: str) -> None:
+    """Refuse a name that is not a choice. `lacking` starts the message: "There is no format"."""
+    if given not in choices:
+        raise InputError(f"{lacking} '{given}'. {suggest(str(given), choices)}")
 
 
 def some(items: Iterable[object], most: int = 5) -> str:

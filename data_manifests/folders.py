@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from .drafts import Draft
-from .errors import InputError, some
+from .errors import InputError, damage_refused, some
 from .media_files import IMAGE_SUFFIXES, RECORDING_SUFFIXES, parts, walk
 from .names import SPLIT_NAMES
 
@@ -62,13 +62,9 @@ def folder_drafts(
 
 def _match(records: list[dict[str, Any]], root: str, key: str, pattern: str) -> list[str]:
     """Set a field from each file's name or, for a pattern with a slash, its path below the root."""
-    try:
+    example = "An example: '^([^_]+)_' takes the start of the name, up to its first underscore."
+    with damage_refused(f"The {key} pattern '{pattern}' is not a regular expression", example):
         compiled = re.compile(pattern)
-    except re.error as error:
-        raise InputError(
-            f"The {key} pattern '{pattern}' is not a regular expression ({error}). "
-            "An example: '^([^_]+)_' takes the start of the name, up to its first underscore."
-        ) from None
     unmatched = []
     for record in records:
         below = record["path"][len(root) :].lstrip("/")

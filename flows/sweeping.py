@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from time import perf_counter
@@ -68,28 +68,24 @@ def _train_all(
     devices = gpus(device) or ["cpu"] * max(1, min(cores(), usable_memory() // RUN_BYTES))
     devices = devices[: max(1, len(waiting))]
     runtimes = [Runtime(name, threads=max(1, cores() // len(devices))) for name in devices]
-    outcomes: dict[Path, str | None] = {}
     with closing(Pool(runtimes, for_training=True)) as pool:
         runs = {out: pool.call(partial(_train, store, plan, out)) for out, plan in waiting.items()}
 
+        @cache  # so that progress is shown once for each run
         def wait_for(out: Path) -> str | None:
             if progress:
                 progress(out.name, list(runs).index(out), len(runs))
             try:
-                reason = runs[out].result()
+                return runs[out].result()
             except WorkerLostError as error:
-                reason = str(error)
-            outcomes[out] = reason
-            return reason
+                return str(error)
 
         if ui or users_url():
             try:
                 _record(list(runs), wait_for)
             except PrefectLostError as error:
                 logging.getLogger("emofeat").warning("%s The sweep goes on without it.", error)
-        for out in [out for out in runs if out not in outcomes]:
-            wait_for(out)
-    return {out: reason for out, reason in outcomes.items() if reason}
+        return {out: reason for out in runs if (reason := wait_for(out))}
 
 
 def _record(runs: list[Path], wait_for: Callable[[Path], str | None]) -> None:

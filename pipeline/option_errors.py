@@ -1,17 +1,11 @@
 """Explaining a mistake in a feature's or a model's options, with the nearest valid choice."""
 
 import re
-from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
 from ..data_manifests import suggest
-
-
-def _models(annotation: Any) -> list[type[BaseModel]]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        return [annotation]
-    return [model for argument in get_args(annotation) for model in _models(argument)]
+from .graph.specs import classes_in
 
 
 def explain(error: ValidationError, model: type[BaseModel], where: str) -> str:
@@ -30,7 +24,7 @@ def explain(error: ValidationError, model: type[BaseModel], where: str) -> str:
             model = candidates[0]
             path.append(part)
             field = model.model_fields.get(part)
-            candidates = _models(field.annotation) if field else []
+            candidates = classes_in(field.annotation, BaseModel) if field else []
     field, context = ".".join(path), fault.get("ctx", {})
     if fault["type"] == "extra_forbidden":
         return f"{field}: there is no such option. {suggest(path[-1], model.model_fields)}"

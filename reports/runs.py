@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import models  # which imports torch only once `train` is used
 from ..data_manifests import natural_order
 from ..models.results.metrics import HeldOut
 from ..models.results.runs import Run, open_run
@@ -173,3 +174,10 @@ def run_page(run: str | Path | Run, out: str | Path | None = None) -> Path:
         **_weights(run),
         **SECTIONS[run.task.page](run),
     )
+
+
+def train(store: str | Path, out: str | Path, **settings: Any) -> Run:
+    """What `emofeat train` does: `emofeat.models.train`, then the run's `report.html`."""
+    run = models.train(store, out, **settings)
+    run_page(run)
+    return run

@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, suggest
+from ..errors import InputError, check_among, suggest
 from ..media_files import absolute
 from .corpus import Corpus
 
@@ -32,8 +32,7 @@ def read_corpus(corpus: str, root: str | Path, **options: Any) -> Corpus:
     whose `root` is a file. None means the default.
     """
     name = corpus.lower().replace("_", "-")
-    if name not in CORPORA:
-        raise InputError(f"There is no reader for '{corpus}'. {suggest(name, CORPORA)}")
+    check_among(name, CORPORA, "There is no reader for")
     reader = import_module(f".{name.replace('-', '_')}", __name__)
     given = {key: value for key, value in options.items() if value is not None}
     known = list(inspect.signature(reader.read).parameters)[1:]

@@ -3,7 +3,7 @@
 import re
 
 from ..clip import Clip
-from ..errors import InputError
+from ..errors import check_among
 from ..media_files import parts, walk
 from .corpus import Corpus, left_out, richest
 
@@ -16,8 +16,7 @@ ANNOTATION = re.compile(
 
 def read(root: str, task: str | None = None) -> Corpus:
     """`task` is `va` (valence and arousal; the default where it is there) or `expr` (classes)."""
-    if task not in (None, "va", "expr"):
-        raise InputError(f"task is '{task}'. Choose from: va, expr.")
+    check_among(task or "va", ("va", "expr"), "Aff-Wild2 has no task")
     files = list(walk(root))
     tasks: dict[str, dict[str, tuple[str, str]]] = {}
     for path in files:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from ..clip import Clip
-from ..errors import InputError
+from ..errors import check_among
 from ..media_files import AUDIO_SUFFIXES, VIDEO_SUFFIXES, parts, walk
 from ..tables.reading import read_text
 from .corpus import Corpus, left_out, richest, shortfall
@@ -23,8 +23,7 @@ CLASSES = {"4": (FOUR, 5531), "6": (SIX, 7380), "all": (ALL, 10039)}
 
 
 def read(root: str, classes: int | str = 4) -> Corpus:
-    if str(classes) not in CLASSES:
-        raise InputError(f"classes is '{classes}'. Choose from: 4, 6, all.")
+    check_among(str(classes), CLASSES, "IEMOCAP has no set of classes")
     labels, expected = CLASSES[str(classes)]
     files = list(walk(root))
     videos = richest(path for path in files if parts(path)[2] in VIDEO_SUFFIXES)

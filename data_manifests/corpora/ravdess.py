@@ -3,7 +3,7 @@
 import re
 
 from ..clip import Clip
-from ..errors import InputError
+from ..errors import check_among
 from ..media_files import walk
 from .corpus import Corpus, left_out, richest, shortfall
 
@@ -22,8 +22,7 @@ FOLDS = (
 
 
 def read(root: str, channel: str = "all") -> Corpus:
-    if channel not in (*TAKES, "all"):
-        raise InputError(f"channel is '{channel}'. Choose from: speech, song, all.")
+    check_among(channel, (*TAKES, "all"), "RAVDESS has no channel")
     fold_of = {actor: f"fold{n}" for n, actors in enumerate(FOLDS, 1) for actor in actors}
     takes: dict[str, Clip] = {}
     strangers, copies = [], 0

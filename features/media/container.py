@@ -40,8 +40,6 @@ class Probe:
     duration: float | None
     has_video: bool
     has_audio: bool
-    width: int | None = None
-    height: int | None = None
 
 
 @dataclass(frozen=True)
@@ -164,14 +162,13 @@ def _is_default(stream: av.VideoStream | av.AudioStream) -> bool:
     return bool(stream.disposition & Disposition.default)
 
 
-def picture_size(path: Path) -> tuple[int, int]:
+def check_picture(path: Path) -> None:
     from PIL import Image
 
     check_bytes(path)
     try:
         with Image.open(path) as image:
             check_size(*image.size)
-            return image.size
     except (OSError, Image.DecompressionBombError) as error:
         raise ClipError(f"{path.name} cannot be read as an image ({error})") from error
 
@@ -193,12 +190,12 @@ def probe(path: str, fps: float | None = None) -> Probe:
     if is_pictures(path):
         files = pictures(path, fps)
         seconds = (frame_positions(files)[-1] + 1) / fps if fps else None
-        return Probe(seconds, True, False, *picture_size(files[0]))
+        check_picture(files[0])
+        return Probe(seconds, True, False)
     with open_media(path) as media:
         duration = media.container.duration
-        size = (media.video.width, media.video.height) if media.video else ()
         seconds = None if duration is None else duration / av.time_base
-        return Probe(seconds, media.video is not None, media.audio is not None, *size)
+        return Probe(seconds, media.video is not None, media.audio is not None)
 
 
 def has_video(clip: Clip) -> bool:

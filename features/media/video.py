@@ -132,7 +132,7 @@ class Video(Scanner):
         part = times.within(clip)
         files = containers.pictures(clip.path, clip.fps)[part]
         for file, start, end in zip(files, times.starts[part], times.ends[part], strict=True):
-            containers.picture_size(file)
+            containers.check_picture(file)
             image = cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_COLOR_RGB)
             if image is None:
                 raise ClipError(f"{file.name} is damaged")

@@ -3,7 +3,7 @@
 import hashlib
 from typing import Any
 
-from ...data_manifests import InputError, suggest
+from ...data_manifests import InputError, check_among, suggest
 from .weights import Weights, from_url
 
 
@@ -12,11 +12,9 @@ def torchvision_record(model: str) -> Any:
     from torchvision import models
 
     name, _, version = model.removeprefix("torchvision:").partition(".")
-    if name not in models.list_models():
-        raise InputError(f"torchvision has no '{name}'. {suggest(name, models.list_models())}")
+    check_among(name, models.list_models(), "torchvision has no")
     records = models.get_model_weights(name).__members__
-    if (version or "DEFAULT") not in records:
-        raise InputError(f"{name} has no weights '{version}'. Choose from: {', '.join(records)}.")
+    check_among(version or "DEFAULT", records, f"{name} has no weights")
     return records[version or "DEFAULT"]
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 import cv2
 import numpy as np
 
-from ...data_manifests import InputError, suggest
+from ...data_manifests import InputError, check_among
 from .runtime import Precision, compile_graph, read_graph
 
 Channels = Literal["rgb", "bgr"]
@@ -38,8 +38,7 @@ class OnnxImages:
         except RuntimeError as error:
             raise InputError(f"{path} cannot take images of {side} pixels.") from error
         names = [port.any_name for port in self.graph.outputs]
-        if output not in ("pooled", "logits", *names):
-            raise InputError(f"output: {path} has no '{output}'. {suggest(output, names)}")
+        check_among(output, ("pooled", "logits", *names), f"output: {path} has no")
         self.output = names.index(output) if output in names else 0
         self.width: int = self.graph.outputs[self.output].partial_shape[-1].get_length()
 

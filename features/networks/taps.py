@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...data_manifests import InputError, suggest
+from ...data_manifests import InputError, damage_refused, suggest
 
 
 class _Reached(Exception):
@@ -80,13 +80,9 @@ class Tap(nn.Module):
         theirs = self.preprocess(image)
         if ours.shape != theirs.shape or not torch.allclose(ours, theirs, 1e-4, 1e-3):
             raise InputError(f"{name} preprocesses images in a way that emofeat cannot repeat.")
-        try:
-            with torch.no_grad():
-                first, second = (self.eval()(pixels)[0] for _ in range(2))
-        except (RuntimeError, ValueError, AssertionError) as error:
-            raise InputError(
-                f"{name} cannot run on images of {image.shape[0]} pixels: {error}"
-            ) from error
+        fault = f"{name} cannot run on images of {image.shape[0]} pixels"
+        with damage_refused(fault, "Set another `input_size`."), torch.no_grad():
+            first, second = (self.eval()(pixels)[0] for _ in range(2))
         if not torch.allclose(first, second, 1e-4, 1e-5):
             raise InputError(f"{name} gives other values on each pass, so they cannot be cached.")
 

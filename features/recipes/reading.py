@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ...data_manifests import InputError, expanded, suggest
+from ...data_manifests import InputError, check_among, expanded, suggest
 from ...pipeline import Spec
-from ...pipeline.graph.specs import spec_class_in
+from ...pipeline.graph.specs import classes_in
 from ...pipeline.option_errors import explain
 from ...pipeline.store.datasets import check_name
 from ...pipeline.yaml_settings import MAX_DEPTH, read_yaml
@@ -46,10 +46,7 @@ def load_recipe(
     if not isinstance(content, Mapping):
         raise InputError("A recipe is a mapping with a `features` section.")
     for section in content:
-        if section not in SECTIONS:
-            raise InputError(
-                f"A recipe has no section '{section}'. {suggest(str(section), SECTIONS)}"
-            )
+        check_among(section, SECTIONS, "A recipe has no section")
     stored, parts = (_entries(content.get(section), section) for section in SECTIONS)
     if both := stored.keys() & parts.keys():
         raise InputError(f"'{both.pop()}' is under both `features` and `parts`. Keep one.")
@@ -115,7 +112,7 @@ class _Builder:
             usual = preset.get(name) or _default(spec_class, name)
             options[name] = self.setting(name, value, usual)
         for name, field in spec_class.model_fields.items():
-            if not (allowed := spec_class_in(field.annotation)):
+            if not (allowed := classes_in(field.annotation, Spec)):
                 continue
             given, default, path = options.get(name), _default(spec_class, name), f"{where}.{name}"
             if isinstance(given, list | tuple):
@@ -127,9 +124,9 @@ class _Builder:
         except ValidationError as error:
             raise InputError(explain(error, spec_class, where)) from None
 
-    def upstream(self, given: Any, default: Any, allowed: type[Spec], where: str) -> Spec:
+    def upstream(self, given: Any, default: Any, allowed: list[type], where: str) -> Spec:
         spec = self._input(given, default if isinstance(default, Spec) else None, where)
-        if not isinstance(spec, allowed):
+        if not isinstance(spec, tuple(allowed)):
             raise InputError(f"{where}: {spec.kind} cannot be used here.")
         return spec
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ...data_manifests import UNFINISHED, InputError, expanded, unique_name, write_csv
+from ...data_manifests import UNFINISHED, InputError, check_among, expanded, unique_name, write_csv
 from ...pipeline import read_json, write_json
 from ..tasks import Task, read_task
 from .metrics import HeldOut, by_group
@@ -51,9 +51,7 @@ class Run:
 
     def by(self, column: str) -> dict[str, dict[str, Any]]:
         """Scores for each value of any manifest column."""
-        if column not in self.predictions.columns:
-            known = ", ".join(self.predictions.columns)
-            raise InputError(f"The clips of {self.path} have no `{column}`. They have: {known}.")
+        check_among(column, self.predictions.columns, f"The clips of {self.path} have no column")
         return by_group(self.task, self.predictions, self.predictions.columns[column])
 
     def _read(self, name: str) -> Any:

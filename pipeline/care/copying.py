@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from ...data_manifests import InputError, atomic_write, suggest
+from ...data_manifests import InputError, atomic_write, check_among
 from ..files import write_json
 from ..graph.feature import every_version
 from ..graph.identity import digest_of
@@ -68,10 +68,8 @@ def copy(
         # A lease waits for a running `drop`, so nothing is read before the leases are held.
         stack.enter_context(lease(origin, origin.feature_keys()))
         known = origin.dataset_names()
-        if unknown := [name for name in datasets or () if name not in known]:
-            raise InputError(
-                f"{source} has no dataset '{unknown[0]}'. {suggest(unknown[0], known)}"
-            )
+        for name in datasets or ():
+            check_among(name, known, f"{source} has no dataset")
         stack.enter_context(writing(destination))
         stack.enter_context(lease(target.create(), target.feature_keys()))
         names = [check_name(name, "dataset") for name in dict.fromkeys(datasets or known)]

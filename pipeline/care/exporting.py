@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from ...data_manifests import InputError, expanded, some, staging_folder, suggest
+from ...data_manifests import InputError, check_among, expanded, some, staging_folder, suggest
 from ...data_manifests.atomic import move_into_place
 from ...data_manifests.tables.flat import FLAT_SUFFIXES, write_flat
 from ..store.datasets import StoredDataset, open_store
@@ -64,8 +64,7 @@ def export(
         )
     format = format or SUFFIXES[path.suffix.lower()]
     format = SUFFIXES.get(f".{format}", format)
-    if format not in SUFFIXES.values():
-        raise InputError(f"There is no format '{format}'. {suggest(format, {*SUFFIXES.values()})}")
+    check_among(format, set(SUFFIXES.values()), "There is no format")
     flat = flat or every is not None or format in TEXT_FORMATS
     if flat and f".{format}" not in FLAT_SUFFIXES:
         raise InputError("--flat and --every are for tables. End the name with .csv or .parquet.")

@@ -78,7 +78,7 @@ class Spec(Options):
         if isinstance(cls.reads, str) or not set(cls.reads) <= set(parts):
             raise TypeError(f"{cls.__name__}.reads must be a tuple of these: {', '.join(parts)}.")
         has_inputs = cls.inputs is not Spec.inputs or any(
-            spec_class_in(field.annotation) for field in cls.model_fields.values()
+            classes_in(field.annotation, Spec) for field in cls.model_fields.values()
         )
         if hasattr(cls, "kind") and not (has_inputs or cls.reads):
             raise TypeError(
@@ -171,11 +171,11 @@ class Mapper(Spec):
         raise NotImplementedError
 
 
-def spec_class_in(annotation: Any) -> type[Spec] | None:
-    """The spec class that a field holds: alone, optionally, or in a tuple."""
-    if isinstance(annotation, type) and issubclass(annotation, Spec):
-        return annotation
-    return next(filter(None, map(spec_class_in, get_args(annotation))), None)
+def classes_in(annotation: Any, base: type) -> list[Any]:
+    """The subclasses of `base` that a field holds: alone, in a union, or in a tuple."""
+    if isinstance(annotation, type) and issubclass(annotation, base):
+        return [annotation]
+    return [found for argument in get_args(annotation) for found in classes_in(argument, base)]
 
 
 def as_json(value: Any, of_spec: Callable[[Spec], Any]) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from ...data_manifests import InputError, suggest
+from ...data_manifests import InputError, check_among
 from ...data_manifests.feature_files import ImportedRows
 from ...data_manifests.media_files import stated_frame_rate
 from ...data_manifests.spacing import ends_of
@@ -29,8 +29,7 @@ class Timed(NamedTuple):
 
 class Clock:
     def __init__(self, unit: str) -> None:
-        if unit not in TIME_UNITS:
-            raise InputError(f"There is no time unit '{unit}'. {suggest(unit, TIME_UNITS)}")
+        check_among(unit, TIME_UNITS, "There is no time unit")
         self.unit, self.last_ends = unit, cache(_last_ends)
 
     def times(self, clip: StoredClip, name: str, rows: ImportedRows) -> Timed:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...data_manifests import Clip, InputError, paused_gc, some, suggest, unique_name
+from ...data_manifests import Clip, InputError, check_among, paused_gc, some, suggest, unique_name
 from ..files import write_json
 from ..graph.feature import Feature, every_version, features_from_json
 from ..graph.keys import Digests, clip_key
@@ -54,9 +54,6 @@ class StoredClip(Mapping[str, Rows]):
         versions = [(f, clip_key(f.reads, self.record, self.digests)) for f in feature.with_earlier]
         stored = (pair for pair in versions if pair[1] in self.dataset.store.shards(pair[0].key))
         return next(stored, versions[0]) if feature.earlier else versions[0]
-
-    def key(self, name: str) -> str:
-        return self.locate(name)[1]
 
     def __contains__(self, name: object) -> bool:
         if name not in self.dataset.features:
@@ -198,9 +195,9 @@ def open_history(path: str | Path, dataset: str | None = None) -> History:
         raise InputError(
             f"{store.root} holds several datasets: {', '.join(names)}. Name one with --dataset."
         )
-    if dataset is not None and dataset not in names:
-        raise InputError(f"{store.root} has no dataset '{dataset}'. {suggest(dataset, names)}")
-    return History(store, dataset or names[0])
+    name = names[0] if dataset is None else dataset
+    check_among(name, names, f"{store.root} has no dataset")
+    return History(store, name)
 
 
 def open_version(history: History, version: Version) -> StoredDataset:

@@ -3,12 +3,14 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from ...data_manifests import Clip, InputError
+from ...data_manifests import Clip, damage_refused
 from ..files import read_json, visible, write_json
 from ..graph.identity import digest_of
 from ..graph.keys import Digests
 from .clip_tables import Member
 from .folder import Store
+
+REPAIR = "A copy could bring erased clips back. Take this file from another store, or delete it."
 
 
 def stretch_of(clip: Clip, digests: Digests) -> tuple[object, ...]:
@@ -26,15 +28,10 @@ def erasures_of(store: Store) -> dict[str, list[str]]:
     """The digests of the clips that each drop erased, by the name of its file in `erased/`."""
     erasures = {}
     for path in visible(store.layout.erased, ".json"):
-        try:
+        with damage_refused(f"{path} is damaged", REPAIR, ValueError):
             erasures[path.name] = read_json(path)
             if digest_of(erasures[path.name]) != path.stem:
                 raise ValueError("its checksum does not match")
-        except ValueError as error:
-            raise InputError(
-                f"{path} is damaged ({error}), so a copy could bring erased clips back. Replace "
-                "it with the same file from another copy of the store, or delete it."
-            ) from error
     return erasures
 
 

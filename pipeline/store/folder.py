@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
-from ...data_manifests import UNFINISHED, InputError, expanded
+from ...data_manifests import UNFINISHED, InputError, damage_refused, expanded
 from ...data_manifests.errors import without_password
 from ...data_manifests.sources import URL
 from ..files import read_json, visible, write_json
@@ -60,12 +60,9 @@ class Store:
         return self.layout.format.exists()
 
     def format(self) -> int:
-        try:
+        fault = f"{self.root} is not an emofeat store"
+        with damage_refused(fault, "See its format.json.", (ValueError, KeyError, TypeError)):
             version = int(read_json(self.layout.format)["emofeat_store"])
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{self.root} is not an emofeat store: see its format.json."
-            ) from error
         if version > FORMAT:
             raise InputError(
                 f"{self.root} has store format {version}, and this emofeat reads up to {FORMAT}. "

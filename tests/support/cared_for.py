@@ -141,7 +141,7 @@ def flip(path, position, bits=0xFF):
 
 def damage(dataset, id, name):
     """Flip one byte of a clip's values."""
-    shard, _ = dataset.store.shards(dataset.feature(name).key).index[dataset[id].key(name)]
+    shard, _ = dataset.store.shards(dataset.feature(name).key).index[dataset[id].locate(name)[1]]
     flip(shard.path, shard.path.read_bytes().index(dataset[id][name].values.tobytes()))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ....data_manifests import InputError, suggest
+from ....data_manifests import check_among
 from ...graph.feature import every_version
 from ...store.versions import History, Version
 from ..maintenance import Maintenance
@@ -24,9 +24,7 @@ def drop_names(
     own = [ref for ref in references if ref.dataset == dataset and ref.kind != "pin"]
     current, rest = own[0], [ref for ref in references if ref not in own]
     for name in names:
-        if name not in current.features:
-            known = suggest(name, current.features)
-            raise InputError(f"Dataset '{dataset}' has no feature '{name}'. {known}")
+        check_among(name, current.features, f"Dataset '{dataset}' has no feature")
     going = {name: current.features[name] for name in names or current.features}
     versions = History(store, dataset).versions()
     named = [(name, feature) for version in versions for name, feature in version.features.items()]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
-from ....data_manifests import InputError, suggest
+from ....data_manifests import check_among
 from ...files import read_json, remove, write_json
 from ...graph.keys import Part, clip_key
 from ...store.clip_tables import Member, to_columns, to_members
@@ -42,9 +42,9 @@ class Erasure:
 
     def __post_init__(self) -> None:
         self.store, dataset = self.work.store, self.dataset
-        if dataset is not None and dataset not in (known := {r.dataset for r in self.references}):
-            advice = suggest(dataset, known)
-            raise InputError(f"{self.store.root} has no dataset '{dataset}'. {advice}")
+        if dataset is not None:
+            known = {reference.dataset for reference in self.references}
+            check_among(dataset, known, f"{self.store.root} has no dataset")
         self.found = trace(self.references, self.ids, self.speakers, dataset, self._unfinished())
         self.names = {record.name() for record in self.found.theirs}
         self.stretches = {record.content() for record in self.found.theirs}

@@ -39,7 +39,7 @@ def traces(root, name="talks", prefix="annabel"):
     for clip in (clip for id, clip in dataset.items() if id.startswith(prefix)):
         found.add(clip.digests.video.encode())
         for feature_name, feature in dataset.features.items():
-            key = clip.key(feature_name)
+            key = clip.locate(feature_name)[1]
             found.add(key.encode())
             for values in (rows_for(kept, key).values for kept in (feature.key, *feature.kept)):
                 found.add(values[0].encode() if values.dtype.kind == "U" else values.tobytes())

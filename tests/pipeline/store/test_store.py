@@ -32,7 +32,7 @@ def test_format_1_opens_whole():
 
 def test_clip_keys_stay_as_they_are():
     clips = open_store(FORMAT_1)
-    assert [clip.key(name) for name in clips.features for clip in clips.values()] == [
+    assert [clip.locate(name)[1] for name in clips.features for clip in clips.values()] == [
         "584f78529f72cd756a6d46bce237fb6c",
         "e4d047a070ec044d9ee38273be37f054",
         "fa6b8d65e1a11d783ab2bb010ca6db93",
@@ -108,7 +108,7 @@ def test_the_first_of_two_copies_wins_before_and_after_gc(tmp_path):
     root = tmp_path / "store"
     run(root, people(tmp_path))
     dataset = open_store(root)
-    feature, key = dataset.feature("looks"), dataset["annabel_0"].key("looks")
+    feature, key = dataset.feature("looks"), dataset["annabel_0"].locate("looks")[1]
     other = Result(Rows.of(np.zeros((3, 8), "f4"), 0, 1))
     dataset.store.shards(feature.key).write(feature, {key: other})
     assert_whole(root)

@@ -31,7 +31,7 @@ def spawn(
     )
 
 
-def end_with_parent(tidy: Callable[[], None] = lambda: None, pipe: int = 0) -> threading.Thread:
+def end_with_parent(tidy: Callable[[], None] = lambda: None, pipe: int = 0) -> None:
     """Call `tidy` and exit once `pipe`, by default standard input, has no writer left."""
 
     def watch() -> None:
@@ -41,5 +41,4 @@ def end_with_parent(tidy: Callable[[], None] = lambda: None, pipe: int = 0) -> t
         finally:
             os._exit(0)
 
-    (watcher := threading.Thread(target=watch, daemon=True)).start()
-    return watcher
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,3 +1,0 @@
-"""Starting subprocesses that never outlive their parent."""
-
-from .lifetime import end_with_parent, spawn
