@@ -2,16 +2,13 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..data_manifests import InputError, expanded
 from ..data_manifests.tables.flat import FLAT_SUFFIXES, write_flat
+from ..models.inference import Predictions
 from ..pipeline.care.exporting import check_destination
-
-if TYPE_CHECKING:
-    from ..models.inference import Predictions
 
 
 def check_table(out: str | Path, overwrite: bool, sources: Iterable[str] = ()) -> Path:
@@ -23,7 +20,7 @@ def check_table(out: str | Path, overwrite: bool, sources: Iterable[str] = ()) -
 
 
 def write_table(
-    predictions: "Predictions", out: str | Path, by_window: bool = False, overwrite: bool = False
+    predictions: Predictions, out: str | Path, by_window: bool = False, overwrite: bool = False
 ) -> Path:
     """A row for each clip, or for each of its windows. One with no answer has empty cells."""
     path, task = check_table(out, overwrite, predictions.sources), predictions.task

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -131,12 +131,8 @@ def why_unusable(seconds: float) -> str | None:
 def quiet(*packages: str) -> Iterator[None]:
     """Silence these packages' logs, which would only repeat the run's report."""
     known = [name for name in logging.root.manager.loggerDict if name.split(".")[0] in packages]
-    names = {*packages, *known}
-    levels = {name: logging.getLogger(name).level for name in names}
-    for name in names:
-        logging.getLogger(name).setLevel(logging.CRITICAL)
-    try:
+    with ExitStack() as restore:
+        for logger in map(logging.getLogger, {*packages, *known}):
+            restore.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
         yield
-    finally:
-        for name, level in levels.items():
-            logging.getLogger(name).setLevel(level)

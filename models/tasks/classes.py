@@ -1,16 +1,13 @@
 """One class for each clip, given outright or as raters' votes."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ...data_manifests import InputError
 from .probabilities import Probabilities
-from .task import LabelCells, column_sums, ratio
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from .task import LabelCells, Tensor, column_sums, ratio
 
 CALIBRATION_BINS = 15
 LEAST_PROBABILITY = float(np.finfo(np.float32).eps)
@@ -51,20 +48,20 @@ class Classes(Probabilities):
     def chosen(self, answers: np.ndarray) -> np.ndarray:
         return np.eye(len(self.names), dtype=bool)[answers.argmax(1)]
 
-    def activate(self, scores: "Tensor", axis: int = -1) -> "Tensor":
+    def activate(self, scores: Tensor, axis: int = -1) -> Tensor:
         return scores.softmax(axis)
 
-    def link(self, answers: "Tensor", floor: float = 1e-8) -> "Tensor":
+    def link(self, answers: Tensor, floor: float = 1e-8) -> Tensor:
         return (answers + floor).log()
 
-    def surprise(self, scores: "Tensor", truth: "Tensor", axis: int = -1) -> "Tensor":
+    def surprise(self, scores: Tensor, truth: Tensor, axis: int = -1) -> Tensor:
         return -truth * scores.log_softmax(axis)
 
-    def class_weights(self, truth: "Tensor", prior: "Tensor", power: float) -> "Tensor":
+    def class_weights(self, truth: Tensor, prior: Tensor, power: float) -> Tensor:
         rarity = prior.where(prior > 0, 1) ** -power
         return (truth @ rarity / (prior @ rarity))[:, None].expand_as(truth)
 
-    def strata(self, truth: "Tensor") -> "Tensor":
+    def strata(self, truth: Tensor) -> Tensor:
         return truth.argmax(1, keepdim=True)
 
     @property

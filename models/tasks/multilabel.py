@@ -4,16 +4,13 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ...data_manifests import NO_VALUE, InputError
 from .probabilities import Probabilities
-from .task import LabelCells, column_sums, ratio
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from .task import LabelCells, Tensor, column_sums, ratio
 
 THRESHOLD = 0.5
 BRACKETED = re.compile(r"""\[[0-9., ]*\]|(?:[\[({]|c\() *(?:np\.str_\()?['"].*[\])}]""", re.DOTALL)
@@ -56,22 +53,22 @@ class Multilabel(Probabilities):
     def chosen(self, answers: np.ndarray) -> np.ndarray:
         return answers > THRESHOLD
 
-    def activate(self, scores: "Tensor", axis: int = -1) -> "Tensor":
+    def activate(self, scores: Tensor, axis: int = -1) -> Tensor:
         return scores.sigmoid()
 
-    def link(self, answers: "Tensor", floor: float = 1e-8) -> "Tensor":
+    def link(self, answers: Tensor, floor: float = 1e-8) -> Tensor:
         return (answers + floor).log() - ((1 - answers).clamp(min=0) + floor).log()
 
-    def surprise(self, scores: "Tensor", truth: "Tensor", axis: int = -1) -> "Tensor":
+    def surprise(self, scores: Tensor, truth: Tensor, axis: int = -1) -> Tensor:
         from torch.nn.functional import softplus
 
         return softplus(scores) - truth * scores
 
-    def class_weights(self, truth: "Tensor", prior: "Tensor", power: float) -> "Tensor":
+    def class_weights(self, truth: Tensor, prior: Tensor, power: float) -> Tensor:
         present, absent = (share.where(share > 0, 1) ** -power for share in (prior, 1 - prior))
         return absent.lerp(present, truth) / absent.lerp(present, prior)
 
-    def strata(self, truth: "Tensor") -> "Tensor":
+    def strata(self, truth: Tensor) -> Tensor:
         return (truth > THRESHOLD).long()
 
     @property

@@ -3,15 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import product
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from ...data_manifests import InputError
-from .task import LabelCells, Task, column_sums, ratio
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from .task import LabelCells, Task, Tensor, column_sums, ratio
 
 REBALANCING_BINS = 20
 
@@ -56,15 +53,15 @@ class Numbers(Task):
     def read(self, cells: LabelCells) -> tuple[np.ndarray, list[str]]:
         return cells.numbers, []
 
-    def standardise(self, truth: "Tensor", mean: "Tensor", deviation: "Tensor") -> "Tensor":
+    def standardise(self, truth: Tensor, mean: Tensor, deviation: Tensor) -> Tensor:
         return (truth - mean) / deviation
 
     def finish(
-        self, scores: "Tensor", mean: "Tensor", deviation: "Tensor", temperature: "Tensor"
-    ) -> "Tensor":
+        self, scores: Tensor, mean: Tensor, deviation: Tensor, temperature: Tensor
+    ) -> Tensor:
         return scores * deviation + mean
 
-    def loss(self, scores: "Tensor", truth: "Tensor", weights: "Tensor") -> "Tensor":
+    def loss(self, scores: Tensor, truth: Tensor, weights: Tensor) -> Tensor:
         """1 - CCC."""
         if not len(scores):
             return scores.sum()
@@ -74,7 +71,7 @@ class Numbers(Task):
         variances = (((scores - x).square() + (truth - y).square()) * shares).sum(0)
         return 1 - (2 * covariance / (variances + (x - y).square() + 1e-8)).mean()
 
-    def strata(self, truth: "Tensor") -> "Tensor":
+    def strata(self, truth: Tensor) -> Tensor:
         low, high = truth.aminmax(dim=0)
         shares = (truth - low) / (high - low).clamp(min=1e-12)
         return (shares * REBALANCING_BINS).long().clamp(max=REBALANCING_BINS - 1)

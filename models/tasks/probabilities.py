@@ -3,15 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from ...data_manifests import InputError, label_key, some, spellings
-from .task import LabelCells, Task
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from .task import LabelCells, Task, Tensor
 
 MOST_CLASSES = 200
 ROC_POINTS = 101
@@ -40,7 +37,7 @@ class Probabilities(Task):
         """Whether each row names each class."""
         raise NotImplementedError
 
-    def surprise(self, scores: "Tensor", truth: "Tensor", axis: int = -1) -> "Tensor":
+    def surprise(self, scores: Tensor, truth: Tensor, axis: int = -1) -> Tensor:
         """Each output's part of the cross-entropy."""
         raise NotImplementedError
 
@@ -61,15 +58,15 @@ class Probabilities(Task):
         return self.counts(cells, into.astype(np.float32)), unknown
 
     def finish(
-        self, scores: "Tensor", mean: "Tensor", deviation: "Tensor", temperature: "Tensor"
-    ) -> "Tensor":
+        self, scores: Tensor, mean: Tensor, deviation: Tensor, temperature: Tensor
+    ) -> Tensor:
         return scores / temperature
 
-    def loss(self, scores: "Tensor", truth: "Tensor", weights: "Tensor") -> "Tensor":
+    def loss(self, scores: Tensor, truth: Tensor, weights: Tensor) -> Tensor:
         return (self.surprise(scores.float(), truth) * weights).sum() / max(1, len(scores))
 
     def temperature(
-        self, scores: "Tensor", truth: "Tensor", weights: "Tensor", offset: "Tensor | int" = 0
+        self, scores: Tensor, truth: Tensor, weights: Tensor, offset: Tensor | int = 0
     ) -> float:
         """The truth is softened as if one more clip had been wrong, so that a few clips, all
         right, do not prove certainty.

@@ -11,6 +11,8 @@ from ...data_manifests import InputError, numeric_cells
 
 if TYPE_CHECKING:
     from torch import Tensor
+else:
+    Tensor = Any  # so that reading a run needs no torch
 
 TRUTH_VALUES = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 
@@ -91,36 +93,36 @@ class Task:
 
     # Learning
 
-    def activate(self, scores: "Tensor", axis: int = -1) -> "Tensor":
+    def activate(self, scores: Tensor, axis: int = -1) -> Tensor:
         return scores
 
-    def link(self, answers: "Tensor", floor: float = 1e-8) -> "Tensor":
+    def link(self, answers: Tensor, floor: float = 1e-8) -> Tensor:
         """The inverse of `activate`. `floor` is added to probabilities."""
         return answers
 
-    def standardise(self, truth: "Tensor", mean: "Tensor", deviation: "Tensor") -> "Tensor":
+    def standardise(self, truth: Tensor, mean: Tensor, deviation: Tensor) -> Tensor:
         return truth
 
     def finish(
-        self, scores: "Tensor", mean: "Tensor", deviation: "Tensor", temperature: "Tensor"
-    ) -> "Tensor":
+        self, scores: Tensor, mean: Tensor, deviation: Tensor, temperature: Tensor
+    ) -> Tensor:
         """A model's raw scores, calibrated and in the labels' own units."""
         raise NotImplementedError
 
-    def loss(self, scores: "Tensor", truth: "Tensor", weights: "Tensor") -> "Tensor":
+    def loss(self, scores: Tensor, truth: Tensor, weights: Tensor) -> Tensor:
         """`weights` has the shape of `truth`."""
         raise NotImplementedError
 
-    def class_weights(self, truth: "Tensor", prior: "Tensor", power: float) -> "Tensor":
+    def class_weights(self, truth: Tensor, prior: Tensor, power: float) -> Tensor:
         """A weight for each value of `truth`: its class's rarity in `prior`, to this power."""
         return truth.new_ones(truth.shape)
 
-    def strata(self, truth: "Tensor") -> "Tensor":
+    def strata(self, truth: Tensor) -> Tensor:
         """Columns of bin numbers, which rebalancing draws from equally often."""
         raise NotImplementedError
 
     def temperature(
-        self, scores: "Tensor", truth: "Tensor", weights: "Tensor", offset: "Tensor | int" = 0
+        self, scores: Tensor, truth: Tensor, weights: Tensor, offset: Tensor | int = 0
     ) -> float:
         """The divisor of held-out scores that calibrates them best."""
         return 1.0

@@ -100,10 +100,9 @@ def test_what_was_never_extracted_is_no_fault(root, clips, tmp_path):
 
 def test_a_good_second_copy_replaces_a_damaged_first_even_after_gc(root, clips):
     dataset = open_store(root)
-    feature, clip = dataset.feature("looks"), dataset["annabel_0"]
-    dataset.store.shards(feature.key).write(
-        feature, {clip.locate("looks")[1]: Result(clip["looks"])}
-    )
+    clip = dataset["annabel_0"]
+    feature, key = clip.locate("looks")
+    dataset.store.shards(feature.key).write(feature, {key: Result(clip["looks"])})
     damage(dataset, "annabel_0", "looks")
     assert collect_garbage(root, yes=True).damaged
     assert [fault.lost for fault in verify(root).faults] == [0]
