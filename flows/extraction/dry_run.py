@@ -2,16 +2,15 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 from ...data_manifests import Clip
 from ...features.media.container import seconds_of
 from ...pipeline import Store, clip_key
+from ...pipeline.graph.identity import differences
 from ...pipeline.running.devices import runtimes
 from ...pipeline.running.planner import Job, Plan, passes_for
 from ...pipeline.running.pool import Pool
@@ -68,7 +67,7 @@ def forecast(request: Request) -> Forecast:
     forecasts = {}
     for name, key in plan.keys.items():
         before = earlier.features.get(name)
-        changes = ", ".join(_changes(before.identity, plan.graph[key].identity)) if before else ""
+        changes = before and ", ".join(differences(before.identity, plan.graph[key].identity))
         cause = f"changed {changes}" if changes else None if before else "new feature"
         lacking = [job for job in jobs.values() if key in job.keep]
         causes = (_cause(job, name, cause, earlier, members.get(job.clip.id)) for job in lacking)
@@ -87,30 +86,6 @@ def forecast(request: Request) -> Forecast:
         estimated_bytes=round(sum(sizes[key] for job in plan.jobs for key in job.keep)),
         **update.preview.clip_changes(),
     )
-
-
-def _changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
-    """The settings in which two identities differ, upstream ones included."""
-    kind = new["kind"]
-    if old["kind"] != kind:
-        yield f"{old['kind']} to {kind}"
-        return
-    for name in old["fields"] | new["fields"]:
-        before, value = old["fields"].get(name), new["fields"].get(name)
-        if (
-            isinstance(value, dict)
-            and isinstance(before, dict)
-            and before.get("method") == value.get("method")
-        ):
-            differing = (key for key in value if before.get(key) != value[key])
-            for key in differing:
-                yield f"{kind}.{name}.{key} from {before.get(key)} to {value[key]}"
-        elif before != value:
-            yield f"{kind}.{name} from {before} to {value}"
-    parts = ("weights", "version", "prerequisites")
-    yield from (f"{kind}'s {part}" for part in parts if old.get(part) != new.get(part))
-    for pair in zip(old["inputs"], new["inputs"], strict=False):
-        yield from _changes(*pair)
 
 
 def _cause(

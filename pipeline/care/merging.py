@@ -8,7 +8,7 @@ from typing import Any
 
 from ...data_manifests import InputError, counted, paused_gc, some
 from ..graph.feature import Feature, every_version
-from ..graph.identity import same_meaning
+from ..graph.identity import differences, same_meaning
 from ..graph.keys import Part, content_of
 from ..graph.rows import Rows
 from ..importing.storing import KIND as IMPORTED
@@ -92,8 +92,9 @@ class Merge:
             self._compare_imports(name, ours, theirs)
             return ours
         if ours.key != theirs.key and not same_meaning(ours.identity, theirs.identity):
+            changes = ", ".join(differences(ours.identity, theirs.identity)) or "its definition"
             raise self._refusal(
-                f"'{name}' has other settings in the destination ({_difference(ours, theirs)}). "
+                f"'{name}' has other settings in the destination: the source changes {changes}. "
                 "Extract it with the same settings in both stores, or remove it from one with "
                 f"`emofeat store drop --feature {name}`"
             )
@@ -177,10 +178,3 @@ def _version_sum(identity: Any) -> int:
         return 0
     own = identity["version"] if {"kind", "version", "inputs"} <= identity.keys() else 0
     return own + _version_sum(list(identity.values()))
-
-
-def _difference(ours: Feature, theirs: Feature) -> str:
-    names = sorted(ours.recipe.keys() | theirs.recipe.keys())
-    pairs = ((name, ours.recipe.get(name), theirs.recipe.get(name)) for name in names)
-    found = [f"{name} is {a} there and {b} in the source" for name, a, b in pairs if a != b]
-    return "; ".join(found) or "its weights or its definition differ"

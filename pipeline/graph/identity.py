@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from .specs import Spec, as_json
@@ -58,3 +58,24 @@ def _without_versions(value: Any) -> Any:
         weights = sorted(value["weights"], key=str)
         value = value | {"version": None, "prerequisites": None, "weights": weights}
     return {name: _without_versions(item) for name, item in value.items()}
+
+
+def differences(old: Identity, new: Identity) -> Iterator[str]:
+    """The settings in which two identities differ, upstream ones included."""
+    old_kind, kind = (identity.get("kind", "imported") for identity in (old, new))
+    if old_kind != kind:
+        yield f"{old_kind} to {kind}"
+        return
+    for name in old["fields"] | new["fields"]:
+        before, value = old["fields"].get(name), new["fields"].get(name)
+        are_options = isinstance(before, dict) and isinstance(value, dict)
+        if are_options and before.get("method") == value.get("method"):
+            differing = (key for key in value if before.get(key) != value[key])
+            for key in differing:
+                yield f"{kind}.{name}.{key} from {before.get(key)} to {value[key]}"
+        elif before != value:
+            yield f"{kind}.{name} from {before} to {value}"
+    parts = ("weights", "version", "prerequisites")
+    yield from (f"{kind}'s {part}" for part in parts if old.get(part) != new.get(part))
+    for pair in zip(old["inputs"], new["inputs"], strict=False):
+        yield from differences(*pair)
