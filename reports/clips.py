@@ -126,18 +126,18 @@ class ClipContent:
 
     def _sound(self) -> tuple[tuple[str, Rows | None], tuple[str, Rows | None]]:
         """As stored, or else computed now from the recording."""
-        found = {LOGMEL: self._first("spectrogram"), PROSODY: self._first("prosody")}
-        lacking = [spec for spec, (name, _) in found.items() if not name]
+        found = {spec.kind: self._first(spec.kind) for spec in (LOGMEL, PROSODY)}
+        lacking = [spec for spec in (LOGMEL, PROSODY) if found[spec.kind][1] is None]
         try:
             if lacking and self._can_compute_sound():
                 for row, spec in product(Audio().scan(self.record), lacking):
                     rows = concatenate(list(spec.measure(row.value)))
-                    found[spec] = "computed for this page", rows
+                    found[spec.kind] = "computed for this page", rows
         except Empty:
             pass
         except UNREADABLE as error:
             self.notes.append(f"The sound cannot be shown: {error}")
-        return found[LOGMEL], found[PROSODY]
+        return found[LOGMEL.kind], found[PROSODY.kind]
 
     def _can_compute_sound(self) -> bool:
         record, path = self.record, self.record.audio_path

@@ -43,7 +43,7 @@ def _mistakes(run: Run) -> dict[int, float]:
     sizes = run.task.mistakes(held.truth, held.scores)
     order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
     order = order[np.sort(np.unique(held.clip[order], return_index=True)[1])]
-    return {row: sizes[row] for row in order[:MOST_MISTAKES].tolist()}
+    return {row: float(sizes[row]) for row in order[:MOST_MISTAKES].tolist()}
 
 
 def _square(across: str, up: str, low: float = 0, high: float = 1) -> Plot:

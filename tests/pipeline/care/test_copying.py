@@ -113,7 +113,7 @@ def test_other_settings_are_refused(tmp_path):
     run(tmp_path / "a", clips := people(tmp_path))
     run(tmp_path / "b", clips, SPECS | {"looks": Looks(setting=1)})
     before = contents(tmp_path / "a")
-    with pytest.raises(InputError, match="the source changes looks.setting from 0 to 1"):
+    with pytest.raises(InputError, match=r"the source changes looks\.setting from 0 to 1"):
         care.copy(tmp_path / "b", tmp_path / "a")
     assert contents(tmp_path / "a") == before
 
