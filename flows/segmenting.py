@@ -13,7 +13,7 @@ from ..features.media.container import open_media
 from ..features.media.mixing import choose_track
 from ..features.speaker.choice import best_path
 from ..features.speech.activity import HOP, RATE
-from ..features.speech.detection import Activity
+from ..features.speech.detection import Activity, stretches
 from ..features.speech.utterances import at_most, between_pauses
 from ..pipeline import ClipError, Rows, StoredClip, open_store
 from .extraction.report import Failure
@@ -27,7 +27,6 @@ from .turn_taking import Evidence, Turn, Voice
 STEP = HOP / RATE
 MARGIN = 0.1  # seconds kept on both sides of the speech
 SHORTEST = 0.2
-FAINT_DB = 31  # below an utterance's loudest word
 TURN_COST = 0.8  # seconds of evidence that it takes to change speaker without a pause
 SOUND = {"voice_activity": None}
 FACES = {"people": None, "face_ids": None, "speaking": None}
@@ -139,23 +138,13 @@ def _found_turns(
     return _with_margins(sorted(turns, key=lambda turn: turn.start), clock)
 
 
-def _stretches(heard: np.ndarray, activity: Activity, pause: float) -> Iterator[range]:
-    """Faint sound bridges a pause, but at an edge it may be the hiss of a microphone that opens."""
-    for span in between_pauses(heard, pause):
-        if (is_word := activity.is_word[span] & heard[span]).any():
-            level = activity.level[span]
-            is_loud = level > level[is_word].max() - FAINT_DB
-            rows = np.flatnonzero(heard[span] & (is_word | is_loud))
-            yield span[rows[0] : rows[-1] + 1]
-
-
 def _by_channel(
     channels: Sequence[Activity], mixed: Activity, pause: float
 ) -> Iterator[tuple[range, Voice | None]]:
     """Each channel's own speech, then the speech that is nobody's."""
     unclaimed = mixed.is_speech.copy()
     for n, own in enumerate(own_speech(channels)):
-        for span in _stretches(own, channels[n], pause):
+        for span in stretches(own, channels[n], pause):
             unclaimed[span] = False
             yield span, Voice(f"channel{n}", channel=n)
     for span in between_pauses(unclaimed, pause):
@@ -169,7 +158,7 @@ def _by_evidence(
     """Stretches of speech, divided where the speaker changes."""
     heard, voices = activity.is_speech, [*evidence, None]
     table = np.reshape(list(evidence.values()), (-1, len(heard))).T * STEP
-    for span in _stretches(heard, activity, pause):
+    for span in stretches(heard, activity, pause):
         spoken = [row for row in span if heard[row]]
         path = best_path(table[spoken], TURN_COST).tolist()
         for voice, pairs in groupby(zip(spoken, path, strict=True), key=lambda pair: pair[1]):

@@ -12,7 +12,7 @@ import numpy as np
 from ...pipeline import Empty
 from ..media.sound import Sound
 from .activity import HOP, RATE, ROWS_AT_ONCE, Speech, blocks_of, silero
-from .utterances import runs
+from .utterances import between_pauses, runs
 
 # Lengths are in rows of 32 ms, and levels in dB from full scale.
 SECOND = round(RATE / HOP)
@@ -23,6 +23,7 @@ BEGINS, ENDS = 0.5, 0.35  # Silero's own thresholds: speech goes on while it is 
 MUTED_DB, QUIETEST_SPEECH_DB, USUAL_SPEECH_DB = -110, -80, -20
 BELOW_SPEECH_DB, ABOVE_BACKGROUND_DB, KNOCK_DECAY_DB = 33, 12, 10
 LIP_NOISE_DB = 15  # a click this far below the words comes from the lips, and is no knock
+FAINT_DB = 35  # a sound this far below an utterance's loudest word is no edge of it
 CREST = 3  # how many times a voice's peaks exceed its RMS
 
 
@@ -48,15 +49,28 @@ def activity_of(sound: Sound) -> Activity:
     return sound.shared["activity"]
 
 
+def stretches(heard: np.ndarray, activity: Activity, pause: float) -> Iterator[range]:
+    """The runs of `heard` that have a word, joined over shorter pauses than `pause` rows.
+
+    Faint sound bridges a pause, but at an edge it may be a breath or the hiss of a microphone.
+    """
+    for span in between_pauses(heard, pause):
+        if (is_word := activity.is_word[span] & heard[span]).any():
+            level = activity.level[span]
+            is_loud = level > level[is_word].max() - FAINT_DB
+            rows = np.flatnonzero(heard[span] & (is_word | is_loud))
+            yield span[rows[0] : rows[-1] + 1]
+
+
 def speech_span(sound: Sound) -> tuple[int, int]:
     """The samples from the first speech to the last, in a sound at 16 kHz."""
     activity = activity_of(sound)
-    if not len(rows := np.flatnonzero(activity.is_speech)):
+    if not (spans := list(stretches(activity.is_speech, activity, SECOND))):
         raise Empty("no speech")
     held = sustained(activity.level)
     # Encoders are sensitive to their first and last frames, so each edge is found to the sample.
     edges = []
-    for row, side in ((int(rows[0]), 0), (int(rows[-1]), -1)):
+    for row, side in ((spans[0][0], 0), (spans[-1][-1], -1)):
         least = held[max(0, row - SECOND) : row + SECOND].max() - BELOW_SPEECH_DB
         first = max(0, (row - 1) * HOP)
         samples = sound.read(first, (row + 2) * HOP)
