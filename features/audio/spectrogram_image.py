@@ -1,6 +1,7 @@
-"""`spectrogram_image`: a clip's sound as one picture, for an image network."""
+"""`spectrogram_image` and `spectrogram_patches`: sound as pictures, for an image network."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Annotated
 
 import cv2
@@ -15,8 +16,10 @@ from ..media.audio import Audio
 from ..media.container import has_audio
 from ..media.sound import Sound
 from .spectra import Framing, mel_bank
+from .spectrogram import Spectrogram
 
 RATE, N_FFT, HOP = 16_000, 1024, 64
+BLACK_DB, WHITE_DB = -70, 40
 Window = Annotated[int, Field(ge=16, le=N_FFT)]
 
 
@@ -57,3 +60,26 @@ class SpectrogramImage(Images):
         shades = 255 * (1 + (sums / counts - peak) / self.floor)
         image = cv2.resize(shades.T[::-1], (self.size, self.size))
         return image.round().clip(0, 255).astype(np.uint8)
+
+
+class SpectrogramPatches(Images):
+    """A spectrogram cut into grey pictures of equal length. The last is filled up with silence."""
+
+    kind = "spectrogram_patches"
+
+    spectrogram: Spectrogram = Spectrogram(bands=64)
+    rows: int = Field(default=107, ge=2, le=4096)
+    """Rows of the spectrogram in each picture."""
+
+    def inputs(self) -> tuple[Spectrogram]:
+        return (self.spectrogram,)
+
+    def has_input(self, clip: Clip) -> bool:
+        return has_audio(clip)
+
+    def scan(self, clip: Clip, /, *inputs: Iterator[Row]) -> Iterator[Row]:
+        while rows := list(islice(inputs[0], self.rows)):
+            shades = np.interp([row.value for row in rows], [BLACK_DB, WHITE_DB], [0, 255])
+            shades = np.pad(shades, [(0, self.rows - len(rows)), (0, 0)])
+            image = cv2.resize(shades.T[::-1], (self.size, self.size)).round().astype(np.uint8)
+            yield Row(apply_steps(image, self.steps), rows[0].start, rows[-1].end)

@@ -1,4 +1,4 @@
-"""`landmarks`: MediaPipe's mesh of 478 points. `blendshapes` and `head_pose` are read from it."""
+"""`landmarks`: MediaPipe's mesh of 478 points. The other measures here are read from it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
@@ -100,11 +100,14 @@ class OfMesh(FaceMeasure, Mapper):
     def inputs(self) -> tuple[Landmarks]:
         return (Landmarks(faces=self.faces, per_second=self.per_second),)
 
+    def width(self) -> int:
+        return len(self.columns() or ())
+
     def load_measure(self, runtime: Runtime) -> Callable[[np.ndarray], np.ndarray]:
         raise NotImplementedError
 
     def load(self, runtime: Runtime) -> Callable[[Sequence[Any]], Iterator[np.ndarray]]:
-        measure, nothing = self.load_measure(runtime), np.zeros(len(self.columns() or ()))
+        measure, nothing = self.load_measure(runtime), np.zeros(self.width())
         return lambda meshes: (measure(mesh) if mesh.any() else nothing for mesh in meshes)
 
 
@@ -133,15 +136,36 @@ class HeadPose(OfMesh):
         return ("yaw", "pitch", "roll")
 
     def load_measure(self, runtime: Runtime) -> Callable[[np.ndarray], np.ndarray]:
-        numbers, frontal, weights = mediapipe.rigid_points()
-        weighted = (frontal - (frontal * weights).sum(0)) * weights
+        rigid = mediapipe.rigid_points()
+        return lambda mesh: angles(_frontal(mesh, *rigid)[1])
 
-        def measure(mesh: np.ndarray) -> np.ndarray:
-            """Weighted Procrustes, with y upwards and z towards the camera."""
-            u, _, v = np.linalg.svd((mesh[numbers] * [1, -1, -1]).T @ weighted)
-            return angles((u * [1, 1, np.linalg.det(u @ v)]) @ v)
 
-        return measure
+class FaceShape(OfMesh):
+    """The landmarks with the head's position, size and pose removed, for a model to read."""
+
+    kind = "face_shape"
+
+    def width(self) -> int:
+        return 3 * mediapipe.MESH_POINTS  # the irises' points are left out
+
+    def load_measure(self, runtime: Runtime) -> Callable[[np.ndarray], np.ndarray]:
+        rigid = mediapipe.rigid_points()
+        return lambda mesh: _frontal(mesh, *rigid)[0][: mediapipe.MESH_POINTS].ravel()
+
+
+def _frontal(
+    mesh: np.ndarray, numbers: list[int], frontal: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mesh facing the camera at unit size, and the rotation from there to its real pose.
+
+    This is a weighted Procrustes fit of the points that expressions hardly move. Its y axis
+    points upwards, and its z axis towards the camera.
+    """
+    points = mesh * [1, -1, -1]
+    points -= (points[numbers] * weights).sum(0)
+    u, _, v = np.linalg.svd(points[numbers].T @ ((frontal - (frontal * weights).sum(0)) * weights))
+    turn = (u * [1, 1, np.linalg.det(u @ v)]) @ v
+    return points @ turn / np.sqrt((points[numbers] ** 2 * weights).sum()), turn
 
 
 def angles(turn: np.ndarray) -> np.ndarray:

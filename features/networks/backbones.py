@@ -1,6 +1,7 @@
 """Frozen networks that turn images, or windows of them, into embeddings."""
 
 import hashlib
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -34,13 +35,15 @@ I3D_GIT_BLOB = "73a4fd1d87eb3dbd97f33a9779fa1caa3d28111a"
 
 class Backbone(Pretrained, Mapper):
     dtype = "float16"
-    hashed_if_set = ("input_size", "grid")
+    hashed_if_set = ("input_size", "grid", "mirror")
 
     images: Images
     output: str = "pooled"
     """`pooled`, `logits`, or the name of a layer, which keeps its grid: height, width, channels."""
     grid: int | None = Field(default=None, ge=1, le=64)
     """Average the layer to this many cells a side."""
+    mirror: bool | None = None
+    """Average the values with those of the mirror image. A `grid` then keeps its left half."""
     input_size: int | None = Field(default=None, ge=32, le=2048)
     """The side to which images are resized; by default the one that the network was trained on."""
     precision: Precision = "float32"
@@ -94,12 +97,21 @@ class Backbone(Pretrained, Mapper):
         network = self.network(runtime)
         side, axes = network.notes["side"], 3 + len(self.leading_axes())
 
-        def embed(rows: Sequence[np.ndarray]) -> np.ndarray:
-            images = _fit(np.stack(rows), side)
+        def run(images: np.ndarray) -> np.ndarray:
             if images.ndim == axes + 1:
                 return network.run(images)[0]
             # An image network on a window of frames gives their mean.
             return np.stack([network.run(window)[0].mean(axis=0) for window in images])
+
+        def embed(rows: Sequence[np.ndarray]) -> np.ndarray:
+            images = _fit(np.stack(rows), side)
+            if not self.mirror:
+                return run(images)
+            values, mirrored = np.split(run(np.concatenate([images, images[..., ::-1, :]])), 2)
+            if values.ndim < 4:
+                return (values + mirrored) / 2
+            half = math.ceil(values.shape[2] / 2) if self.grid else None
+            return (values + mirrored[:, :, ::-1])[:, :, :half] / 2
 
         return embed
 
@@ -197,13 +209,14 @@ class ImageNetwork(Backbone):
 
 
 class FaceGrid(ImageNetwork):
-    """A middle layer on level crops, where each cell is one part of the face."""
+    """A middle layer on level crops of the inner face, where each cell is one part of it."""
 
-    images: Images = Crops(size=112)
+    images: Images = Crops(size=80, margin=-0.2)
     model: str = Field(default="timm:resnet50.a1_in1k", pattern=MODEL_NAME)
     output: str = "layer2"
-    grid: int | None = Field(default=4, ge=1, le=64)
-    input_size: int | None = Field(default=112, ge=32, le=2048)
+    grid: int | None = Field(default=5, ge=1, le=64)
+    mirror: bool | None = True
+    input_size: int | None = Field(default=80, ge=32, le=2048)
 
 
 class VideoNetwork(Backbone):

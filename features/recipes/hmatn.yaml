@@ -7,4 +7,7 @@ features:
   hmatn_r3d: {kind: r3d, images: windows}
   hmatn_resnet18: {kind: resnet18, images: windows}
   hmatn_spectrogram: {kind: spectrogram, rate: 44100, n_fft: 1024, window: 882, hop: 441, bands: 64}
+  hmatn_audio_resnet18:
+    kind: resnet18
+    images: {kind: spectrogram_patches, spectrogram: hmatn_spectrogram}
   hmatn_mfcc: {kind: mfcc, rate: 44100, n_fft: 1024, window: 882, hop: 441}

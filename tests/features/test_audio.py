@@ -147,6 +147,17 @@ def test_block_size_changes_no_value(speech, monkeypatch, frames):
         assert_same(rows, whole[name])
 
 
+def test_patches_cut_a_spectrogram_by_time_and_keep_its_loudness(tmp_path):
+    tone = np.sin(2 * np.pi * 300 * np.arange(RATE) / RATE)
+    sound = write(tmp_path / "a.wav", sound=np.concatenate([tone / 2, tone / 200, tone[:8000] / 2]))
+    rows = compute(sound, {"spectrogram_patches": {"rows": 100}})["spectrogram_patches"]
+    assert rows.start == pytest.approx([0, 1, 2], abs=0.02)
+    loud, quiet, last = rows.values[..., 0].astype(float)
+    assert loud[:, 112].argmax() > 180  # low pitch is at the bottom
+    assert loud[:, 112].max() - quiet[:, 112].max() == pytest.approx(255 * 40 / 110, abs=2)
+    assert last[:, :100].any() and not last[:, 120:].any()
+
+
 def test_the_spectrogram_image_has_low_pitch_at_the_bottom_and_time_across(tmp_path):
     time = np.arange(8000) / RATE
     tones = np.concatenate([np.sin(2 * np.pi * hertz * time) / 2 for hertz in (300, 5000)])

@@ -5,8 +5,8 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from emofeat.data_manifests import Clip, InputError
-from emofeat.features.expression.mesh import angles
-from emofeat.pipeline import open_store
+from emofeat.features.expression.mesh import FaceShape, angles
+from emofeat.pipeline import Runtime, open_store
 from tests.support.extraction import compute, run
 from tests.support.recordings import picture, talking, voice, write
 
@@ -33,6 +33,14 @@ def test_the_mesh_is_mediapipes(published, data, tmp_path):
 def test_angles_are_those_of_scipy():
     turn = Rotation.from_euler("YXZ", [30, -10, 5], True)
     assert angles(turn.as_matrix()) == pytest.approx([30, -10, 5])
+
+
+def test_the_shape_of_a_face_does_not_depend_on_its_place_size_or_pose(published, data):
+    meshes = np.load(data / "faces/landmarker_expected.npz")["landmarks"][[0, -1]]
+    moved = 1.7 * Rotation.from_euler("YXZ", [25, -10, 15], True).apply(meshes[0]) + [90, -40, 5]
+    one, other, same = FaceShape().load(Runtime())([*meshes, moved])
+    np.testing.assert_allclose(same, one, atol=1e-4)
+    assert abs(other - one).max() > 0.05
 
 
 def test_rows_without_a_mesh_are_not_valid(published, tmp_path):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from emofeat.data_manifests import Clip
-from emofeat.features import built_in_recipes, load_recipe
+from emofeat.features import load_recipe
 from emofeat.features.catalogue import BUILT_IN
 from emofeat.features.faces.tracks import Faces
 from emofeat.features.images.crops import Crops
@@ -28,7 +28,7 @@ NEEDS = {
     "mean": {"of": "mfcc"},
 }
 # These cannot be seeded, so they are covered where the real data is.
-PUBLISHED = ("expression", "landmarks", "blendshapes", "head_pose", "speaking")
+PUBLISHED = ("expression", "landmarks", "blendshapes", "head_pose", "face_shape", "speaking")
 WITH_DATA = bool(os.environ.get("EMOFEAT_TEST_DATA"))
 EVERYTHING = {name: NEEDS.get(name) for name in BUILT_IN if WITH_DATA or name not in PUBLISHED}
 OUTPUTS = Path(__file__).with_name("outputs.json")
@@ -113,7 +113,8 @@ def test_nothing_is_computed_twice_wherever_the_files_are(stores, clips, seeded,
 
 def test_a_record_of_an_earlier_release_gets_the_attributes_of_its_spec(stores):
     for name, feature in stores[0].features.items():
-        assert "default_input" not in (saved := feature.to_json(name))
+        saved = feature.to_json(name)
+        assert ("default_input" in saved) == (name == "face_ids")  # no earlier release has it
         assert Feature.from_json(saved, name) == feature
         other = replace(feature, default_input=not feature.default_input)
         assert Feature.from_json(other.to_json(name), name) == other
@@ -220,7 +221,7 @@ def test_values_move_only_with_a_new_version(stores, scene):
 
 
 PAPERS = {
-    "hmatn": {"i3d_grid": (7, 7, 1024), "hmatn_spectrogram": (64,), "hmatn_mfcc": (25,)},
+    "hmatn": {"i3d_grid": (7, 7, 1024), "hmatn_audio_resnet18": (512,), "hmatn_mfcc": (25,)},
     "multi-feature": {"wav2vec2_conv": (512,), "audio_stats": (25,), "resnet50": (2048,)},
     "gwo-fusion": {"face_alexnet": (13, 13, 384), "speech_alexnet": (13, 13, 384)},
     "trimodal": {"vgg16_grid": (7, 7, 512), "grey_faces": (48, 48, 1), "logmel128": (128,)},
@@ -228,7 +229,7 @@ PAPERS = {
 }
 
 
-@pytest.mark.parametrize("recipe", sorted(set(built_in_recipes()) - {"default", "behaviour"}))
+@pytest.mark.parametrize("recipe", PAPERS)
 def test_the_papers_recipes(clips, seeded, tmp_path, recipe):
     assert run(clips[:1], tmp_path, recipe).failed == []
     stored = open_store(tmp_path)["usual"]

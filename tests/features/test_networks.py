@@ -103,14 +103,17 @@ def test_hugging_face_models(data, clip, name, output):
     assert_equal(found, made.pooler_output if output == "pooled" else made.logits)
 
 
-def test_face_grid_is_the_second_stage_of_resnet50_on_small_crops(clip):
-    found = compute(clip, {"face_grid": None, "crops": {"size": 112}})
+def test_face_grid_is_the_second_stage_of_resnet50_on_the_inner_face_and_its_mirror_image(clip):
+    found = compute(clip, {"face_grid": None, "crops": {"size": 80, "margin": -0.2}})
     network = timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
-    pixels = scaled(found["crops"].values, *IMAGENET)
-    layer = create_feature_extractor(network, ["layer2"])(pixels)["layer2"]
-    expected = torch.nn.functional.adaptive_avg_pool2d(layer, 4).permute(0, 2, 3, 1)
-    assert expected.shape == (16, 4, 4, 512)
-    assert_equal(found["face_grid"].values, expected)
+    pixels, stage = (
+        scaled(found["crops"].values, *IMAGENET),
+        create_feature_extractor(network, ["layer2"]),
+    )
+    layer = (stage(pixels)["layer2"] + stage(pixels.flip(3))["layer2"].flip(3)) / 2
+    expected = torch.nn.functional.adaptive_avg_pool2d(layer, 5).permute(0, 2, 3, 1)
+    assert found["face_grid"].values.shape == (16, 5, 3, 512)
+    assert_equal(found["face_grid"].values, expected[:, :, :3])
 
 
 def test_a_transformers_tokens_are_averaged_to_a_grid(clip, tmp_path):
@@ -127,7 +130,7 @@ def test_a_transformers_tokens_are_averaged_to_a_grid(clip, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "cause"), [({"output": "pooled"}, "a layer's name"), ({"grid": 15}, "14 x 14")]
+    ("options", "cause"), [({"output": "pooled"}, "a layer's name"), ({"grid": 11}, "10 x 10")]
 )
 def test_a_grid_that_cannot_be_made_is_refused(clip, tmp_path, options, cause):
     with pytest.raises(InputError, match=cause):
