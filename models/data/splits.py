@@ -147,11 +147,6 @@ def _by_group(
 ) -> tuple[list[Fold], str]:
     kind, _, number = how.partition(":")
     nameless = [item.record.id for item in clips if not column(item.record, "speaker")]
-    if kind == "random" and len(nameless) < len(clips):
-        raise InputError(
-            "A random split would put the same speakers in training and test, which inflates "
-            "scores. These clips name their speakers: use --split speakers:5."
-        )
     if kind != "random" and nameless:
         raise InputError(
             f"{len(nameless)} of {len(clips)} clips have no speaker ({some(nameless)}). Add a "
@@ -200,6 +195,7 @@ def make_split(
     links["dialogue"] = list(_sharing(dialogue_of(c.record) for c in clips if whole_dialogues))
     groups = _components(len(clips), [link for kind in links.values() for link in kind])
     official = how == "official" and first_test is None
+    is_random = how.partition(":")[0] == "random" and first_test is None
     if first_test is not None:
         indices = np.arange(len(clips))
         one, other = clips[0].stored.dataset.name, clips[-1].stored.dataset.name
@@ -209,7 +205,8 @@ def make_split(
         folds, words = _by_column(clips, "split" if official else how.partition(":")[2], notes)
         words = f"The official split: {words}" if official else f"From the manifest: {words}"
     elif re.fullmatch(r"loso|(speakers|random)(:\d{1,6})?", how):
-        folds, words = _by_group(clips, groups, how, notes)
+        apart = _components(len(clips), links["recording"] + links["dialogue"])
+        folds, words = _by_group(clips, apart if is_random else groups, how, notes)
     else:
         raise InputError(
             f"'{how}' is not a split. Use speakers:K, loso, official, column:NAME or random:K."
@@ -218,7 +215,7 @@ def make_split(
     for what in links:
         components = _components(len(clips), links[what])
         shared[what] = [clips[n].record for fold in folds for n in _crossing(fold, components)]
-        if shared[what] and (what == "dialogue" or not official):
+        if shared[what] and (what == "dialogue" or not (official or is_random)):
             clip = shared[what][0]
             who = f"speaker '{clip.speaker}'" if what == "speaker" else f"the {what}"
             raise InputError(

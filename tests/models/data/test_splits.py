@@ -50,15 +50,21 @@ def test_separate_turns_of_one_file_may_be_parted(split):
     assert len(split("loso", clips)[1]) == 6
 
 
-def test_only_an_official_split_may_share_speakers_and_it_says_so(split):
+def test_of_the_manifests_splits_only_the_official_may_share_speakers(split):
     clips = [replace(c, split="test" if c.id.endswith("1") else "train") for c in clips_of()]
     made, _ = split("official", clips)
     assert made.shares_speakers
     assert "official" in made.description and "shares 6 speakers" in made.description
     with pytest.raises(InputError, match="speaker 's0'"):
         split("column:split", clips)
-    with pytest.raises(InputError, match="same speakers"):
-        split("random:5", clips)
+
+
+def test_a_random_split_shares_speakers_and_says_so(split):
+    made, folds = split("random:4", clips_of())
+    assert made.shares_speakers and "shares 6 speakers" in made.description
+    assert sorted(n for fold in made.folds for n in fold.test) == list(range(96))
+    assert all(train & test for train, test in folds)
+    assert len(set(made.groups)) == 6  # intervals and validation still go by speaker
 
 
 @pytest.mark.parametrize(
