@@ -25,8 +25,15 @@ from .tasks import Task, read_task
 from .zoo.catalogue import MODELS, choose
 
 FORMAT = 1
-# What models did, before these were options, when bundles had no format number.
-UNNUMBERED_OPTIONS = {"tanh": True}
+# A bundle lists every option of its model. One from before these options existed had these values.
+EARLIER_OPTIONS = {
+    "tanh": True,
+    "grid_deviation": False,
+    "pcma_gates": True,
+    "linear_svm": False,
+    "deviation": False,
+    "stride": 1,
+}
 
 
 class _ClipSeconds(BaseModel):
@@ -106,8 +113,7 @@ class Bundle:
                     f"This model is the Python code {saved.model}, which would be run. If you "
                     "trust it and this bundle, give --trust-code (in Python, trust_code=True)."
                 )
-            unnumbered = {} if "emofeat_bundle" in entries else UNNUMBERED_OPTIONS
-            choice = choose(saved.model, unnumbered | saved.options, lenient=True)
+            choice = choose(saved.model, EARLIER_OPTIONS | saved.options, lenient=True)
             model = choice.kind(saved.inputs, read_task(saved.task), choice.options)
             model.restore(load_file(folder / "model.safetensors"))
             features = features_from_json(saved.features)

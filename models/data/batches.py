@@ -27,7 +27,8 @@ class Series(NamedTuple):
     def having(self, values: Tensor) -> "Series":
         """A series of these values with this one's mask and times. Padding is zeroed."""
         mask = self.mask.reshape(*self.mask.shape, *[1] * (values.ndim - 2))
-        return Series(torch.where(mask, values, 0), self.mask, self.times)
+        # On a CPU this product is several times as fast as `torch.where`.
+        return Series(values * mask.to(values.dtype), self.mask, self.times)
 
     def mean(self) -> Tensor:
         """Over real rows; zero where there are none."""

@@ -13,7 +13,7 @@ from .layers import (
     vectors,
 )
 from .loop import fit_network, outputs, scored
-from .model import MOST_DEVIATIONS, Model
+from .model import MOST_DEVIATIONS, Model, Published
 from .network import Output, Trainable
 from .options import (
     LoopOptions,

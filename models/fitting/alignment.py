@@ -73,6 +73,6 @@ def align(series: Series, steps: Series, nearest: bool = False) -> tuple[Tensor,
         fallback = torch.zeros_like(weights).scatter_(2, closest, 1.0) * real
         weights = torch.where(weights.sum(2, keepdim=True) > 0, weights, fallback)
     total = weights.sum(2, keepdim=True)
-    values = series.having(series.values).values
+    values = series.values
     mixed = (weights / total.clamp(min=1e-12)).to(values.dtype) @ values.flatten(2)
     return mixed.unflatten(2, values.shape[2:]), total[..., 0] > 0

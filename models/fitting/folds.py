@@ -1,5 +1,6 @@
 """Fitting a model for one fold: its search for options, its validation and its context."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -87,11 +88,13 @@ class Trainer:
         fitted = self.fit(options, train, valid)
         if valid is not None and self.context != "none":
             fitted.held_out = valid.clip, scored(fitted.model, valid, fitted.model.batch_size)[0]
-        if use == "calibrate" and len(train) < len(everything):
-            whole = self.fit(options, everything, None)
-            whole.model.temperature.copy_(fitted.model.temperature)
-            return replace(whole, held_out=fitted.held_out, train=train, valid=valid)
-        return fitted
+        if use == "stop" or len(train) == len(everything):
+            return fitted
+        chosen = {"epochs": fitted.record["epochs"]} if use == "refit" else {}
+        whole = self.fit(options.model_copy(update=chosen), everything, None).model
+        whole.temperature.copy_(fitted.model.temperature)
+        whole.stages = dict(Counter(whole.stages) + Counter(fitted.model.stages))
+        return replace(fitted, model=whole)
 
     def _trial(self, options: ModelOptions, train: Examples, dev: Examples | None) -> float:
         """The mean of the task's leading scores on dev, or else on folds of training speakers."""

@@ -49,7 +49,11 @@ def scored(network: nn.Module, examples: Examples, size: int) -> tuple[Tensor, .
 def fit_network(
     network: Trainable, task: Task, options: LoopOptions, train: Examples, valid: Examples | None
 ) -> dict[str, Any]:
-    """Train, and keep the epoch that does best on `valid`; without it, the last."""
+    """Train, and keep the last epoch that is as good on `valid` as any; without it, the last.
+
+    A loss on n examples is uncertain by about 1 / sqrt(n) of itself, so a smaller rise is ignored.
+    On a few speakers, the very lowest loss often comes long before the best accuracy.
+    """
     device = train.targets.device
     mixed = device.type == "cuda" and options.mixed_precision
     wide = not mixed or torch.cuda.is_bf16_supported(including_emulation=False)
@@ -58,7 +62,7 @@ def fit_network(
     weigh = Weighting(task, options, train)
     odds = rebalancing(task, train.target) if options.rebalance else None
     curve: list[dict[str, float]] = []
-    best, best_epoch, best_state = math.inf, options.epochs, None
+    lowest, best_epoch, best_state = math.inf, options.epochs, None
     for epoch in range(1, options.epochs + 1):
         network.train()
         for group in optimiser.param_groups:
@@ -99,8 +103,10 @@ def fit_network(
         point[f"valid_{lead}"] = task.summary(target.cpu().numpy(), answers)[lead]
         # Overconfidence is corrected by the temperature later, so it should not stop training.
         scores = scores / task.temperature(scores, target, weights)
-        if (judged := task.loss(scores, target, weights).item()) < best - 1e-4:
-            best, best_epoch, best_state = judged, epoch, deepcopy(network.state_dict())
+        judged = task.loss(scores, target, weights).item()
+        lowest = min(lowest, judged)
+        if judged <= lowest * (1 + len(valid) ** -0.5):
+            best_epoch, best_state = epoch, deepcopy(network.state_dict())
         elif isinstance(options, StoppingOptions) and epoch - best_epoch >= options.patience:
             break
     if best_state is not None:

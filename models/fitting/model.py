@@ -1,5 +1,6 @@
 """What every model shares: its inputs, their scaling, fitting and calibration."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,12 +17,13 @@ from ..data.inputs import Input, Role
 from ..tasks import Task
 from .loop import fit_network, scored
 from .network import Output, Trainable
-from .options import LoopOptions, ModelOptions, WeightedOptions
+from .options import LoopOptions, ModelOptions, PaperOptions, WeightedOptions
 from .weighting import Weighting, weighted_mean
 
 MOST_DEVIATIONS = 6.0
 
 OptionsType = TypeVar("OptionsType", bound=ModelOptions)
+PaperType = TypeVar("PaperType", bound=PaperOptions)
 
 
 class Scaler(nn.Module):
@@ -59,7 +61,8 @@ class Scaler(nn.Module):
 
     def forward(self, series: Series, part: Any = ...) -> Series:
         """`part` says which part of each row the series holds."""
-        values = (series.values - self.centre[part]).mul_(self.scale[part])
+        values = series.values.to(self.centre.dtype, copy=True)  # mixed types would be slower
+        values.sub_(self.centre[part]).mul_(self.scale[part])
         return series.having(values.clamp_(-MOST_DEVIATIONS, MOST_DEVIATIONS))
 
 
@@ -67,9 +70,13 @@ class Model(Trainable, Generic[OptionsType]):
     """A subclass gives `Settings`, builds its layers in `build`, and defines `score`."""
 
     Settings: ClassVar[type[ModelOptions]] = ModelOptions
-    validation: ClassVar[Literal["stop", "calibrate", "own"]] = "stop"
-    """What validation speakers are for: stopping early and calibrating; calibrating alone, after
-    which they are trained on too; or nothing, because the model cross-validates within itself."""
+    validation: ClassVar[Literal["stop", "refit", "calibrate", "own"]] = "stop"
+    """What validation speakers are for.
+
+    `stop`: choosing the epoch and the temperature. `refit`: the same, and then the model is
+    trained again with them. `calibrate`: the temperature alone, and then the same refit. `own`:
+    nothing, because the model cross-validates within itself.
+    """
     temperature: Tensor
     prior: Tensor
     target_scale: Tensor
@@ -126,7 +133,9 @@ class Model(Trainable, Generic[OptionsType]):
         return {}
 
     def inputs_of(self, *roles: str) -> list[Input]:
-        return [item for item in self.inputs if item.role in roles]
+        """The inputs in these roles, with the shapes that their rows have once they are read."""
+        own = (item for item in self.inputs if item.role in roles)
+        return [replace(item, shape=self.shapes[item.name]) for item in own]
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -189,3 +198,13 @@ class Model(Trainable, Generic[OptionsType]):
                 buffer.resize_(state[name].shape)
         self.load_state_dict(state)
         self.eval()
+
+
+class Published(Model[PaperType]):
+    """A paper's network. Corpora have few speakers, so it also learns from those that validated."""
+
+    validation = "refit"
+
+    def learning_rate_factor(self, epoch: int) -> float:
+        """Half a cosine wave, from 1 towards 0."""
+        return (1 + math.cos(math.pi * (epoch - 1) / self.options.epochs)) / 2

@@ -1,4 +1,4 @@
-"""RBF support vector machines: fitted by scikit-learn, and applied in torch."""
+"""Support vector machines: fitted by scikit-learn, and applied in torch."""
 
 from typing import Any
 
@@ -11,13 +11,15 @@ from ..tasks import Probabilities, Task
 KERNEL_EXAMPLES = 10_000  # a kernel matrix grows with the square
 
 
-def radial_kernel(x: Tensor, support: Tensor) -> Tensor:
-    """For values of about unit variance."""
+def _kernel(x: Tensor, support: Tensor, linear: bool) -> Tensor:
+    """Linear or RBF, for values of about unit variance."""
+    if linear:
+        return x @ support.T / x.shape[1]
     return torch.exp(-torch.cdist(x, support).square() / x.shape[1])
 
 
 def fit_svm(
-    x: np.ndarray, y: np.ndarray, weights: np.ndarray, task: Task, c: float
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray, task: Task, c: float, linear: bool = False
 ) -> list[np.ndarray]:
     """Support vectors, coefficients and intercepts: a machine for each class, or each number.
 
@@ -25,7 +27,7 @@ def fit_svm(
     """
     from sklearn.svm import SVC, SVR
 
-    kernel = radial_kernel(torch.from_numpy(x), torch.from_numpy(x)).double().numpy()
+    kernel = _kernel(torch.from_numpy(x), torch.from_numpy(x), linear).double().numpy()
     coefficients, intercepts = np.zeros(y.shape), np.zeros(y.shape[1])
     classifies = isinstance(task, Probabilities)
     for n in range(y.shape[1]):
@@ -44,5 +46,7 @@ def fit_svm(
     return [x[used], coefficients[used], intercepts]
 
 
-def apply_svm(x: Tensor, support: Tensor, coefficients: Tensor, intercepts: Tensor) -> Tensor:
-    return radial_kernel(x, support) @ coefficients + intercepts
+def apply_svm(
+    x: Tensor, support: Tensor, coefficients: Tensor, intercepts: Tensor, linear: bool = False
+) -> Tensor:
+    return _kernel(x, support, linear) @ coefficients + intercepts

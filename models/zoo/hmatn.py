@@ -1,9 +1,9 @@
 """The hybrid multi-attention network. Equation numbers are the paper's.
 
-Departures: the visual backbones are frozen. Spatial attention is a softmax, as the prose says, not
-the sigmoid of eq. 7. The second factor of eq. 19 is visual, and the weights of eq. 18 to 21 act on
-the feature axis, so that clips may have any length. AdamW takes the place of SGD.
-docs/models.md has the others, with their reasons.
+Departures: the backbones are frozen. Spatial attention is a softmax, as the prose says, not the
+sigmoid of eq. 7. The second factor of eq. 19 is visual, and the weights of eq. 18 to 21 act on the
+feature axis, so that clips may have any length. AdamW takes the place of SGD. docs/models.md has
+the others, with their reasons.
 """
 
 from collections.abc import Mapping
@@ -14,14 +14,25 @@ from torch import Tensor, nn
 
 from ..data.batches import Batch, Reading, Series, real_rows
 from ..data.inputs import Input, Role
-from ..fitting import Attention, BiLstm, Model, Output, PaperOptions, Projections, align, steps_of
+from ..fitting import (
+    Attention,
+    BiLstm,
+    Output,
+    PaperOptions,
+    Projections,
+    Published,
+    align,
+    masked_softmax,
+    steps_of,
+)
 
 HEADS = 4
 
 
 class HmatnOptions(PaperOptions):
+    epochs: int = Field(default=16, ge=1)
     batch_size: int = Field(default=16, ge=1)
-    dropout: float = Field(default=0.8, ge=0, lt=1)
+    dropout: float = Field(default=0.5, ge=0, lt=1)
     weight_decay: float = Field(default=5e-4, ge=0)
     rebalance: bool = True
     window: float = Field(default=8.5, ge=0.02)  # 8 steps
@@ -31,15 +42,21 @@ class HmatnOptions(PaperOptions):
     patch: int = Field(default=107, ge=33)
     """Spectrogram rows in a step."""
     hidden: int = Field(default=128, ge=HEADS, multiple_of=HEADS)
+    deviation: bool = True
+    """Also read how much the sound varies, which a mean over a whole step would hide."""
     cssa: bool = True
     semat: bool = True
     spaat: bool = True
     sma: bool = True
     pcma: bool = True
+    pcma_gates: bool = False
 
 
 class SpectrogramEncoder(nn.Module):
-    """A one-channel ResNet-18, trained from scratch on each step's stretch of spectrogram."""
+    """A one-channel ResNet-18, trained from scratch on each step's stretch of spectrogram.
+
+    It is the paper's, and needs a large corpus. The recipe gives a frozen one in its place.
+    """
 
     def __init__(self, width: int, patch: int) -> None:
         from torchvision.models import resnet18
@@ -102,24 +119,38 @@ class Sma(nn.Module):
 
 
 class Pcma(nn.Module):
-    """Parallel cross-modal attention (eq. 18 to 23)."""
+    """Parallel cross-modal attention (eq. 18 to 23): each modality's steps attend to each other."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, scores: int = 1) -> None:
         super().__init__()
         self.first = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(2))
-        self.second = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(2))
+        self.second = nn.ModuleList(nn.Linear(width, scores, bias=False) for _ in range(2))
 
     def forward(self, video: Tensor, audio: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         video, audio = video * mask[..., None], audio * mask[..., None]
         affinity = self.first[0](video) @ self.first[1](audio).mT / video.shape[2] ** 0.5
-        affinity = affinity / mask.sum(1)[:, None, None]  # so that length does not saturate tanh
+        affinity = affinity / mask.sum(1)[:, None, None]  # products over steps become means
         v, a = self.second[0](video), self.second[1](audio)
+        of_video = self.attend(video, v, a, affinity, mask)
+        return of_video, self.attend(audio, a, v, affinity.mT, mask)
 
-        def attended(own: Tensor, mixed: Tensor) -> Tensor:
-            # A softmax over channels gates each step; its mean is made 1.
-            return mixed.tanh().softmax(2) * own.shape[2] * own
+    def attend(
+        self, values: Tensor, own: Tensor, other: Tensor, affinity: Tensor, mask: Tensor
+    ) -> Tensor:
+        pairs = (own + other.mT).tanh()  # (clips, steps, steps)
+        return masked_softmax(pairs @ affinity, mask[:, None]).to(values.dtype) @ values
 
-        return attended(video, v + affinity @ a), attended(audio, a + affinity.mT @ v)
+
+class GatedPcma(Pcma):
+    """The same affinities gate each step's channels instead, so that steps are never mixed."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, width)
+
+    def attend(
+        self, values: Tensor, own: Tensor, other: Tensor, affinity: Tensor, mask: Tensor
+    ) -> Tensor:
+        return (own + affinity @ other).tanh().softmax(2) * values.shape[2] * values
 
 
 class Cmra(nn.Module):
@@ -137,15 +168,15 @@ class Cmra(nn.Module):
         return self.norm(joint + found), weights
 
 
-class Hmatn(Model[HmatnOptions]):
+class Hmatn(Published[HmatnOptions]):
     Settings = HmatnOptions
 
     @classmethod
     def roles(cls, options: HmatnOptions) -> Mapping[str, Role]:
         return {
             "video": Role("video", ("i3d_grid",), optional=("hmatn_r3d", "hmatn_resnet18")),
-            "audio": Role("audio", ("hmatn_mfcc",)),
-            "spectrogram": Role("audio", ("hmatn_spectrogram",), ("spectrogram", "logmel")),
+            "audio": Role("audio", ("hmatn_audio_resnet18", "hmatn_mfcc")),
+            "spectrogram": Role("audio", kinds=("spectrogram", "logmel")),
         }
 
     @classmethod
@@ -153,7 +184,8 @@ class Hmatn(Model[HmatnOptions]):
         if item.role == "video":
             return Reading(rows=options.max_steps, grid=options.cssa and options.spaat)
         per_step = options.patch if item.role == "spectrogram" else 8
-        return Reading(rows=options.max_steps * per_step, grid=False)
+        spread = options.deviation and item.role == "audio" and not item.single
+        return Reading(rows=options.max_steps * per_step, spread=spread, grid=False)
 
     def build(self) -> None:
         options, width, video = self.options, self.options.hidden, self.inputs_of("video")
@@ -168,14 +200,10 @@ class Hmatn(Model[HmatnOptions]):
         self.cssa = Cssa(width, options.cssa and options.semat, options.cssa and options.spaat)
         self.memories = nn.ModuleList(BiLstm(width, width // 2) for _ in range(2))
         self.sma = nn.ModuleList(Sma(width) for _ in range(2 * options.sma))
-        self.pcma = Pcma(width) if options.pcma else None
+        self.pcma = (GatedPcma if options.pcma_gates else Pcma)(width) if options.pcma else None
         self.cmra = Cmra(width)
         self.dropout = nn.Dropout(options.dropout)
         self.head = nn.Linear(3 * width, self.width)
-
-    def learning_rate_factor(self, epoch: int) -> float:
-        """From the 15th epoch, the rate falls by a tenth every 5."""
-        return 0.9 ** (max(0, epoch - 15) // 5)
 
     def score(self, batch: Batch) -> Output:
         options = self.options

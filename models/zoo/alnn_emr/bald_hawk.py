@@ -23,10 +23,12 @@ def minimise(
     birds: int,
     rounds: int,
     random: np.random.Generator,
+    hawk: float = 0.5,
 ) -> tuple[np.ndarray, float]:
     """The best point found in [-1, 1] on every axis, and its cost.
 
-    `cost` takes (birds, dimensions), and is called `1 + 3 * rounds` times.
+    `cost` takes (birds, dimensions), and is called `1 + 3 * rounds` times. `hawk` is the besiege's
+    share of the last move.
     """
     flock = random.uniform(-1, 1, (birds, dimensions))
     costs = np.array(cost(flock), float)
@@ -55,5 +57,5 @@ def minimise(
         swoop += _unit(angle * np.cosh(angle)) * (flock - PULL * best)
         energy = 2 * random.uniform(-1, 1, flock.shape) * (1 - done / rounds)
         besiege = (best - flock) + best - energy * np.abs(best - flock)
-        attempt((swoop + besiege) / 2)
+        attempt((1 - hawk) * swoop + hawk * besiege)
     return flock[costs.argmin()], float(costs.min())

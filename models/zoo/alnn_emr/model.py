@@ -19,31 +19,39 @@ from ...data.batches import Batch, Reading
 from ...data.examples import Examples
 from ...data.inputs import Input, Role
 from ...data.splits import hold_out
-from ...fitting import Model, Output, PaperOptions, align, even_steps, fit_network, vectors
+from ...fitting import Output, PaperOptions, Published, align, even_steps, fit_network, vectors
 from .bald_hawk import minimise
 
 LAYERS = ((64, 5), (128, 5), (256, 5), (64, 3))  # channels and kernel
 REDUCTION = 16
+FIRST_BIAS = 3.0  # in deviations of a convolution's output, so that nearly every ReLU is open
 SELECTION_EXAMPLES = 4096
 TRIAL_EXAMPLES = 128
 
 
 class AlnnEmrOptions(PaperOptions):
-    epochs: int = Field(default=30, ge=1)
+    epochs: int = Field(default=12, ge=1)
     batch_size: int = Field(default=16, ge=1)
     learning_rate: float = Field(default=3e-4, gt=0)
-    keyframes: int = Field(default=8, ge=1)
-    stride: int = Field(default=2, ge=1)
+    keyframes: int = Field(default=2, ge=1)
+    stride: int = Field(default=3, ge=1)
     selection: bool = True
     keep: int = Field(default=1000, ge=1)
     """The number of values to choose; at most half of them are."""
     birds: int = Field(default=20, ge=2)
     rounds: int = Field(default=15, ge=1)
+    hawk: float = Field(default=0.5, ge=0, le=1)
+    """The hawk's share of the last move in selection. With 0 it is a bald eagle's search alone."""
     tuning: bool = True
     tuning_birds: int = Field(default=3, ge=2)
     tuning_rounds: int = Field(default=1, ge=1)
     channel_attention: bool = True
     spatial_attention: bool = True
+
+
+def _start_constant(gate: nn.Module, bias: float) -> None:
+    nn.init.zeros_(gate.get_parameter("weight"))
+    nn.init.constant_(gate.get_parameter("bias"), bias)
 
 
 class ChannelAttention(nn.Module):
@@ -53,6 +61,7 @@ class ChannelAttention(nn.Module):
         super().__init__()
         few = channels // REDUCTION
         self.mix = nn.Sequential(nn.Linear(channels, few), nn.ReLU(), nn.Linear(few, channels))
+        _start_constant(self.mix[2], 0)
 
     def forward(self, maps: Tensor) -> Tensor:
         gate = self.mix(maps.amax((2, 3))) + self.mix(maps.mean((2, 3)))
@@ -65,12 +74,13 @@ class SpatialAttention(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.mix = nn.Conv2d(2, 1, 3, padding=1)
+        _start_constant(self.mix, 2)
 
     def forward(self, maps: Tensor) -> Tensor:
         return maps * self.mix(torch.stack([maps.amax(1), maps.mean(1)], 1)).sigmoid()
 
 
-class AlnnEmr(Model[AlnnEmrOptions]):
+class AlnnEmr(Published[AlnnEmrOptions]):
     Settings = AlnnEmrOptions
     chosen: Tensor
 
@@ -89,8 +99,12 @@ class AlnnEmr(Model[AlnnEmrOptions]):
         self.register_buffer("chosen", torch.arange(size))
         layers, before = [], 1
         for channels, kernel in LAYERS:
+            # The network starts out linear. From a random start it learns each actor by heart.
+            convolution = nn.Conv2d(before, channels, kernel, (1, options.stride), kernel // 2)
+            nn.init.orthogonal_(convolution.weight)
+            nn.init.constant_(convolution.get_parameter("bias"), FIRST_BIAS)
             layers += [
-                nn.Conv2d(before, channels, kernel, (1, options.stride), kernel // 2),
+                convolution,
                 nn.ReLU(),
                 ChannelAttention(channels) if options.channel_attention else nn.Identity(),
                 # Normalised within each clip: batch statistics are unsound in the short trials.
@@ -136,7 +150,8 @@ class AlnnEmr(Model[AlnnEmrOptions]):
             error = said * scale.clamp(min=0)[:, None, None] - truth
             return error.square().mean((1, 2)).cpu().numpy()
 
-        found, _ = minimise(cost, x.shape[1], self.options.birds, self.options.rounds, random)
+        options = self.options
+        found, _ = minimise(cost, x.shape[1], options.birds, options.rounds, random, options.hawk)
         self.chosen.copy_(best(found).sort().values)
 
     def _tuned(self, point: np.ndarray) -> dict[str, float]:

@@ -48,6 +48,8 @@ class DefaultOptions(LoopOptions):
     inner_folds: int = Field(default=10, ge=2)
     stretches: int = Field(default=8, ge=1)
     """Parts of a clip that attention chooses among."""
+    grid_deviation: bool = True
+    """Read how each cell of a grid varies over time, which depends little on who the person is."""
     modality_dropout: float = Field(default=0.1, ge=0, lt=1)
 
 
@@ -121,7 +123,8 @@ class Default(Model[DefaultOptions]):
 
     @classmethod
     def reading(cls, item: Input, options: DefaultOptions) -> Reading:
-        return Reading(rows=options.stretches, spread=not (item.single or item.cells), grid=False)
+        spread = not item.single and (options.grid_deviation or not item.cells)
+        return Reading(rows=options.stretches, spread=spread, grid=False)
 
     def build(self) -> None:
         self.probes_of = {name: Probes(shape, self.width) for name, shape in self.shapes.items()}

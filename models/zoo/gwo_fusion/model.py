@@ -17,7 +17,7 @@ from ...data.batches import Batch, Reading, Series
 from ...data.dataset import join
 from ...data.examples import Examples
 from ...data.inputs import Input, Role
-from ...fitting import LoopOptions, Model, Output, PaperOptions, Trainable, dense, fit_network
+from ...fitting import LoopOptions, Output, PaperOptions, Published, Trainable, dense, fit_network
 from .correlation_selection import relevance, select
 
 SELECTION_VALUES = 100_000_000  # clips times values that selection holds at once
@@ -25,18 +25,17 @@ KERNEL, CHANNELS = 32, 16
 
 
 class GwoFusionOptions(PaperOptions):
-    epochs: int = Field(default=60, ge=1)
-    patience: int = Field(default=12, ge=1)
+    epochs: int = Field(default=20, ge=1)
     learning_rate: float = Field(default=0.02, gt=0)
     weight_decay: float = Field(default=1e-3, ge=0)
     hidden: int = Field(default=128, ge=1)
     selection: bool = True
-    fewest: int = Field(default=32, ge=1)
-    most: int = Field(default=512, ge=1)
+    fewest: int = Field(default=2048, ge=1)
+    most: int = Field(default=2048, ge=1)
     """The number of values chosen from each modality lies between `fewest` and `most`."""
-    candidates: int = Field(default=2048, ge=1)
-    tanh: bool = False
-    """Bound the convolution's output before its softmax."""
+    candidates: int = Field(default=4096, ge=1)
+    tanh: bool = True
+    """Bound the convolution's output before its softmax, which otherwise picks a single value."""
     automaton: bool = True
     momenta: list[float] = Field(default=[0.9, 0.8, 0.7, 0.5], min_length=1)
     """The automaton's actions. Without it the first is used."""
@@ -132,7 +131,7 @@ class Classifier(Trainable):
         return {"momentum": used}
 
 
-class GwoFusion(Model[GwoFusionOptions]):
+class GwoFusion(Published[GwoFusionOptions]):
     Settings = GwoFusionOptions
 
     @classmethod

@@ -1,12 +1,13 @@
-"""Face, speech and text, joined by hierarchical attention or by a weighted late average.
+"""Face, speech and text, joined by hierarchical attention, by a late average, or by both.
 
 Departures: VGG16 and BERT are frozen, so there is one squeeze-and-excitation block, on VGG16's last
 map, and no augmentation. The branches train together, each with a loss of its own. The calibration
-that the paper leaves unspecified is temperature scaling on validation speakers.
+that the paper leaves unspecified is temperature scaling. docs/models.md has the other departures.
 """
 
+import math
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 from pydantic import Field
@@ -17,25 +18,31 @@ from ...data.inputs import Input, Role
 from ...fitting import (
     BiLstm,
     Lstm,
-    Model,
     Output,
     PaperOptions,
+    Published,
     align,
     dense,
     late_average,
     steps_of,
     vectors,
 )
+from ...tasks import Numbers
 
 WIDTHS = {"video": 1024, "audio": 256, "text": 512}
 SQUEEZE = 16
 
 
 class TrimodalOptions(PaperOptions):
-    learning_rate: float = Field(default=5e-4, gt=0)
+    epochs: int = Field(default=16, ge=1)
+    deviation: bool = True
+    """Also read how far each frame's embedding is from the clip's mean."""
     face: Literal["vgg16", "light"] = "vgg16"
-    fusion: Literal["attention", "late"] = "attention"
+    fusion: Literal["both", "attention", "late"] = "both"
+    """With `both`, attention learns a correction to the branches' own scores."""
     excitation: bool = True
+    stride: int = Field(default=3, ge=1, le=3)
+    """Of the first convolution on the spectrogram."""
     hidden: int = Field(default=128, ge=1)
     step: float = Field(default=0.5, ge=0.02)
     max_steps: int = Field(default=32, ge=1)
@@ -78,25 +85,27 @@ class SpeechBranch(nn.Module):
 
     width = 256
 
-    def __init__(self, bands: int) -> None:
+    def __init__(self, bands: int, stride: int) -> None:
         super().__init__()
-        self.convolutions = nn.ModuleList(nn.Conv2d(*p, 3, padding=1) for p in ((1, 32), (32, 64)))
+        first, second = nn.Conv2d(1, 32, 3, stride, 1), nn.Conv2d(32, 64, 3, 1, 1)
+        self.convolutions = nn.ModuleList([first, second])
         self.norms = nn.ModuleList(nn.BatchNorm1d(channels) for channels in (32, 64))
-        self.memory = BiLstm(64 * -(-bands // 4), self.width // 2)
+        self.memory = BiLstm(64 * math.ceil(bands / (4 * stride)), self.width // 2)
 
     def forward(self, series: Series, on_host: Tensor) -> Series:
         maps, mask, times = series.values.flatten(2)[:, None], series.mask, series.times
         for convolution, norm in zip(self.convolutions, self.norms, strict=True):
+            stride = cast(nn.Conv2d, convolution).stride[0]
             rows = convolution(maps).transpose(1, 2)  # (clips, time, channels, bands)
-            at = real_rows(on_host, mask.device)
+            at = real_rows(on_host[:, ::stride], mask.device)
             real, kept = rows[at], torch.zeros_like(rows)
             if real.numel() > rows.shape[2] or not self.training:  # statistics of real rows alone
                 kept[at] = norm(real).relu().to(kept.dtype)
             maps = nn.functional.max_pool2d(kept.transpose(1, 2), 2, ceil_mode=True)
-            ends = times[..., 1].masked_fill(~mask, -torch.inf)[:, None]
-            ends = nn.functional.max_pool1d(ends, 2, ceil_mode=True)[:, 0]
-            mask, on_host = mask[:, ::2], on_host[:, ::2]
-            times = torch.stack([times[:, ::2, 0], ends.masked_fill(~mask, 0)], 2)
+            ends, joined = times[..., 1].masked_fill(~mask, -torch.inf)[:, None], 2 * stride
+            ends = nn.functional.max_pool1d(ends, joined, ceil_mode=True)[:, 0]
+            mask, on_host = mask[:, ::joined], on_host[:, ::joined]
+            times = torch.stack([times[:, ::joined, 0], ends.masked_fill(~mask, 0)], 2)
         return Series(self.memory(maps.transpose(1, 2).flatten(2), mask), mask, times)
 
 
@@ -111,7 +120,7 @@ class Branch(nn.Module):
             if item.image:
                 encoder, size = LightFace(item.shape[2]), LightFace.width
             elif item.role == "spectrogram":
-                encoder, size = SpeechBranch(item.width), SpeechBranch.width
+                encoder, size = SpeechBranch(item.width, options.stride), SpeechBranch.width
             elif item.role == "video" and options.excitation:
                 encoder = SqueezeExcitation(item.width)
             self.encoders.append(encoder)
@@ -163,7 +172,7 @@ class HierarchicalFusion(nn.Module):
         return steps.having(scores), sizes / sizes.sum((0, 2), keepdim=True).clamp(min=1e-12)
 
 
-class Trimodal(Model[TrimodalOptions]):
+class Trimodal(Published[TrimodalOptions]):
     Settings = TrimodalOptions
 
     @classmethod
@@ -178,7 +187,8 @@ class Trimodal(Model[TrimodalOptions]):
     @classmethod
     def reading(cls, item: Input, options: TrimodalOptions) -> Reading:
         rows = options.max_steps * (16 if item.role == "spectrogram" else 1)
-        return Reading(rows=rows, grid=item.image)
+        is_embedded_face = item.role == "video" and not (item.single or item.image)
+        return Reading(rows, spread=options.deviation and is_embedded_face, grid=item.image)
 
     def build(self) -> None:
         options = self.options
@@ -201,6 +211,13 @@ class Trimodal(Model[TrimodalOptions]):
         if self.fusion is None:
             return Output(late_average(parts, self.trust, self.task), parts=tuple(parts), face=face)
         scores, shares = self.fusion(branches, steps)
+        if self.options.fusion == "both":
+            # The face branch soon knows the training clips by heart, so attention alone ignores
+            # the others. Logits add up as independent evidence does, and numbers are averaged.
+            own = (s.having(head(s.values)) for head, s in zip(self.heads, branches, strict=True))
+            late = torch.stack([series.values for series in own]).detach()
+            joined = late.mean(0) if isinstance(self.task, Numbers) else late.sum(0)
+            scores = steps.having(scores.values + joined)
         attention = {role: steps.having(s) for role, s in zip(self.branches, shares, strict=True)}
         return Output(scores.mean(), scores, attention, tuple(parts), face)
 

@@ -1,5 +1,7 @@
 """The five published systems on features shaped like their recipes', and their own blocks."""
 
+import json
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -7,17 +9,21 @@ import pytest
 import torch
 
 from emofeat.data_manifests import InputError
-from emofeat.models import Bundle, train
+from emofeat.models import Bundle, Experiment, train
+from emofeat.models.bundle import EARLIER_OPTIONS
 from emofeat.models.data.examples import read_examples
 from emofeat.models.data.selection import Selection
 from emofeat.models.fitting import rebalancing
 from emofeat.models.tasks import Numbers
 from emofeat.models.zoo.alnn_emr.bald_hawk import minimise
+from emofeat.models.zoo.catalogue import choose
 from emofeat.models.zoo.gwo_fusion.correlation_selection import relevance, select
 from emofeat.models.zoo.gwo_fusion.model import LearningAutomaton
+from emofeat.models.zoo.hmatn import Pcma
 from emofeat.models.zoo.trimodal.sentiment_rule import overall_sentiment
 from tests.models.zoo.test_models import SMALL, assert_ignores_padding, quick
 from tests.support.made_up_tasks import (
+    CLASSES,
     MODALITIES,
     clips_of,
     frame_store,
@@ -30,6 +36,7 @@ from tests.support.stores import make_store
 RECIPES = {
     "i3d_grid": (0, 1, (5, 5, 16), np.float16),
     "hmatn_spectrogram": (1, 100, (16,), np.float32),
+    "hmatn_audio_resnet18": (1, 1, (16,), np.float16),
     "hmatn_mfcc": (1, 100, (5,), np.float32),
     "resnet50": (0, 4, (16,), np.float16),
     "wav2vec2_conv": (1, 50, (16,), np.float16),
@@ -55,11 +62,17 @@ def recipes(tmp_path_factory):
 @pytest.mark.parametrize(
     ("model", "options", "reads"),
     [
-        ("hmatn", {"patch": 33, "epochs": 8}, "i3d_grid hmatn_mfcc hmatn_spectrogram"),
+        ("hmatn", {}, "i3d_grid hmatn_audio_resnet18 hmatn_mfcc"),
+        (
+            "hmatn",
+            {"patch": 33, "epochs": 5, "roles": {"spectrogram": ["hmatn_spectrogram"]}},
+            "i3d_grid hmatn_audio_resnet18 hmatn_mfcc hmatn_spectrogram",
+        ),
         ("multi-feature", {}, "resnet50 wav2vec2_conv mfcc audio_stats"),
         ("gwo-fusion", {}, "face_alexnet speech_alexnet"),
         ("trimodal", {}, "vgg16_grid logmel128 bert"),
         ("trimodal", {"face": "light", "fusion": "late"}, "grey_faces logmel128 bert"),
+        ("trimodal", {"fusion": "attention"}, "vgg16_grid logmel128 bert"),
         ("alnn-emr", {}, "resnet101_logits googlenet_logits"),
     ],
 )
@@ -107,6 +120,50 @@ def test_each_block_changes_the_scores_of_the_same_weights(model, switches, reci
         assert (scores(without) - scores(full)).abs().max() > 1e-4, switch
 
 
+def test_pcma_follows_its_equations_and_ignores_padding():
+    torch.manual_seed(0)
+    block, (video, audio) = Pcma(6), torch.randn(2, 5, 6)
+    found = block(video[None], audio[None], torch.arange(5)[None] < 3)
+    video, audio = video[:3], audio[:3]
+    w1v, w1a, w2v, w2a = (layer.weight.T for layer in (*block.first, *block.second))
+    affinity = (video @ w1v) @ (audio @ w1a).T / 6**0.5
+    pairs = torch.tanh(video @ w2v + (audio @ w2a).T)
+    torch.testing.assert_close(found[0][0, :3], (pairs @ affinity / 3).softmax(1) @ video)
+    torch.testing.assert_close(found[1][0, :3], (pairs.T @ affinity.T / 3).softmax(1) @ audio)
+
+
+@pytest.mark.parametrize("model", ["hmatn", "multi-feature", "trimodal", "default"])
+def test_a_bundle_from_before_an_option_existed_keeps_its_network(model, recipes, tmp_path):
+    known = choose(model).kind.Settings.model_fields
+    earlier = {name: value for name, value in EARLIER_OPTIONS.items() if name in known}
+    features = ["mfcc"] if model == "default" else None
+    options = earlier | {"epochs": 1}
+    run = quick(recipes.store.root, tmp_path / "run", model, options, features=features)
+    (expected,) = Bundle.load(run).apply([recipes["s0_000"]])
+    saved = json.loads((path := run.path / "bundle/bundle.json").read_text())
+    saved["options"] = {n: value for n, value in saved["options"].items() if n not in earlier}
+    path.write_text(json.dumps(saved))
+    bundle = Bundle.load(run)
+    assert earlier.items() <= dict(bundle.model.options).items() and earlier
+    assert bundle.apply([recipes["s0_000"]])[0].scores == expected.scores
+
+
+def test_a_system_also_learns_from_its_validation_speakers(tmp_path):
+    """Each class has one speaker, so the validation speaker's class is otherwise never seen."""
+    clips = [replace(c, label=CLASSES[int(c.speaker[1]) % 4]) for c in clips_of(5, 16)]
+    clips = [replace(c, split="test" if c.speaker == "s4" else "train") for c in clips]
+    chosen = Experiment(
+        make_store(tmp_path, clips, two_bits(clips), MODALITIES).store.root,
+        model="gwo-fusion",
+        features=["face", "voice"],
+        split="official",
+    )
+    readings = chosen.choice.kind.readings_of(chosen.inputs, chosen.choice.options)
+    examples = read_examples(chosen.clips, readings, torch.device("cpu"))
+    fitted = chosen.trainer.fit_fold(chosen.split.folds[0], examples.grouped(chosen.split.groups))
+    assert len(fitted.valid) == 16 and fitted.model.prior.tolist() == [0.25] * 4
+
+
 def test_multi_features_switches(recipes, tmp_path):
     def said(**options):
         bundle = Bundle.load(switched("multi-feature", recipes, tmp_path / "run", **options))
@@ -115,6 +172,7 @@ def test_multi_features_switches(recipes, tmp_path):
     (support, usual), (none, by_head) = said(), said(svm=False)
     assert support > 0 == none and usual.attention == by_head.attention != {}
     assert usual.scores != pytest.approx(by_head.scores, abs=1e-3)
+    assert usual.scores != pytest.approx(said(linear_svm=False)[1].scores, abs=1e-3)
     assert said(fusion="concat")[1].attention == {}
 
 
@@ -133,6 +191,8 @@ def test_alnn_emrs_searches(recipes, tmp_path):
     off = switched("alnn-emr", recipes, tmp_path / "off", selection=False, tuning=False)
     chosen, everything = (Bundle.load(run).model.chosen.tolist() for run in (on, off))
     assert everything == list(range(37)) and len(chosen) == 19 and chosen != everything[:19]
+    eagle = switched("alnn-emr", recipes, tmp_path / "eagle", hawk=0, tuning=False)
+    assert Bundle.load(eagle).model.chosen.tolist() != chosen
     assert on.fits[0]["tuned"]["learning_rate"] != 3e-4 and off.fits[0]["tuned"] == {}
 
 
@@ -256,6 +316,7 @@ def test_trains_in_mixed_precision(model, tmp_path, monkeypatch):
         )
         monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # not on every CPU in bfloat16
     two_bit_store(tmp_path / "store", clips_of(3, 2), RECIPES)
-    options = {"epochs": 1} | ({"patch": 33, "step": 3} if model == "hmatn" else {})
+    own_resnet = {"patch": 33, "step": 3, "roles": {"spectrogram": ["hmatn_spectrogram"]}}
+    options = {"epochs": 1} | (own_resnet if model == "hmatn" else {})
     run = quick(tmp_path / "store", tmp_path / "run", model, options, features=None)
     assert run.fits[-1]["curve"][0]["train_loss"] < 10
