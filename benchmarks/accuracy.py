@@ -1,89 +1,155 @@
-"""The table in docs/results.md: every model that RAVDESS speech can support, on its actor folds.
+"""The tables of docs/results.md for faces and speech: extraction, training and scores.
 
-    python benchmarks/accuracy.py --store store --out runs [--only default,linear]
+    python benchmarks/accuracy.py --data DATA --out DIR [--sets javanese] [--recipes default,hmatn]
 
-The store needs the features named below; docs/results.md has the commands that make it. Finished
-runs are reused, so the script can be stopped and started again.
+DATA holds `ravdess_faces/clips.csv` and `javanese/clips.csv`. The store and the finished runs in
+DIR are reused, so the script can be stopped and started again.
 """
 
-import argparse
+from dataclasses import replace
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import yaml
+from sides import parser
 
+from emofeat.data_manifests import Clip, read_sources
+from emofeat.data_manifests.corpora.ravdess import STATEMENTS
+from emofeat.flows import extract
 from emofeat.models import Experiment, Run
 from emofeat.models.results.metrics import interval, resampled
+from emofeat.models.zoo.catalogue import MODELS
+from emofeat.pipeline import open_store
 
-ENCODERS = ["wav2vec2_stats", "whisper_stats"]
-BOTH = [*ENCODERS, "action_units"]
-SMALL = ["egemaps", "action_units"]
-# The model, its features, its options, and the number of seeds.
-ROWS: list[tuple[str, list[str], dict[str, Any], int]] = [
-    ("default", BOTH, {}, 3),
-    ("default", ENCODERS, {}, 3),
-    ("default", ["logmel", "mfcc", "prosody", "wav2vec2"], {}, 1),
-    ("default", SMALL, {}, 1),
-    ("default", ["action_units"], {}, 1),
-    *((name, BOTH, {}, 1) for name in ("majority", "linear", "svm", "knn")),
-    *((name, SMALL, {}, 1) for name in ("tree", "forest", "concat", "late")),
-    ("hmatn", ["wav2vec2", "mfcc", "action_units"], {"epochs": 12}, 1),
-    (
-        "multi-feature",
-        ["wav2vec2", "mfcc", "audio_stats", "action_units"],
-        {"epochs": 12, "hidden": 128},
-        1,
-    ),
-    ("gwo-fusion", BOTH, {}, 1),
-    ("trimodal", ["wav2vec2", "action_units"], {"epochs": 12}, 1),
-    ("alnn-emr", SMALL, {"epochs": 12}, 1),
-]
+SETS = {"ravdess": "ravdess_faces/clips.csv", "javanese": "javanese/clips.csv"}
+UNSEEN_ACTORS = {"ravdess": "official", "javanese": "loso"}
+SYSTEM_FOLDS = {"ravdess": "official", "javanese": "speakers:5"}
+SEEDS = 3
+HALF = {"precision": "bfloat16"}
+# What is changed in each system's recipe, so that all of its weights are on the Hugging Face Hub.
+# None takes an entry out. bfloat16 halves the time of the heavy networks.
+STAND_IN = {"kind": "resnet18", "output": "layer3", **HALF}
+CHANGES: dict[str, dict[str, Any]] = {
+    "default": {},
+    "accurate": {},
+    "hmatn": {"hmatn_r3d": None, "i3d_grid": HALF, "hmatn_resnet18": HALF},
+    "multi-feature": {"resnet50": HALF},
+    "gwo-fusion": {"face_maps": STAND_IN, "speech_alexnet": STAND_IN},
+    "trimodal": {"vgg16_grid": HALF},
+    "alnn-emr": {
+        "region": {"detector": "mtcnn"},
+        "resnet101_logits": {"kind": "resnet50", **HALF},
+        "googlenet_logits": {"kind": "resnet18", **HALF},
+    },
+}
+# RAVDESS's faces have only every tenth frame, so windows skip no more. The heaviest networks read
+# 5 of a take's 11 or so frames, which saves an hour on two cores.
+FIVE = {"select": {"method": "entropy", "count": 5}}
+RAVDESS_CHANGES = {
+    "hmatn": {"windows": {"select": {"method": "windows", "length": 8}}},
+    "multi-feature": {"resnet50": {"images": {"size": 256, **FIVE}, **HALF}},
+    "trimodal": {"vgg16_grid": {"images": {"grey": True, **FIVE}, **HALF}},
+    "alnn-emr": {"keyframes": {"select": {"method": "keyframes", "min_gap": 0.6}}},
+}
 
 
-def line(runs: list[Run], options: dict[str, Any]) -> str:
-    """Means over seeds. The interval is of that mean, over the same draws of actors."""
-    draws = [resampled(run.task, run.predictions, run.predictions.scores) for run in runs]
-    low, high = interval(np.mean([found["accuracy"] for found in draws if found], 0))
-    accuracy, uar, f1, error = (
-        f"{100 * np.mean([run.metrics[name] for run in runs]):.1f}"
-        for name in ("accuracy", "uar", "weighted_f1", "calibration_error")
-    )
-    config = runs[0].config
-    cells = [
-        " ".join([f"`{config['model']}`", *(f"`{key}={value}`" for key, value in options.items())]),
-        ", ".join(config["features"]),
-        str(len(runs)),
-        f"{accuracy} ({100 * low:.1f} to {100 * high:.1f})",
-        uar,
-        f1,
-        error,
-    ]
-    return f"| {' | '.join(cells)} |"
+def recipe_for(name: str, corpus: str) -> dict[str, Any]:
+    recipe = yaml.safe_load((files("emofeat.features.recipes") / f"{name}.yaml").read_text())
+    changes = CHANGES[name] | (RAVDESS_CHANGES.get(name, {}) if corpus == "ravdess" else {})
+    for section in recipe.values():
+        for entry in section.keys() & changes.keys():
+            if changes[entry] is None:
+                del section[entry]
+            else:
+                section[entry] = (section[entry] or {}) | changes[entry]
+    return recipe
+
+
+def clips_of(data: Path, corpus: str) -> list[Clip]:
+    """RAVDESS's names say which of two sentences is spoken, so nothing needs transcribing."""
+    clips = read_sources([data / SETS[corpus]]).clips
+    if corpus != "ravdess":
+        return clips
+    return [replace(clip, text=STATEMENTS[clip.id.split("-")[4][-1]]) for clip in clips]
+
+
+class Runs:
+    """The runs on one recipe's features of one set."""
+
+    def __init__(self, data: Path, out: Path, corpus: str, recipe: str) -> None:
+        self.out, self.dataset, self.clips = out, f"{corpus}-{recipe}", clips_of(data, corpus)
+        chosen = recipe_for(recipe, corpus)
+        if failed := extract(self.clips, out / "store", dataset=self.dataset, recipe=chosen).failed:
+            raise SystemExit(f"{failed[0].id} failed: {failed[0].reason}")
+
+    def features(self, modality: str) -> list[str]:
+        stored = open_store(self.out / "store", self.dataset).features
+        return [n for n, f in stored.items() if f.default_input and f.modality == modality]
+
+    def shuffled(self) -> Path:
+        """A manifest that gives every clip another clip's label."""
+        labels = np.random.default_rng(0).permutation([clip.label for clip in self.clips])
+        table = pd.DataFrame({"id": [clip.id for clip in self.clips], "label": labels})
+        table.to_csv(path := self.out / f"{self.dataset}-shuffled.csv", index=False)
+        return path
+
+    def score(self, title: str, seeds: int = 1, **settings: Any) -> Run:
+        """Print the means over seeds. The interval is of that mean, over draws of actors."""
+        runs = []
+        for seed in range(seeds):
+            folder = self.out / self.dataset / f"{title}-{seed}"
+            plan = Experiment(self.out / "store", dataset=self.dataset, seed=seed, **settings)
+            runs.append(plan.finished(folder) or plan.run(folder))
+        draws = [resampled(run.task, run.predictions, run.predictions.scores) for run in runs]
+        low, high = interval(np.mean([found["accuracy"] for found in draws if found], 0))
+        accuracy, uar, error = (
+            100 * np.mean([run.metrics[name] for run in runs])
+            for name in ("accuracy", "uar", "calibration_error")
+        )
+        print(
+            f"{self.dataset}, {title}: {accuracy:.1f} ({100 * low:.1f} to {100 * high:.1f}), "
+            f"UAR {uar:.1f}, calibration error {error:.1f}, {runs[0].config['seconds']:.0f} s",
+            flush=True,
+        )
+        return runs[0]
+
+
+def score_default_model(runs: Runs, corpus: str, recipe: str) -> None:
+    split = UNSEEN_ACTORS[corpus]
+    runs.score("faces", SEEDS, features=runs.features("video"), split=split)
+    runs.score("both", SEEDS, split=split)
+    if recipe == "default":
+        runs.score("speech", SEEDS, features=runs.features("audio"), split=split)
+        runs.score("linear", model="linear", split=split)
+        runs.score("normalised", normalise="speaker", split=split)
+        runs.score("random", split="random:5")
+        runs.score("shuffled", manifest=runs.shuffled(), split=split)
+
+
+def score_system(runs: Runs, corpus: str, system: str) -> None:
+    """RAVDESS takes six times as long, so it gets one seed and no shuffled labels."""
+    split, is_small = SYSTEM_FOLDS[corpus], corpus == "javanese"
+    run = runs.score(system, SEEDS if is_small else 1, model=system, split=split)
+    runs.score("linear", model="linear", features=run.config["features"], split=split)
+    if is_small:
+        runs.score("shuffled", model=system, manifest=runs.shuffled(), split=split)
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("--out", type=Path, required=True)
+    arguments.add_argument("--sets", default=",".join(SETS))
+    arguments.add_argument("--recipes", default=",".join(CHANGES))
+    options = arguments.parse_args()
+    for corpus in options.sets.split(","):
+        for recipe in options.recipes.split(","):
+            runs = Runs(options.data, options.out, corpus, recipe)
+            score = score_system if recipe in MODELS.keys() - {"default"} else score_default_model
+            score(runs, corpus, recipe)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--store", type=Path, required=True)
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--dataset")
-    parser.add_argument("--only", help="models, with commas between")
-    given = parser.parse_args()
-    print("| Model | Features | Seeds | Accuracy | UAR | Weighted F1 | Calibration error |")
-    print("|---" * 7 + "|")
-    for model, features, options, seeds in ROWS:
-        if given.only and model not in given.only.split(","):
-            continue
-        runs = []
-        for seed in range(seeds):
-            folder = given.out / f"{model}_{'+'.join(features)}_seed{seed}"
-            plan = Experiment(
-                given.store,
-                dataset=given.dataset,
-                model=model,
-                features=features,
-                options=options,
-                split="official",
-                seed=seed,
-            )
-            runs.append(plan.finished(folder) or plan.run(folder))
-        print(line(runs, options), flush=True)
+    main()
