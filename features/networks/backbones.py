@@ -79,7 +79,7 @@ class Backbone(Pretrained, Mapper):
         tap, side = self.tap()
         if self.input_size:
             tap.accept_size(side := self.input_size)
-        batch = 1
+        batch = 2 if self.mirror else 1
         if self.output not in ("pooled", "logits"):
             tap.stop_after(self.output, self.grid)
         elif any(weight.ndim == 2 and weight.numel() > LARGE_LAYER for weight in tap.parameters()):
