@@ -47,6 +47,6 @@ def fit_svm(
 
 
 def apply_svm(
-    x: Tensor, support: Tensor, coefficients: Tensor, intercepts: Tensor, linear: bool = False
+    x: Tensor, support: Tensor, coefficients: Tensor, intercepts: Tensor, *, linear: bool = False
 ) -> Tensor:
     return _kernel(x, support, linear) @ coefficients + intercepts
