@@ -103,7 +103,8 @@ def fit_network(
         point[f"valid_{lead}"] = task.summary(target.cpu().numpy(), answers)[lead]
         # Overconfidence is corrected by the temperature later, so it should not stop training.
         scores = scores / task.temperature(scores, target, weights)
-        judged = task.loss(scores, target, weights).item()
+        unavoidable = task.loss(task.link(target), target, weights)  # the entropy of votes
+        judged = (task.loss(scores, target, weights) - unavoidable).clamp(min=0).item()
         lowest = min(lowest, judged)
         if judged <= lowest * (1 + len(valid) ** -0.5):
             best_epoch, best_state = epoch, deepcopy(network.state_dict())
