@@ -23,7 +23,9 @@ BEGINS, ENDS = 0.5, 0.35  # Silero's own thresholds: speech goes on while it is 
 MUTED_DB, QUIETEST_SPEECH_DB, USUAL_SPEECH_DB = -110, -80, -20
 BELOW_SPEECH_DB, ABOVE_BACKGROUND_DB, KNOCK_DECAY_DB = 33, 12, 10
 LIP_NOISE_DB = 15  # a click this far below the words comes from the lips, and is no knock
-FAINT_DB = 35  # a sound this far below an utterance's loudest word is no edge of it
+# A sound this far below the loudest word is no edge. An utterance also gets a margin, and the
+# span that encoders hear does not, so the span keeps fainter sound.
+UTTERANCE_FAINT_DB, SPAN_FAINT_DB = 31, 35
 CREST = 3  # how many times a voice's peaks exceed its RMS
 
 
@@ -49,7 +51,9 @@ def activity_of(sound: Sound) -> Activity:
     return sound.shared["activity"]
 
 
-def stretches(heard: np.ndarray, activity: Activity, pause: float) -> Iterator[range]:
+def stretches(
+    heard: np.ndarray, activity: Activity, pause: float, faint_db: float = UTTERANCE_FAINT_DB
+) -> Iterator[range]:
     """The runs of `heard` that have a word, joined over shorter pauses than `pause` rows.
 
     Faint sound bridges a pause, but at an edge it may be a breath or the hiss of a microphone.
@@ -57,7 +61,7 @@ def stretches(heard: np.ndarray, activity: Activity, pause: float) -> Iterator[r
     for span in between_pauses(heard, pause):
         if (is_word := activity.is_word[span] & heard[span]).any():
             level = activity.level[span]
-            is_loud = level > level[is_word].max() - FAINT_DB
+            is_loud = level > level[is_word].max() - faint_db
             rows = np.flatnonzero(heard[span] & (is_word | is_loud))
             yield span[rows[0] : rows[-1] + 1]
 
@@ -65,7 +69,7 @@ def stretches(heard: np.ndarray, activity: Activity, pause: float) -> Iterator[r
 def speech_span(sound: Sound) -> tuple[int, int]:
     """The samples from the first speech to the last, in a sound at 16 kHz."""
     activity = activity_of(sound)
-    if not (spans := list(stretches(activity.is_speech, activity, SECOND))):
+    if not (spans := list(stretches(activity.is_speech, activity, SECOND, SPAN_FAINT_DB))):
         raise Empty("no speech")
     held = sustained(activity.level)
     # Encoders are sensitive to their first and last frames, so each edge is found to the sample.

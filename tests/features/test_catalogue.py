@@ -114,7 +114,8 @@ def test_nothing_is_computed_twice_wherever_the_files_are(stores, clips, seeded,
 def test_a_record_of_an_earlier_release_gets_the_attributes_of_its_spec(stores):
     for name, feature in stores[0].features.items():
         saved = feature.to_json(name)
-        assert ("default_input" in saved) == (name == "face_ids")  # no earlier release has it
+        is_new = name in ("face_ids", "spectrogram_patches")  # no earlier release has these
+        assert ("default_input" in saved) == is_new
         assert Feature.from_json(saved, name) == feature
         other = replace(feature, default_input=not feature.default_input)
         assert Feature.from_json(other.to_json(name), name) == other

@@ -141,7 +141,7 @@ def test_a_damaged_rttm_file_gives_turns_or_a_cause(tmp_path):
         (tmp_path / "call.rttm").write_bytes(damaged.tobytes())
         try:
             turns = segmenting.read_rttm(tmp_path / "call.wav")
-        except segmenting.ClipError as error:
+        except (segmenting.ClipError, segmenting.InputError) as error:
             assert "call.rttm" in str(error)
         else:
             assert all(0 <= turn.start <= turn.end < np.inf for turn in turns)
