@@ -194,6 +194,7 @@ def make_split(
     links = {"speaker": list(_same_speaker(clips)), "recording": list(_same_recording(clips))}
     links["dialogue"] = list(_sharing(dialogue_of(c.record) for c in clips if whole_dialogues))
     groups = _components(len(clips), [link for kind in links.values() for link in kind])
+    ignoring_speakers = links["recording"] + links["dialogue"]
     official = how == "official" and first_test is None
     is_random = how.partition(":")[0] == "random" and first_test is None
     if first_test is not None:
@@ -205,8 +206,8 @@ def make_split(
         folds, words = _by_column(clips, "split" if official else how.partition(":")[2], notes)
         words = f"The official split: {words}" if official else f"From the manifest: {words}"
     elif re.fullmatch(r"loso|(speakers|random)(:\d{1,6})?", how):
-        apart = _components(len(clips), links["recording"] + links["dialogue"])
-        folds, words = _by_group(clips, apart if is_random else groups, how, notes)
+        units = _components(len(clips), ignoring_speakers) if is_random else groups
+        folds, words = _by_group(clips, units, how, notes)
     else:
         raise InputError(
             f"'{how}' is not a split. Use speakers:K, loso, official, column:NAME or random:K."
@@ -229,7 +230,7 @@ def make_split(
         words += f". It shares {count} speakers between training and test, so scores on new "
         words += "people will be lower."
         if whole_dialogues:  # speakers would join all dialogues in one group
-            groups = _components(len(clips), links["recording"] + links["dialogue"])
+            groups = _components(len(clips), ignoring_speakers)
     elif known:
         words += ". No test speaker is seen in training."
     else:
