@@ -49,7 +49,7 @@ def scored(network: nn.Module, examples: Examples, size: int) -> tuple[Tensor, .
 def fit_network(
     network: Trainable, task: Task, options: LoopOptions, train: Examples, valid: Examples | None
 ) -> dict[str, Any]:
-    """Train, and keep the last epoch that is as good on `valid` as any; without it, the last.
+    """Train, and keep the latest epoch whose loss on `valid`, if given, is near the lowest.
 
     A loss on n examples is uncertain by about 1 / sqrt(n) of itself, so a smaller rise is ignored.
     On a few speakers, the very lowest loss often comes long before the best accuracy.

@@ -105,7 +105,7 @@ class _Matching:
         self.rows = [row for row in self.rows if not self.ids[row]]
 
     def match_moved_files(self) -> None:
-        """A file with its old name may be a copy. Under another name, the old file must be gone."""
+        """Match files by their bytes. A renamed file matches only if the old one is gone."""
         listed = dict(zip((clip.path for clip in self.source.clips), self.digests, strict=True))
         wanted = {self.digests[row] for row in self.rows} - {None, ""}
         self.rows.sort(key=lambda row: self.source.clips[row].path)

@@ -166,7 +166,7 @@ class SourceUpdate:
         }
 
     def _stays(self, member: Member, origins: tuple[str, ...], outcome: SourceOutcome) -> bool:
-        """Whether a clip that the source does not list stays. `origins` are those that still do."""
+        """Whether to keep a clip that the source omits. `origins` are the sources that list it."""
         source, path = self.source, member.clip.path
         in_folder = any(f in origins or path.startswith(f"{f}/") for f in source.folders)
         vanished = in_folder and not os.path.exists(path)
