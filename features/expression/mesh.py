@@ -9,6 +9,7 @@ import numpy as np
 from ...data_manifests import Clip
 from ...pipeline import Mapper, Row, Runtime, Scanner, Spec
 from ..faces.boxes import centres, overlaps, sides
+from ..faces.interpolation import with_frames
 from ..images.selection import tick
 from ..media.frame import Frame
 from ..media.video import Video
@@ -70,10 +71,11 @@ class Landmarks(FaceMeasure, Scanner):
     def columns(self) -> tuple[str, ...]:
         return ("x", "y", "z")
 
-    def _chosen(self, pairs: Iterable[tuple[Row, Row]]) -> Iterable[tuple[Row, Row]]:
+    def _chosen(self, faces: Iterable[Row], frames: Iterable[Row]) -> Iterable[tuple[Row, Frame]]:
+        pairs = ((face, frame) for face, frame in with_frames(faces, frames) if frame is not None)
         if not (rate := self.per_second):
             return pairs
-        ticks = groupby(pairs, key=lambda pair: tick(pair[1].value, pair[1].start, rate))
+        ticks = groupby(pairs, key=lambda pair: tick(pair[1], pair[0].start, rate))
         return (next(group) for _, group in ticks)
 
     def load(self, runtime: Runtime) -> Callable[..., Iterator[Row]]:
@@ -81,13 +83,11 @@ class Landmarks(FaceMeasure, Scanner):
 
         def scan(clip: Clip, faces: Iterator[Row], frames: Iterator[Row]) -> Iterator[Row]:
             mesh, time, shot = None, -np.inf, None
-            for face, frame in self._chosen(zip(faces, frames, strict=True)):
-                is_recent = frame.start - time <= RECENT_SECONDS and face.value[-1] == shot
-                last, time, shot = mesh if is_recent else None, frame.start, face.value[-1]
-                mesh = network.of_face(frame.value, face.value, last) if face.valid else None
-                yield Row(
-                    nobody if mesh is None else mesh, frame.start, frame.end, mesh is not None
-                )
+            for face, frame in self._chosen(faces, frames):
+                is_recent = face.start - time <= RECENT_SECONDS and face.value[-1] == shot
+                last, time, shot = mesh if is_recent else None, face.start, face.value[-1]
+                mesh = network.of_face(frame, face.value, last) if face.valid else None
+                yield Row(nobody if mesh is None else mesh, face.start, face.end, mesh is not None)
 
         return scan
 

@@ -70,13 +70,13 @@ class Tracker:
         """The faces of the latest detection."""
 
     def _blocks(self, frames: Iterable[Row]) -> Iterator[list[Row]]:
-        held = 0
         for row in frames:
             self.block.append(row)
-            held += row.value.nbytes
+            # The frames between sampled ones count too, since other features may be holding them.
+            held = row.value.nbytes * (row.value.number - self.block[0].value.number + 1)
             if held >= LOOK_AHEAD_BYTES or row.end - self.block[0].start >= self._look_ahead():
                 yield self.block
-                self.block, self.detections, held = [], {}, 0
+                self.block, self.detections = [], {}
         if self.block:
             yield self.block
 

@@ -8,10 +8,12 @@ import numpy as np
 
 from ...data_manifests import Clip
 from ...pipeline import Remark, Row, Rows, Runtime, Spec
+from ..media.video import Video
 from ..speaker.choice import speakers
 from ..speaker.speaking import Speaking
 from ..speech.activity import Speech
 from .detectors import Detector
+from .interpolation import Sighting, interpolated
 from .main_face import MainFaceTracker
 from .people import ACROSS, Detecting, People, Shot, shots
 from .shots import with_shots
@@ -26,10 +28,21 @@ class Faces(Detecting):
     """A row for each frame, in pixels of the upright picture; not valid where there is no face."""
 
     kind = "faces"
+    version = 3
     default_input = False
     reads = ("face",)
+    hashed_if_set = ("every_frame",)
 
     detector: Literal["mtcnn", "haar", "faster_rcnn", "frame", "cropped"] = "mtcnn"  # pyright: ignore
+    every_frame: bool | None = None
+    """Seek the face in every frame. By default it is interpolated between the sampled frames."""
+
+    @property
+    def is_interpolated(self) -> bool:
+        return not self.every_frame and self.detector not in ("frame", "cropped")
+
+    def inputs(self) -> tuple[Video]:
+        return (Video(every_frame=not self.is_interpolated),)
 
     def columns(self) -> tuple[str, ...]:
         return (*self.face_columns(), "shot")
@@ -38,7 +51,7 @@ class Faces(Detecting):
         """Faster R-CNN finds bodies, so it cannot tell who speaks."""
         if self.detector in ("frame", "cropped"):
             return ()
-        people = People(**dict(self))
+        people = People(**self.model_dump(exclude={"every_frame"}))
         if self.detector == "faster_rcnn":
             return (people,)
         return people, Speaking(people=people), Speech()
@@ -55,7 +68,9 @@ class Faces(Detecting):
             clip: Clip, frames: Iterator[Row], *prerequisites: Iterator[Row]
         ) -> Iterable[Row | Rows | Remark]:
             if not prerequisites:
-                return self._tracked(frames, detector, clip.face)
+                if self.is_interpolated:
+                    frames = (row for row in frames if row.value.is_sampled)
+                return interpolated(clip, self._tracked(frames, detector, clip.face))
             everyone, *voices = prerequisites
             found = list(shots(everyone))
             if clip.face == "speaker":
@@ -66,7 +81,7 @@ class Faces(Detecting):
 
     def _tracked(
         self, frames: Iterator[Row], detector: Detector | None, side: str | None
-    ) -> Iterator[Row | Remark]:
+    ) -> Iterator[Sighting | Remark]:
         nobody = np.zeros(len(self.face_columns()))
         for shot, group in groupby(with_shots(frames), key=lambda pair: pair[0]):
             rows = (row for _, row in group)
@@ -74,7 +89,7 @@ class Faces(Detecting):
             faces = tracker.track(rows) if tracker else ((r, self._picture(r, side)) for r in rows)
             for row, face in faces:
                 values = np.append(nobody if face is None else face, shot)
-                yield Row(values, row.start, row.end, face is not None)
+                yield Sighting(row.value.number, values, face is not None)
             if tracker and tracker.has_rival:
                 yield SEVERAL
 

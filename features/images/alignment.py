@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from ...pipeline import Row
+from ..faces.interpolation import with_frames
 from ..media.frame import Frame
 
 # Poses are averaged over the frames on both sides, so that smoothing causes no lag.
@@ -75,8 +76,8 @@ def pose_of(face: list[float], margin: float | None) -> np.ndarray:
 
 
 def views(faces: Iterable[Row], frames: Iterable[Row], margin: float | None) -> Iterator[View]:
-    """A view for each frame that has the face."""
-    pairs = zip(faces, frames, strict=True)
+    """A view for each of these frames that has the face."""
+    pairs = with_frames(faces, frames)
     runs = groupby(pairs, key=lambda pair: (pair[0].valid, int(pair[0].value[-1])))
     for run, ((valid, shot), group) in enumerate(runs):
         if not valid:
@@ -84,10 +85,11 @@ def views(faces: Iterable[Row], frames: Iterable[Row], margin: float | None) -> 
         waiting: deque[View] = deque()
         recent: deque[tuple[float, np.ndarray]] = deque(maxlen=REACH + 1)
         for face, frame in group:
-            recent.append((frame.start, pose_of(face.value.tolist(), margin)))
+            recent.append((face.start, pose_of(face.value.tolist(), margin)))
             for view in waiting:
                 view.nearby.append(recent[-1])
-            waiting.append(View(frame.value, frame.start, frame.end, shot, run, list(recent)))
-            if len(waiting) > REACH:
+            if frame is not None:
+                waiting.append(View(frame, face.start, face.end, shot, run, list(recent)))
+            if waiting and waiting[0].start <= recent[0][0] and len(recent) > REACH:
                 yield waiting.popleft()
         yield from waiting

@@ -10,6 +10,7 @@ from ...data_manifests import Clip
 from ...pipeline import Row, Scanner
 from ..faces.tracks import Faces
 from ..media.container import has_video
+from ..media.sampling import SAMPLES_MULTIPLE
 from ..media.video import Video
 from .alignment import View, views
 from .selection import Entropy, Selection
@@ -40,8 +41,16 @@ class Crops(Images):
     """How much longer a crop's side is than the box's longer side."""
     grey: bool = False
 
+    @property
+    def reads_sampled_frames(self) -> bool:
+        """`entropy` chooses among the frames in which the face was sought, if each of its
+        stretches is sure to have one.
+        """
+        fits = isinstance(self.select, Entropy) and SAMPLES_MULTIPLE % self.select.count == 0
+        return fits and self.faces.is_interpolated
+
     def inputs(self) -> tuple[Faces, Video]:
-        return self.faces, Video()
+        return self.faces, Video(every_frame=not self.reads_sampled_frames)
 
     def has_input(self, clip: Clip) -> bool:
         return has_video(clip)
@@ -51,7 +60,10 @@ class Crops(Images):
         return views(faces, frames, None if whole else self.margin)
 
     def scan(self, clip: Clip, /, *inputs: Iterator[Row]) -> Iterator[Row]:
-        return self.select.rows(self.views(*inputs), self.render)
+        faces, frames = inputs
+        if self.reads_sampled_frames:
+            frames = (row for row in frames if row.value.is_sampled)
+        return self.select.rows(self.views(faces, frames), self.render)
 
     def render(self, view: View) -> np.ndarray:
         width = height = self.size

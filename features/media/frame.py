@@ -70,6 +70,10 @@ class Frame:
         self.width, self.height = geometry.width, geometry.height
         self.span = span
         """When the clip's first frame starts and its last one ends."""
+        self.number = 0
+        """Its index in the recording's timeline."""
+        self.is_sampled = True
+        """Whether it is one of the clip's `sampled_frames`."""
         self.nbytes = sum(plane.nbytes for plane in planes)
 
     @classmethod

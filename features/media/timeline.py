@@ -32,6 +32,10 @@ class Timeline:
     delay: int | None = None
     """Where packets lack display times: the ticks from decoding the first frame to showing it."""
 
+    def number_at(self, time: float) -> int:
+        """The index of the frame that is showing at this time."""
+        return int(np.searchsorted(self.starts, time + INSTANT)) - 1
+
     def within(self, clip: Clip) -> slice:
         """The frames that start inside the clip's segment, else the one that is showing then."""
         start, end = clip.start or 0, clip.end or math.inf

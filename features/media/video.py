@@ -2,7 +2,8 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
+from typing import Self
 
 import av.error
 import cv2
@@ -13,15 +14,25 @@ from ...pipeline import ClipError, Row, Scanner
 from . import container as containers
 from .container import Media, check_size, is_pictures, open_media, outside
 from .frame import Frame, Geometry
+from .sampling import sampled_frames
 from .timeline import INSTANT, Timeline, stamped, timeline
+
+PROGRESSIVE = 1  # FFmpeg's number for the field order of video that is not interlaced
+Span = tuple[float, float]
+Frames = Iterator[tuple[int, float, Frame]]
+"""Each frame with its number in the timeline and its start."""
 
 
 def _decode(
-    media: Media, seek: int | None, delay: int | None
+    media: Media, seek: int | None, delay: int | None, is_wanted: Callable[[float], bool]
 ) -> Iterator[tuple[float, av.VideoFrame]]:
+    """Pictures whose times are not wanted may be left out, if no other picture refers to them."""
     stream = media.video
     assert stream is not None
     stream.thread_count = 1
+    # In progressive H.264 with display times, skipping a packet never affects another picture.
+    codec = stream.codec_context
+    can_skip = codec.name == "h264" and codec.field_order == PROGRESSIVE and delay is None
     waiting: deque[float] = deque()
     time, keyframe_seen = None, seek is None
     for packet, due in stamped(media, delay, seek):
@@ -29,6 +40,8 @@ def _decode(
         # An empty packet with a time repeats a picture. One without ends the stream.
         if not keyframe_seen or (not packet.size and packet.pts is not None):
             continue
+        if can_skip:
+            codec.skip_frame = "DEFAULT" if due is None or is_wanted(due) else "NONREF"
         try:
             frames = stream.decode(packet)
         except av.error.InvalidDataError:
@@ -38,7 +51,7 @@ def _decode(
         if delay is not None and due is not None:
             waiting.append(due)
             # The decoder holds back this many pictures. Any older packet gave none.
-            while len(waiting) > stream.codec_context.reorder_depth + max(1, len(frames)):
+            while len(waiting) > codec.reorder_depth + max(1, len(frames)):
                 waiting.popleft()
         for frame in frames:
             if waiting or (delay is None and frame.time is not None):
@@ -80,6 +93,14 @@ class Video(Scanner):
     dtype = None
     reads = ("video",)
     empty = "no video"
+    unhashed = ("every_frame",)
+
+    every_frame: bool = True
+    """False asks for only the sampled frames. Other frames still come if another feature of the
+    run reads them, so the reader must check `Frame.is_sampled`."""
+
+    def merged(self, other: Self) -> Self:
+        return self if self.every_frame else other
 
     def scan(self, clip: Clip, /, *inputs: Iterator[Row]) -> Iterator[Row]:
         if not clip.path:
@@ -93,29 +114,35 @@ class Video(Scanner):
                 raise outside(clip, max(length, times.ends[-1]))
             return
         span = (float(times.starts[part.start]), float(times.ends[part.stop - 1]))
-        if is_pictures(clip.path):
-            yield from self._pictures(clip, times, span)
-            return
+        sampled = sampled_frames(times, part)
+        wanted = range(part.start, part.stop) if self.every_frame else sampled
+        read = self._pictures if is_pictures(clip.path) else self._video
+        for number, start, frame in read(clip, times, span, wanted):
+            frame.number, frame.is_sampled = number, number in sampled
+            yield Row(frame, start, float(times.ends[number]))
+
+    def _video(self, clip: Clip, times: Timeline, span: Span, wanted: Collection[int]) -> Frames:
         before = [stamp for time, stamp in times.keyframes if time <= span[0] + INSTANT]
         if times.delay is not None:  # pictures just after a seek cannot be counted for sure
             before = before[:-1]
         # Where a container seeks past the keyframe asked for, try the one before, then the start.
         for seek in (*before[1:][:-3:-1], None):
-            rows = self._frames(clip, times, span, seek)
-            first = next(rows, None)
-            if first and (seek is None or first.start <= span[0] + INSTANT):
+            frames = self._frames(clip, times, span, wanted, seek)
+            first = next(frames, None)
+            if first and (seek is None or first[1] <= span[0] + INSTANT):
                 yield first
-                yield from rows
+                yield from frames
                 return
         raise ClipError("its video is damaged: no frame could be decoded")
 
     def _frames(
-        self, clip: Clip, times: Timeline, span: tuple[float, float], seek: int | None
-    ) -> Iterator[Row]:
+        self, clip: Clip, times: Timeline, span: Span, wanted: Collection[int], seek: int | None
+    ) -> Frames:
         with open_media(clip.path) as media:
             assert media.video is not None
             size, geometry, previous = None, None, -math.inf
-            for time, frame in _showing_from(span[0], _decode(media, seek, times.delay)):
+            decoded = _decode(media, seek, times.delay, lambda at: times.number_at(at) in wanted)
+            for time, frame in _showing_from(span[0], decoded):
                 if time >= span[1] - INSTANT:
                     return
                 if time <= previous:
@@ -124,17 +151,16 @@ class Video(Scanner):
                     raise ClipError(f"its video is damaged at {time:.2f} s")
                 if geometry is None or size != (frame.width, frame.height):
                     size, geometry = (frame.width, frame.height), _geometry(frame, media.video)
-                end = times.ends[np.searchsorted(times.starts, time + INSTANT) - 1]
                 previous = time
-                yield Row(Frame.decoded(frame, geometry, span), time, float(end))
+                if (number := times.number_at(time)) in wanted:
+                    yield number, time, Frame.decoded(frame, geometry, span)
 
-    def _pictures(self, clip: Clip, times: Timeline, span: tuple[float, float]) -> Iterator[Row]:
-        part = times.within(clip)
-        files = containers.pictures(clip.path, clip.fps)[part]
-        for file, start, end in zip(files, times.starts[part], times.ends[part], strict=True):
-            containers.check_picture(file)
-            image = cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_COLOR_RGB)
+    def _pictures(self, clip: Clip, times: Timeline, span: Span, wanted: Collection[int]) -> Frames:
+        files = containers.pictures(clip.path, clip.fps)
+        for number in sorted(wanted):
+            containers.check_picture(files[number])
+            image = cv2.imdecode(np.fromfile(files[number], np.uint8), cv2.IMREAD_COLOR_RGB)
             if image is None:
-                raise ClipError(f"{file.name} is damaged")
+                raise ClipError(f"{files[number].name} is damaged")
             geometry = Geometry.of(image.shape[1], image.shape[0])
-            yield Row(Frame([image], geometry, span), float(start), float(end))
+            yield number, float(times.starts[number]), Frame([image], geometry, span)

@@ -22,7 +22,7 @@ from ...pipeline import Runtime, cache_folder, digest_of, read_json, write_json
 from ...pipeline.running.gpu_client import Forward, RemoteNetwork, handover
 from ...pipeline.running.gpu_server import GpuServer
 
-EXPORT_FORMAT = 3
+EXPORT_FORMAT = 4
 Precision = Literal["float32", "bfloat16"]
 
 
@@ -55,9 +55,10 @@ def load_network(
     exportable: bool = True,
 ) -> Network:
     """`identity` is JSON that differs whenever `build` would give another network."""
+    rounded = partial(_with_rounded_weights, build) if precision == "bfloat16" else build
     if address := runtime.gpu_address:
         key = digest_of([identity, precision])
-        load_on_gpu = partial(RemoteNetwork, address, key, build, precision)
+        load_on_gpu = partial(RemoteNetwork, address, key, rounded, precision)
         if handover(address).on_gpu:
             remote = load_on_gpu()
             return Network(remote, remote.notes)
@@ -65,16 +66,32 @@ def load_network(
         cpu = load_network(identity, build, Runtime(threads=runtime.threads), precision, exportable)
         return Network(handover(address).add(cpu.run, load_on_gpu), cpu.notes)
     if runtime.device != "cpu" or not exportable:
-        return _in_torch(build, runtime, precision)
-    name = digest_of([identity, EXPORT_FORMAT, metadata.version("openvino")])
+        return _in_torch(rounded, runtime, precision)
+    name = digest_of([identity, precision, EXPORT_FORMAT, metadata.version("openvino")])
     record = cache_folder() / "networks" / f"{name}.json"
-    if not record.exists() and (fault := _export_once(build, record)):
+    if not record.exists() and (fault := _export_once(rounded, record)):
         logging.getLogger("emofeat").warning("A network runs in torch: %s", fault)
-        return _in_torch(build, runtime, precision)
+        return _in_torch(rounded, runtime, precision)
     exported = read_json(record)
     run = compile_graph(str(record.with_suffix(".xml")), runtime.threads, precision)
     every = _in_batches(run, exported["batch"]) if exported["batch"] else run
     return Network(lambda array, then=list: list(then(every(array))), exported["notes"])
+
+
+def _with_rounded_weights(build: Callable[[], Blueprint]) -> Blueprint:
+    """A machine without bfloat16 computes in float32, but with these same rounded weights.
+
+    Otherwise a model could learn from the values which kind of machine extracted a clip.
+    """
+    from torch.nn.utils import parametrize
+
+    blueprint = build()
+    for layer in list(blueprint.module.modules()):
+        if parametrize.is_parametrized(layer, "weight"):  # round what the layer computes with
+            parametrize.remove_parametrizations(layer, "weight")
+    for weight in blueprint.module.parameters():
+        weight.data = weight.data.bfloat16().float()
+    return blueprint
 
 
 def _in_torch(build: Callable[[], Blueprint], runtime: Runtime, precision: Precision) -> Network:
@@ -93,6 +110,10 @@ def _core() -> Any:
     return openvino.Core()
 
 
+def has_bfloat16() -> bool:
+    return "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
 def read_graph(data: bytes, suffix: str) -> Any:
     """OpenVINO's model of a `.onnx` or `.tflite` file, which brings no other file with it."""
     with TemporaryDirectory() as folder:
@@ -107,7 +128,7 @@ def compile_graph(
     settings = {
         "INFERENCE_NUM_THREADS": threads,
         # Left alone, OpenVINO picks a lower precision on processors that have one.
-        "INFERENCE_PRECISION_HINT": "f32" if precision == "float32" else "bf16",
+        "INFERENCE_PRECISION_HINT": "bf16" if precision == "bfloat16" and has_bfloat16() else "f32",
         # Pinned, every worker process would take the first core.
         "ENABLE_CPU_PINNING": False,
         # Kernels are kept for each input length, and would grow with every clip.

@@ -110,5 +110,9 @@ def _averaged(layer: Tensor, cells: int) -> Tensor:
     if layer.ndim != 4 or int(layer.shape[1]) < cells:
         shape = " x ".join(str(int(size)) for size in layer.shape[1:])
         raise InputError(f"grid: this layer gives {shape}, which has no {cells} x {cells} cells.")
-    pooled = nn.functional.adaptive_avg_pool2d(layer.permute(0, 3, 1, 2), cells)
+    maps, side = layer.permute(0, 3, 1, 2), int(layer.shape[1])
+    if side % cells:
+        pooled = nn.functional.adaptive_avg_pool2d(maps, cells)
+    else:  # the same values, which OpenVINO computes far more quickly
+        pooled = nn.functional.avg_pool2d(maps, side // cells)
     return pooled.permute(0, 2, 3, 1)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 import transformers
 from torch import Tensor, nn
 from torch.backends import cudnn
@@ -15,12 +16,42 @@ from ..networks.weights import Weights
 without_cudnn = cudnn.flags(enabled=False)
 
 
+class WaveConvolution(nn.Module):
+    """One of an encoder's first layers, on (1, time, channels), as a product of matrices.
+
+    OpenVINO compiles a convolution anew for each length of sound, which makes it a third slower.
+    """
+
+    def __init__(self, layer: Any) -> None:
+        super().__init__()
+        convolution: nn.Conv1d = layer.conv
+        self.kernel, self.stride = convolution.kernel_size[0], convolution.stride[0]
+        self.weight = nn.Parameter(convolution.weight.transpose(1, 2).flatten(1))
+        self.bias, self.activation = convolution.bias, layer.activation
+        self.norm = getattr(layer, "layer_norm", nn.Identity())
+
+    def forward(self, values: Tensor) -> Tensor:
+        starts = torch.arange(0, values.shape[1] - self.kernel + 1, self.stride)
+        windows = (starts[:, None] + torch.arange(self.kernel)).to(values.device)
+        values = values.index_select(1, windows.flatten()).reshape(1, -1, self.weight.shape[1])
+        values = functional.linear(values, self.weight, self.bias)
+        if not isinstance(self.norm, nn.GroupNorm):
+            return self.activation(self.norm(values))
+        # Each channel is a group, so it is normalised over time.
+        values = values - values.mean(1, keepdim=True)
+        variance = (values * values).mean(1, keepdim=True)
+        scale = self.norm.weight / (variance + self.norm.eps).sqrt()
+        return self.activation(values * scale + self.norm.bias)
+
+
 class WaveEncoder(nn.Module):
     """Wav2Vec2, HuBERT or WavLM: (1, samples) -> the convolutions' output, then hidden states."""
 
     def __init__(self, weights: Weights, depth: int) -> None:
         super().__init__()
         self.model = transformers_model(transformers.AutoModel, weights, ("masked_spec_embed",))
+        layers = self.model.feature_extractor.conv_layers
+        self.model.feature_extractor = nn.Sequential(*map(WaveConvolution, layers))
         encoder = self.model.encoder
         # The large models normalise after their last layer; the others, before their first.
         self.ends_in_norm = getattr(self.model.config, "do_stable_layer_norm", False)
@@ -34,7 +65,7 @@ class WaveEncoder(nn.Module):
     @without_cudnn
     def forward(self, samples: Tensor) -> tuple[Tensor, ...]:
         self.states = []  # a pass that ran out of memory has left some of its own
-        convolved = self.model.feature_extractor(samples).transpose(1, 2)
+        convolved = self.model.feature_extractor(samples[..., None])
         projected = self.model.feature_projection(convolved)
         if isinstance(projected, tuple):
             projected, convolved = projected  # normalised, as transformers' `extract_features`

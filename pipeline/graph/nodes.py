@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 
 from ...data_manifests import Clip, InputError
 from .feature import Feature
@@ -63,6 +64,16 @@ class Graph(dict[str, Node]):
         for spec in specs:
             graph.add(spec)
         return graph
+
+    def as_read_by(self, key: str, readers: Iterable[str]) -> Spec:
+        """The spec of a node that does no more work than these nodes ask of it."""
+        asked = [
+            spec
+            for node in map(self.__getitem__, readers)
+            for near, spec in zip(node.inputs, node.spec.inputs(), strict=True)
+            if near == key
+        ]
+        return reduce(lambda one, other: one.merged(other), asked) if asked else self[key].spec
 
     def ancestors(self, key: str) -> set[str]:
         nearest = self[key].inputs + self[key].prerequisites

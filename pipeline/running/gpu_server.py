@@ -137,7 +137,8 @@ class GpuServer:
     def forward(self, network: Loaded, rows: Any) -> Sequence[Any]:
         import torch
 
-        halved = network.precision == "bfloat16"
+        has_bfloat16 = self.is_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+        halved = network.precision == "bfloat16" and has_bfloat16
         with torch.autocast(rows.device.type, torch.bfloat16, enabled=halved):
             return [output.float() for output in network.module(rows)]
 

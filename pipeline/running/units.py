@@ -66,11 +66,11 @@ def load_operators(unit: Unit, runtime: Runtime) -> dict[str, Callable[..., Any]
     needed = {key for job in unit.jobs for key in job.compute}
     operators: dict[str, Callable[..., Any]] = dict.fromkeys(needed & unit.idle, _idle)
     for key in needed - unit.idle:
-        node = unit.graph[key]
-        known = (key, digest_of(node.spec.recipe()), runtime)
+        node, spec = unit.graph[key], unit.graph.as_read_by(key, needed)
+        known = (key, digest_of(spec.recipe()), runtime)
         if known not in _operators:
-            _operators[known] = node.spec.load(runtime)
-            if identity_of(node.spec) != node.identity:
+            _operators[known] = spec.load(runtime)
+            if identity_of(spec) != node.identity:
                 del _operators[known]
                 raise InputError(
                     f"The weights or code of {node.spec.kind} on {platform.node()} are not those "

@@ -41,7 +41,7 @@ def test_the_main_face_is_large_and_persistent(tmp_path):
 
 def test_the_track_does_not_jump_to_somebody_else(tmp_path):
     both, other = picture((60, 120, 0.22), (220, 120, 0.28)), picture((60, 120, 0.22))
-    faces = track(tmp_path, [both] * 110 + [other] * 40 + [both] * 20)
+    faces = track(tmp_path, [both] * 110 + [other] * 40 + [both] * 20, {"every_frame": True})
     assert faces.values[-1, -1] == 0  # one shot
     assert faces.valid.tolist() == [True] * 110 + [False] * 40 + [True] * 20
     assert (centres(faces.values[faces.valid])[:, 0] > 190).all()
@@ -91,4 +91,5 @@ def test_a_newcomer_of_another_size_does_not_inherit_the_track(tmp_path):
     size = (480, 240)
     first, newcomer = picture((200, 120, 0.3), size=size), picture((330, 120, 0.17), size=size)
     faces = track(tmp_path, [first] * 105 + [newcomer] * 20 + [first] * 5)
-    assert faces.valid.tolist() == [True] * 105 + [False] * 20 + [True] * 5
+    assert faces.valid[:103].all() and faces.valid[127:].all()
+    assert not faces.valid[105:125].any()

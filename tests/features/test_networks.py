@@ -186,6 +186,23 @@ def test_bfloat16_is_another_feature_with_close_values(clip):
     assert cosines(both(clip, exact)[0], both(clip, halved)[0]).min() > 0.99
 
 
+def test_a_machine_without_bfloat16_computes_with_the_same_rounded_weights():
+    def encoder(precision):
+        recipe = {"wav2vec2": {"layer": 1, "precision": precision}}
+        return load_recipe({"features": recipe})["wav2vec2"].inputs()[0]
+
+    sound = np.random.default_rng(0).normal(size=(1, 8000)).astype(np.float32)
+    native = encoder("bfloat16").network(Runtime()).run(sound)[-1]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(runtime, "has_bfloat16", lambda: False)
+        widened = encoder("bfloat16").network(Runtime()).run(sound)[-1]
+    assert cosines(native[0], widened[0]).min() > 0.998
+    layer = torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(9, 9))
+    exact = layer.weight.detach().clone()
+    rounded = runtime._with_rounded_weights(lambda: runtime.Blueprint(layer, sound)).module.weight
+    assert torch.equal(rounded, exact.bfloat16().float()) and not torch.equal(rounded, exact)
+
+
 def test_the_torch_path_that_cuda_takes_gives_the_same():
     spec = load_recipe(features=["resnet50"])["resnet50"]
     pixels = np.random.default_rng(0).integers(0, 256, (3, 224, 224, 3), np.uint8)

@@ -43,7 +43,8 @@ def test_times(awkward):
 
 def test_a_gap_in_the_face(awkward):
     faces, chosen = (awkward["face_gap.mp4"][name] for name in ("faces", "crops"))
-    assert (faces.valid == ((faces.start < 0.6) | (faces.start > 1.2))).all()
+    assert not faces.valid[(faces.start >= 0.6) & (faces.start <= 1.2)].any()
+    assert faces.valid[(faces.start < 0.5) | (faces.start > 1.3)].all()
     assert ((chosen.start < 0.6) | (chosen.start > 1.2)).all()
 
 

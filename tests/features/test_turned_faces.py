@@ -41,6 +41,7 @@ def test_a_face_that_turns_over_slowly_has_its_true_roll_or_none(published, data
     degrees = np.arange(0, 181, 4)
     turns = (cv2.getRotationMatrix2D((200, 200), float(angle), 1) for angle in degrees)
     frames = [cv2.warpAffine(image, turn, (400, 400), borderValue=(255,) * 3) for turn in turns]
-    rows = compute(write(tmp_path / "a.mp4", frames), ["head_pose"])["head_pose"]
+    recipe = {"faces": {"every_frame": True}, "head_pose": None}
+    rows = compute(write(tmp_path / "a.mp4", frames), recipe)["head_pose"]
     assert rows.valid[degrees <= 45].all()
     np.testing.assert_allclose(rows.values[rows.valid, 2], degrees[rows.valid], atol=10)

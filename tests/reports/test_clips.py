@@ -149,4 +149,4 @@ def test_real_recordings(data, look, tmp_path):
             content(tmp_path / "store", id).sheets[0].choices[0], dataset[id]["crops"]
         )
     page = look(inspect(dataset, tmp_path / "page.html", list(dataset)).page)
-    assert page.locator(".box").count() == 3 * 12 - 3
+    assert 3 * 12 - 5 <= page.locator(".box").count() <= 3 * 12 - 3  # one clip has a gap
