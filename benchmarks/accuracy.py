@@ -1,20 +1,19 @@
-"""The tables of docs/results.md for faces and speech: extraction, training and scores.
+"""The tables of docs/results.md: extraction, training and scores.
 
-    python benchmarks/accuracy.py --data DATA --out DIR [--sets javanese] [--recipes default,hmatn]
-
-DATA holds `ravdess_faces/clips.csv` and `javanese/clips.csv`. The store and the finished runs in
-DIR are reused, so the script can be stopped and started again.
+The data folder holds `ravdess_faces/clips.csv`, `javanese/clips.csv` and `faces/fer2013.npz`.
 """
 
+import tempfile
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import pandas as pd
 import yaml
-from sides import parser
+from timing import Data, commands, emofeat, show
 
 from emofeat.data_manifests import Clip, read_sources
 from emofeat.data_manifests.corpora.ravdess import STATEMENTS
@@ -24,6 +23,7 @@ from emofeat.models.results.metrics import interval, resampled
 from emofeat.models.zoo.catalogue import MODELS
 from emofeat.pipeline import open_store
 
+app = commands(__doc__)
 SETS = {"ravdess": "ravdess_faces/clips.csv", "javanese": "javanese/clips.csv"}
 UNSEEN_ACTORS = {"ravdess": "official", "javanese": "loso"}
 SYSTEM_FOLDS = {"ravdess": "official", "javanese": "speakers:5"}
@@ -59,6 +59,9 @@ RAVDESS_CHANGES = {
 def recipe_for(name: str, corpus: str) -> dict[str, Any]:
     recipe = yaml.safe_load((files("emofeat.features.recipes") / f"{name}.yaml").read_text())
     changes = CHANGES[name] | (RAVDESS_CHANGES.get(name, {}) if corpus == "ravdess" else {})
+    if name not in ("default", "accurate"):  # the papers seek the face in every frame
+        changes["faces"] = {"every_frame": True}
+        changes["region"] = changes.get("region", {}) | changes["faces"]
     for section in recipe.values():
         for entry in section.keys() & changes.keys():
             if changes[entry] is None:
@@ -138,18 +141,44 @@ def score_system(runs: Runs, corpus: str, system: str) -> None:
         runs.score("shuffled", model=system, manifest=runs.shuffled(), split=split)
 
 
-def main() -> None:
-    arguments = parser(__doc__)
-    arguments.add_argument("--out", type=Path, required=True)
-    arguments.add_argument("--sets", default=",".join(SETS))
-    arguments.add_argument("--recipes", default=",".join(CHANGES))
-    options = arguments.parse_args()
-    for corpus in options.sets.split(","):
-        for recipe in options.recipes.split(","):
-            runs = Runs(options.data, options.out, corpus, recipe)
+@app.command()
+def videos(
+    data: Data, out: Path, sets: str = ",".join(SETS), recipes: str = ",".join(CHANGES)
+) -> None:
+    """Faces and speech. The store and finished runs in OUT are reused, so this can be resumed."""
+    for corpus in sets.split(","):
+        for recipe in recipes.split(","):
+            runs = Runs(data, out, corpus, recipe)
             score = score_system if recipe in MODELS.keys() - {"default"} else score_default_model
             score(runs, corpus, recipe)
 
 
+@app.command()
+def stills(data: Data, features: str = "face_grid,resnet50") -> None:
+    """FER2013's private test set. Its images are cropped to the face, and name no person."""
+    names = features.split(",")
+    with (
+        tempfile.TemporaryDirectory() as name,
+        np.load(data / "faces/fer2013.npz") as stills,
+    ):
+        scratch = Path(name)
+        columns = (stills[column] for column in ("image", "label", "split", "id"))
+        for image, label, split, id in zip(*columns, strict=True):
+            path = scratch / "fer2013" / str(split) / str(label) / f"{id}.png"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            cv2.imwrite(str(path), image)
+        recipe = {"faces": {"detector": "cropped"}, **dict.fromkeys(names)}
+        (scratch / "recipe.yaml").write_text(yaml.safe_dump({"features": recipe}))
+        store = ("--store", scratch / "store")
+        emofeat("extract", scratch / "fer2013", *store, "--recipe", scratch / "recipe.yaml")
+        rows = []
+        for feature in names:
+            how = ("--out", scratch / feature, "--features", feature, "--split", "official")
+            run = emofeat("train", *store, *how)
+            scores = run.printed["accuracy"], *run.printed["intervals"]["accuracy"]
+            rows.append((feature, *(100 * score for score in scores), run.seconds))
+    show(("feature", "accuracy", "from", "to", "seconds to train"), rows)
+
+
 if __name__ == "__main__":
-    main()
+    app()

@@ -14,10 +14,11 @@ from pathlib import Path
 import numpy as np
 import pandas
 from copies import looped
-from sides import emofeat, parser, recordings, show
+from timing import Data, commands, emofeat, recordings, show
 
-from emofeat.cli.app import app
+from emofeat.cli.app import app as emofeat_app
 
+app = commands(__doc__)
 TRAIN = "train --store store --features audio_stats --split speakers:2 --out runs/"
 # `@` makes a name differ between the two runs of a line.
 LINES = {
@@ -76,23 +77,20 @@ def write_dataset(count: int) -> None:
 def in_this_process(words: list[str]) -> float:
     began = time.perf_counter()
     with contextlib.redirect_stdout(io.StringIO()):
-        app(["--quiet", *words, "--json"], standalone_mode=False)
+        emofeat_app(["--quiet", *words, "--json"], standalone_mode=False)
     return time.perf_counter() - began
 
 
-def main() -> None:
-    arguments = parser(__doc__)
-    arguments.add_argument("names", nargs="*", default=list(LINES), help="some of the lines")
-    arguments.add_argument("--clips", type=int, default=1000)
-    options = arguments.parse_args()
-    source = recordings(options.data.resolve(), "ravdess")[0]
-    seconds: dict[str, list[float]] = {name: [] for name in options.names}
+@app.command()
+def main(data: Data, clips: int = 1000, only: list[str] | None = None) -> None:
+    source = recordings(data.resolve(), "ravdess")[0]
+    seconds: dict[str, list[float]] = {name: [] for name in only or LINES}
     for times in (1, 10):
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-            write_dataset(options.clips * times)
+            write_dataset(clips * times)
             looped(source, Path("talk.mkv"), 12 * times)
             emofeat(*LINES["extract"].replace("@", "store").split())
-            for name in options.names:
+            for name in seconds:
                 seconds[name] += [
                     emofeat(*LINES[name].replace("@", "first").split()).seconds,
                     in_this_process(LINES[name].replace("@", "second").split()),
@@ -104,4 +102,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    app()

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 from ..data_manifests import (
     Clip,
@@ -28,9 +28,10 @@ from ..data_manifests.spacing import frame_positions
 from ..features.media.container import Probe, probe
 from ..pipeline import ClipError
 from ..pipeline.digests import digest
-from ..pipeline.running.limits import header_threads
+from ..pipeline.running.limits import header_threads, usable_cores
 from .listening import Heard, listen
 
+FILES_PER_PROCESS = 1000  # starting a process takes as long as opening several hundred files
 SHORT_SECONDS = 0.5
 LONG_SECONDS = 30.0
 LONG_TIMES_MEDIAN = 10
@@ -41,6 +42,7 @@ LEAKY_CORPORA = ("meld", "afew", "aff-wild2")
 OTHER_NAMES = {"emotion": "label", "class": "label", "actor": "speaker", "transcript": "text"}
 
 Key = TypeVar("Key", bound=Hashable)
+Made = TypeVar("Made")
 File = tuple[str, float | None]
 """A path, and the frame rate if it is a folder of images."""
 
@@ -73,12 +75,14 @@ def check(sources: Sequence[str | Path]) -> CheckReport:
     source = read_sources(sources)
     clips = source.clips
     files = list(dict.fromkeys(file for clip in clips for file in _files(clip)))
+    sounds = {_sound_of(clip): clip for clip in clips if clip.path}
+    openings = dict(zip(sounds, _on_all_cores(listen, [*sounds.values()]), strict=True))
+    headers = {(path, None): found.header for (path, *_), found in openings.items() if found}
+    unopened = [file for file in files if file not in headers]
+    probes = dict(zip(unopened, _on_all_cores(_probe, unopened), strict=True)) | headers
+    readable = {file: found for file, found in probes.items() if isinstance(found, Probe)}
+    usable = [c for c in clips if c.path and all(file in readable for file in _files(c))]
     with ThreadPoolExecutor(header_threads()) as pool:
-        probes = dict(zip(files, pool.map(_probe, files), strict=True))
-        readable = {file: found for file, found in probes.items() if isinstance(found, Probe)}
-        usable = [c for c in clips if c.path and all(file in readable for file in _files(c))]
-        sounds = {_sound_of(clip): clip for clip in usable}
-        openings = dict(zip(sounds, pool.map(listen, sounds.values()), strict=True))
         content = _contents({path for path, _ in readable}, pool)
     heard = {clip.id: found for clip in usable if (found := openings[_sound_of(clip)])}
     lengths = {clip.id: _length(clip, readable) for clip in usable}
@@ -109,11 +113,19 @@ def check(sources: Sequence[str | Path]) -> CheckReport:
     return CheckReport(len(clips), round(sum(known.values()), 3), *tallies, faults, observations)
 
 
+def _on_all_cores(work: Callable[[Any], Made], items: Sequence[Any]) -> list[Made]:
+    """Processes are used, because opening a file holds Python's lock for most of the time."""
+    from joblib import Parallel, delayed
+
+    processes = min(usable_cores(), 1 + len(items) // FILES_PER_PROCESS)
+    return cast(list[Made], Parallel(processes)(map(delayed(work), items)))
+
+
 def _files(clip: Clip) -> list[File]:
     return [(path, fps) for path, fps in ((clip.path, clip.fps), (clip.audio_path, None)) if path]
 
 
-def _sound_of(clip: Clip) -> Hashable:
+def _sound_of(clip: Clip) -> tuple[str, int | None, int | None]:
     return clip.audio_path or clip.path, clip.audio_track, clip.channel
 
 

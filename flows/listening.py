@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data_manifests import Clip
-from ..features.media.container import is_pictures, open_media
+from ..features.media.container import Probe, is_pictures, open_media
 from ..features.media.mixing import SILENT, Mixer, audible, choose_track
 from ..pipeline import ClipError
 
@@ -15,12 +15,14 @@ OPENING_SAMPLES = 16_384
 
 class Heard(NamedTuple):
     fingerprint: bytes | None
-    """Of its samples, in whatever container. None if it is silent."""
+    """A digest of the samples, which does not depend on the container. None for silence."""
     cancels: bool
+    header: Probe
+    """Kept so that the file need not be opened twice."""
 
 
 def listen(clip: Clip, most: float = OPENING_SAMPLES) -> Heard | None:
-    """To so many samples after any silence. None if there is no sound that can be read."""
+    """Fingerprint the first `most` non-silent samples. None if no sound can be read."""
     path, mixer = clip.audio_path or clip.path, Mixer(clip.channel)
     digest, count = hashlib.sha256(), 0
     if is_pictures(path):
@@ -38,6 +40,6 @@ def listen(clip: Clip, most: float = OPENING_SAMPLES) -> Heard | None:
                 digest.update((samples * 2**14).round().astype(np.int32).tobytes())
                 if (count := count + len(samples)) >= most:
                     break
+            return Heard(digest.digest() if count else None, mixer.cancels, media.probe())
     except (ClipError, OSError):
         return None
-    return Heard(digest.digest() if count else None, mixer.cancels)

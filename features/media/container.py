@@ -53,6 +53,11 @@ class Media:
     origin: float
     """The container's time of the first picture or sound, which is 0 on the clip's clock."""
 
+    def probe(self) -> Probe:
+        duration = self.container.duration
+        seconds = None if duration is None else duration / av.time_base
+        return Probe(seconds, self.video is not None, self.audio is not None)
+
 
 def is_pictures(path: str) -> bool:
     """Whether this is a still image or a folder of frames, neither of which has a container."""
@@ -193,9 +198,7 @@ def probe(path: str, fps: float | None = None) -> Probe:
         check_picture(files[0])
         return Probe(seconds, True, False)
     with open_media(path) as media:
-        duration = media.container.duration
-        seconds = None if duration is None else duration / av.time_base
-        return Probe(seconds, media.video is not None, media.audio is not None)
+        return media.probe()
 
 
 def has_video(clip: Clip) -> bool:

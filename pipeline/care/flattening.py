@@ -39,12 +39,6 @@ def _measured(column: Column, rows: Rows) -> np.ndarray:
     return values
 
 
-def _means(weights: Any, values: np.ndarray) -> np.ndarray:
-    known = ~np.isnan(values)
-    with np.errstate(invalid="ignore"):
-        return (weights @ np.where(known, values, 0)) / (weights @ known.astype(np.float32))
-
-
 def _records(clips: Sequence[StoredClip]) -> dict[str, Any]:
     table = clip_table(clips)
     return {n: np.array(cells, float) if n in NUMBERS else cells for n, cells in table.items()}
@@ -67,20 +61,29 @@ def by_clip(clips: Sequence[StoredClip], columns: Sequence[Column]) -> Iterator[
         yield block
 
 
+def _means(values: np.ndarray, weights: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """The weighted mean of the values that are not NaN, between each pair of row indices."""
+    known = ~np.isnan(values) * weights[:, None]
+    means, filled = np.full((len(edges) - 1, values.shape[1]), np.nan), edges[:-1] < edges[1:]
+    weighted = np.where(known > 0, values * known, 0)
+    sums, totals = (np.add.reduceat(part, edges[:-1][filled]) for part in (weighted, known))
+    with np.errstate(invalid="ignore"):
+        means[filled] = sums / totals
+    return means
+
+
 def _statistics(values: np.ndarray) -> np.ndarray:
-    equally = np.ones(len(values))
-    mean = _means(equally, values)
-    return np.column_stack([mean, np.sqrt(_means(equally, (values - mean) ** 2))]).ravel()
+    equally, edges = np.ones(len(values)), np.array([0, len(values)])
+    mean = _means(values, equally, edges)
+    return np.vstack([mean, np.sqrt(_means((values - mean) ** 2, equally, edges))]).T.ravel()
 
 
 def _text(rows: Rows, which: np.ndarray) -> str | None:
     return " ".join(text for text, _ in groupby(rows.values[which].tolist())) or None
 
 
-def _overlaps(rows: Rows, start: float, every: float, count: int) -> Any:
-    """(steps, rows): the seconds that each valid row spends in each step."""
-    from scipy.sparse import csr_array
-
+def _overlaps(rows: Rows, start: float, every: float, count: int) -> tuple[np.ndarray, ...]:
+    """Each pair of a step and a valid row that overlap, in order of step, and by how long."""
     first = np.floor((rows.start + SLIVER - start) / every).clip(0, count).astype(int)
     stop = np.ceil((rows.end - SLIVER - start) / every).clip(0, count).astype(int)
     sizes = (stop - first).clip(0) * rows.valid
@@ -88,7 +91,8 @@ def _overlaps(rows: Rows, start: float, every: float, count: int) -> Any:
     step = first[row] + np.arange(len(row)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     begins = start + step * every
     seconds = np.minimum(rows.end[row], begins + every) - np.maximum(rows.start[row], begins)
-    return csr_array((seconds.clip(SLIVER), (step, row)), (count, len(rows)))
+    order = np.argsort(step, kind="stable")
+    return step[order], row[order], seconds.clip(SLIVER)[order]
 
 
 def _repeated(cells: Any, entry: int, count: int) -> Any:
@@ -100,6 +104,7 @@ def by_step(
 ) -> Iterator[Block]:
     """Each value's mean over each step, which starts at `time` on the recording's clock."""
     records = _records(clips)
+    names = {column: _names(column) for column in columns}
     if not clips:
         yield records
     for entry, clip in enumerate(clips):
@@ -108,21 +113,22 @@ def by_step(
         last = max((rows.end.max() for rows in stored if len(rows)), default=0)
         end = min(last, clip.record.end or math.inf)
         count = max(1, math.ceil((end - SLIVER - start) / every))
-        weights = [_overlaps(rows, start, every, count) for rows in stored]
+        overlaps = [_overlaps(rows, start, every, count) for rows in stored]
         pairs = zip(columns, stored, strict=True)
         values = [None if column.is_text else _measured(column, rows) for column, rows in pairs]
         for first in range(0, count, STEPS_AT_ONCE):
             steps = np.arange(first, min(count, first + STEPS_AT_ONCE))
             block = {name: _repeated(cells, entry, len(steps)) for name, cells in records.items()}
             block = joined(block, {"time": (start + steps * every).round(6)})
-            for column, rows, weight, numbers in zip(columns, stored, weights, values, strict=True):
-                part = weight[steps]
+            for column, rows, own, numbers in zip(columns, stored, overlaps, values, strict=True):
+                edges = np.searchsorted(own[0], [*steps, steps[-1] + 1])
+                row, seconds = (part[edges[0] : edges[-1]] for part in own[1:])
+                edges -= edges[0]
                 if numbers is None:
-                    during = np.split(part.indices, part.indptr[1:-1])
+                    during = np.split(row, edges[1:-1])
                     added = {column.name: [_text(rows, which) for which in during]}
                 else:
-                    used = np.unique(part.indices)
-                    means = _means(part[:, used], numbers[used]).astype(np.float32)
-                    added = dict(zip(_names(column), means.T, strict=True))
+                    means = _means(numbers[row], seconds, edges).astype(np.float32)
+                    added = dict(zip(names[column], means.T, strict=True))
                 block = joined(block, added)
             yield block

@@ -107,6 +107,7 @@ def filmed(tmp_path_factory):
     }
     (folder / "broken.mp4").write_bytes(b"not a recording")
     clips = [Clip(id, str(path)) for id, path in {**files, "broken": folder / "broken.mp4"}.items()]
-    features = {"crops": {"size": 64, "select": {"count": 6}}, "logmel": None, "prosody": None}
+    crops = {"size": 64, "select": {"count": 6}, "faces": {"every_frame": True}}
+    features = {"crops": crops, "logmel": None, "prosody": None}
     extraction.run(clips, folder / "store", features)
     return folder / "store"

@@ -2,7 +2,6 @@
 
 import json
 import os
-import runpy
 import shutil
 import signal
 import subprocess
@@ -15,6 +14,7 @@ from emofeat.data_manifests import Clip, InputError
 from emofeat.flows import extract, extract_here, forecast
 from emofeat.pipeline import open_store
 from tests.support.extraction import assert_same, run
+from tests.support.kills import survive
 from tests.support.processes import emofeat, family, gone, sounds, started, until
 from tests.support.recordings import voice, write
 
@@ -262,6 +262,5 @@ def test_a_flow_stays_on_loopback(tmp_path, clip, monkeypatch):
     assert {"socket.bind", "socket.connect"} <= {event for event, _ in events}
 
 
-def test_kills_at_random_moments_under_a_live_reader(tmp_path, request):
-    survive = runpy.run_path(request.config.rootpath / "benchmarks/kills.py")["survive"]
+def test_kills_at_random_moments_under_a_live_reader(tmp_path):
     assert survive(tmp_path, kills=3, seed=1, seconds=5) > 0

@@ -1,4 +1,4 @@
-"""What makes large stores quick, counted and not timed. benchmarks/scale.py has the times."""
+"""What makes large stores quick, counted and not timed. benchmarks/store.py has the times."""
 
 from collections import Counter
 

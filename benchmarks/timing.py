@@ -1,6 +1,5 @@
 """What the benchmarks share: the real data, timing a whole command, and printing a result."""
 
-import argparse
 import json
 import os
 import subprocess
@@ -10,8 +9,9 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import typer
 from rich.console import Console
 from rich.table import Table
 
@@ -24,13 +24,11 @@ CORPORA = {
     "ravdess": "ravdess/video/*/*.mp4",
     "crema-d": "crema_d/VideoFlash/*.flv",
 }
+Data = Annotated[Path, typer.Option(envvar="EMOFEAT_TEST_DATA", help="The real recordings.")]
 
 
-def parser(description: str | None) -> argparse.ArgumentParser:
-    made = argparse.ArgumentParser(description=description)
-    data = os.environ.get("EMOFEAT_TEST_DATA")
-    made.add_argument("--data", type=Path, default=data, required=not data, help="real recordings")
-    return made
+def commands(description: str | None) -> typer.Typer:
+    return typer.Typer(help=description, add_completion=False, pretty_exceptions_enable=False)
 
 
 def recordings(data: Path, corpus: str) -> list[Path]:

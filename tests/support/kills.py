@@ -4,11 +4,9 @@ Each round adds recordings, so that there is always work to interrupt. The whole
 processes, the command alone or one worker is killed, in turn.
 """
 
-import argparse
 import random
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 import wave
@@ -97,17 +95,3 @@ def survive(folder: Path, kills: int, seed: int, clips: int = 6, seconds: float 
     assert set(open_store(store)) == set(open_store(truth))
     assert not verify(store, repair=False).faults
     return sum(reads)
-
-
-def main() -> None:
-    arguments = argparse.ArgumentParser(description=__doc__)
-    arguments.add_argument("--kills", type=int, default=50)
-    arguments.add_argument("--seed", type=int, default=0)
-    options = arguments.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        reads = survive(Path(folder), options.kills, options.seed)
-    print(f"{options.kills} kills, {reads} reads, none bad; the store equals an undisturbed one.")
-
-
-if __name__ == "__main__":
-    main()

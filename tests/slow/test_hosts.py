@@ -4,12 +4,10 @@ Prefect wants a credential over HTTPS, Dask talks TLS, and a work pool starts th
 joins late, and the other is then cut off. The store must end with a local run's values.
 """
 
-import argparse
 import os
 import secrets
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,7 +16,6 @@ from pathlib import Path
 import numpy as np
 import psutil
 from scipy.io import wavfile
-from sides import show
 
 from emofeat.flows import extract_here
 from emofeat.pipeline import open_store
@@ -173,25 +170,17 @@ def on_the_cluster(folder: Path, logs: Path) -> list[tuple[str, float]]:
     return events
 
 
-def main() -> None:
-    arguments = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    arguments.add_argument("--clips", type=int, default=120)
-    arguments.add_argument("--logs", type=Path, help="keep each program's log in this folder")
-    options = arguments.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        (clips := Path(name, "clips")).mkdir()
-        for number in range(options.clips):
-            noise = np.random.default_rng(number).normal(0, 3000, 30 * 16000)
-            wavfile.write(clips / f"{number}.wav", 16000, noise.astype(np.int16))
-        (logs := options.logs or Path(name, "logs")).mkdir(exist_ok=True)
-        show(("event", "seconds"), on_the_cluster(Path(name), logs))
-        extract_here(clips, Path(name, "local"), features=FEATURES)
-        local, found = open_store(Path(name, "local")), open_store(Path(name, "store"))
-        pairs = ((local[id][f].values, found[id][f].values) for id in local for f in FEATURES)
-        if local.keys() != found.keys() or not all(np.array_equal(*pair) for pair in pairs):
-            raise SystemExit("The values differ from a local run's.")
-        print(f"All {len(found)} clips have the values of a local run.")
-
-
-if __name__ == "__main__":
-    main()
+def test_a_cluster_that_loses_a_host_stores_the_values_of_a_local_run(tmp_path):
+    (clips := tmp_path / "clips").mkdir()
+    for number in range(120):
+        noise = np.random.default_rng(number).normal(0, 3000, 30 * 16000)
+        wavfile.write(clips / f"{number}.wav", 16000, noise.astype(np.int16))
+    (logs := tmp_path / "logs").mkdir()
+    events = on_the_cluster(tmp_path, logs)
+    assert events[-1][0] == "the run has ended, with exit code 0"
+    extract_here(clips, tmp_path / "local", features=FEATURES)
+    local, found = open_store(tmp_path / "local"), open_store(tmp_path / "store")
+    assert local.keys() == found.keys()
+    assert all(
+        np.array_equal(local[id][f].values, found[id][f].values) for id in local for f in FEATURES
+    )
