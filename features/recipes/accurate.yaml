@@ -17,5 +17,5 @@ features:
   mfcc:
   prosody:
   wav2vec2: {precision: bfloat16}
-  wav2vec2_stats: {layers: [0, 1, 2, 3, 4, 5], precision: bfloat16}
-  whisper_stats: {layers: [0, 1, 2, 3, 4, 5], precision: bfloat16}
+  wav2vec2_stats: {layers: [0, 1, 2, 3, 4, 5, 6, 7], precision: bfloat16}
+  whisper_stats: {layers: [0, 1, 2, 3, 4, 5, 6, 7], precision: bfloat16}
