@@ -18,7 +18,7 @@ from .compacting import FeatureGarbage, compact
 from .listing import PinEntry
 from .maintenance import Maintenance, maintenance
 from .references import Reference, find_references, referred, unreferenced_tables
-from .rewriting import remove_if_empty, set_aside, size, tidy
+from .rewriting import remove_if_empty, set_aside, size, trim_receipts
 
 KEEP_DAYS = 30
 
@@ -112,7 +112,7 @@ def _collect_values(
     found = compact(work, shards, wanted, report.damaged)
     if not work.dry_run:
         work.check()
-        tidy(work.store, key, lost.__contains__)
+        trim_receipts(work.store, key, lost.__contains__)
         remove_if_empty(work.store, key)
     if found.clips or found.shards_after < found.shards_before:
         report.features.append(found)

@@ -1,7 +1,7 @@
-"""Removing rows from immutable shards, safely against a kill at any point.
+"""Removing rows from immutable shards, in an order that is safe if the command is killed.
 
-The rows that stay are committed under a new name. Then the old receipt goes, and last the old
-shard: a shard with no receipt is harmless, but a receipt with no shard means a loss.
+The rows that stay are committed under a new name. Then the old receipt is deleted, and last the old
+shard. A shard without a receipt is harmless, but a receipt without a shard means a loss.
 """
 
 import secrets
@@ -21,7 +21,7 @@ RowLocations = dict[str, tuple[Shard, int]]
 
 
 def size(paths: Iterable[Path]) -> int:
-    """In bytes. Files may vanish meanwhile."""
+    """The total size of these files in bytes. A file that has vanished counts as 0."""
     total = 0
     for path in paths:
         with suppress(FileNotFoundError):
@@ -39,10 +39,10 @@ class Examined:
 
     path: Path
     cause: str | None = None
-    """What is wrong with it."""
+    """What is wrong with the shard, or None if it is intact."""
     good: RowLocations = field(default_factory=dict)
     written: Shard | None = None
-    """What it held, by its receipt or else by its own index."""
+    """The shard as it was written, according to its receipt or else to its own index."""
     provenance: dict[str, Any] = field(default_factory=dict)
     checksum: str = ""
     has_receipt: bool = False
@@ -50,20 +50,20 @@ class Examined:
 
 def examine(path: Path) -> Examined:
     """Check every byte. The receipt finds the good rows of a file that HDF5 cannot open."""
-    found, own = Examined(path, checksum=file_checksum(path)), None
-    copy = Shard.from_receipt(path)
+    found, opened = Examined(path, checksum=file_checksum(path)), None
+    receipt = Shard.from_receipt(path)
     try:
-        own = Shard(path)
-        found.provenance = own.provenance()
-        own.layout()
+        opened = Shard(path)
+        found.provenance = opened.provenance()
+        opened.layout()
     except DamagedError as error:
         found.cause = error.cause
-    if own and copy and not found.cause and found.checksum == copy.checksum:
-        found.written, found.good = own, {clip: (own, at) for at, clip in enumerate(own.clips)}
-        found.has_receipt = _described(copy) == _described(own)
+    if opened and receipt and not found.cause and found.checksum == receipt.checksum:
+        found.written, found.has_receipt = opened, _described(receipt) == _described(opened)
+        found.good = {clip: (opened, entry) for entry, clip in enumerate(opened.clips)}
         return found
-    found.written = copy or own
-    for shard in filter(None, (own, copy)):
+    found.written = receipt or opened
+    for shard in filter(None, (opened, receipt)):
         for entry, clip in enumerate(shard.clips):
             try:
                 if clip not in found.good:
@@ -71,8 +71,8 @@ def examine(path: Path) -> Examined:
                     found.good[clip] = shard, entry
             except DamagedError as error:
                 found.cause = found.cause or error.cause
-    if copy:
-        found.provenance = copy.provenance()
+    if receipt:
+        found.provenance = receipt.provenance()
         found.cause = found.cause or "its checksum is not that on its receipt"
     return found
 
@@ -83,17 +83,10 @@ def _described(shard: Shard) -> Any:
 
 def copy_rows(rows: RowLocations, beside: Path, provenance: Mapping[str, Any]) -> None:
     """Write these rows as a new shard that sorts next to `beside`, so the same duplicates win."""
-    results: dict[str, Result] = {}
-    try:
-        for clip, (shard, entry) in rows.items():
-            results[clip] = Result(shard.read(entry))
-        if results:
-            name = f"{beside.stem.partition('+')[0]}+{secrets.token_hex(4)}"
-            write_shard(beside.parent, results, provenance, name)
-            sync_folder(beside.parent)
-    finally:
-        for result in results.values():
-            result.discard()
+    if results := {clip: Result(shard.read(entry)) for clip, (shard, entry) in rows.items()}:
+        name = f"{beside.stem.partition('+')[0]}+{secrets.token_hex(4)}"
+        write_shard(beside.parent, results, provenance, name)
+        sync_folder(beside.parent)
 
 
 def remove_shard(path: Path, check: Callable[[], None]) -> None:
@@ -105,7 +98,7 @@ def remove_shard(path: Path, check: Callable[[], None]) -> None:
 def salvage(
     found: Examined, to_delete: Container[str], check: Callable[[], None], aside: Path | None = None
 ) -> None:
-    """Replace a shard by its good rows but for `to_delete`. Its receipt keeps what was lost."""
+    """Rewrite a shard without its damaged rows and `to_delete`. The old receipt lists the loss."""
     path, written = found.path, found.written
     copy_rows({c: at for c, at in found.good.items() if c not in to_delete}, path, found.provenance)
     check()
@@ -121,8 +114,8 @@ def salvage(
         path.unlink()
 
 
-def tidy(store: Store, key: str, is_lost: Callable[[str], bool]) -> None:
-    """Keep in the receipts of missing shards only the clips that are still lost."""
+def trim_receipts(store: Store, key: str, is_lost: Callable[[str], bool]) -> None:
+    """Reduce the receipts of missing shards to the clips that are still lost."""
     folder = store.shards(key).folder
     for receipt in visible(receipts_folder(folder), ".json"):
         if not (path := folder / f"{receipt.stem}.h5").exists():

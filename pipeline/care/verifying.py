@@ -11,7 +11,7 @@ from ..store.folder import Store
 from ..store.layout import spec_path
 from ..store.leases import claim
 from .references import Reference, find_references, names_of, saved_feature
-from .rewriting import Examined, examine, salvage, size, tidy
+from .rewriting import examine, salvage, size, trim_receipts
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Loss:
     feature: str
     clips: list[str]
     imported: bool
-    """Then `extract` cannot bring them back: only importing the source again can."""
+    """`extract` cannot recompute an imported feature, so its source must be imported again."""
 
 
 @dataclass
@@ -41,7 +41,7 @@ class VerifyReport:
     faults: list[Fault] = field(default_factory=list)
     losses: list[Loss] = field(default_factory=list)
     never_extracted: dict[str, int] = field(default_factory=dict)
-    """Clips, by `dataset/feature`. This is no fault."""
+    """The number of such clips, by `dataset/feature`. They are not a fault."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -63,11 +63,11 @@ def verify(store: str | Path, *, repair: bool = True) -> VerifyReport:
             pinned = ((name, checks[f.key]) for name, f in ref.features.items() if f.key in checks)
             if any(check.lost.intersection(ref.keys(name)) for name, check in pinned):
                 report.notes.append(f"The run {ref.run} was trained on values that are lost.")
-    if repair and (needy := [check for check in checks.values() if check.needs_repair()]):
+    if repair and (to_repair := [check for check in checks.values() if check.needs_repair()]):
         try:
-            with claim(opened) as still_sure:
-                for check in needy:
-                    check.repair(still_sure, forget=not unread)
+            with claim(opened) as check_claim:
+                for check in to_repair:
+                    check.repair(check_claim, forget=not unread)
         except (InputError, OSError) as error:
             if report.faults:
                 report.notes.append(f"The damage could not be set aside for `extract`: {error}")
@@ -91,29 +91,14 @@ class _Check:
 
     def __init__(self, store: Store, key: str, refs: list[Reference], report: VerifyReport) -> None:
         self.store, self.key = store, key
-        self.good: set[str] = set()
-        self.to_repair: list[Examined] = []
-        """Shards that are damaged, or whose receipts are."""
-        shards, seen = store.shards(key), set()
-        # Receipts come first, so that whatever replaced a missing shard is seen below.
+        shards = store.shards(key)
+        # Receipts come first, so that the shard that replaced a missing one is seen below.
         self.missing = shards.missing()
-        paths = shards.paths()
-        while paths:
-            vanished = False
-            for path in paths:
-                seen.add(path)
-                try:
-                    found = examine(path)
-                except FileNotFoundError:
-                    if path.is_symlink():
-                        raise InputError(f"The shard {path} is a broken link.") from None
-                    vanished = True
-                    continue
-                report.shards, report.bytes = report.shards + 1, report.bytes + size([path])
-                self.good.update(found.good)
-                if found.cause or not found.has_receipt:
-                    self.to_repair.append(found)
-            paths = [path for path in shards.paths() if path not in seen] if vanished else []
+        examined = shards.open_each(examine)
+        report.shards += len(examined)
+        report.bytes += size(found.path for found in examined)
+        self.good = {clip for found in examined for clip in found.good}
+        self.to_repair = [found for found in examined if found.cause or not found.has_receipt]
 
         self.lost: set[str] = set()
         damaged = [(found.path, found.cause, found.written) for found in self.to_repair]
@@ -135,13 +120,13 @@ class _Check:
     def needs_repair(self) -> bool:
         return bool(self.to_repair or self.missing or self.spec)
 
-    def repair(self, check: Callable[[], None], forget: bool) -> None:
+    def repair(self, check_claim: Callable[[], None], forget: bool) -> None:
         """With `forget`, a loss that no extraction would make up for is not reported again."""
         shards = self.store.shards(self.key)
         for found in self.to_repair:
             with suppress(FileNotFoundError):  # another command got there first
                 if found.cause:
-                    salvage(found, (), check, self.store.layout.damaged / self.key)
+                    salvage(found, (), check_claim, self.store.layout.damaged / self.key)
                 elif found.written and found.path.exists():
                     found.written.write_receipt(found.checksum)
         if self.spec and shards.paths():
@@ -150,5 +135,5 @@ class _Check:
             named = names_of(self.key, find_references(self.store))
             wanted = {k for ref, name in named for k in ref.keys(name)}
             index = Store(self.store.root).shards(self.key).index
-            check()
-            tidy(self.store, self.key, lambda clip: clip in wanted and clip not in index)
+            check_claim()
+            trim_receipts(self.store, self.key, lambda clip: clip in wanted and clip not in index)

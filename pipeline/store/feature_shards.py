@@ -1,13 +1,13 @@
 """All shards of one feature, as one index by clip key."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import count, repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ...data_manifests import InputError, paused_gc
 from ..files import visible, write_json
@@ -16,20 +16,22 @@ from ..graph.rows import Rows
 from .layout import receipts_folder, spec_path
 from .shards import DamagedError, Result, Shard, write_shard
 
+Opened = TypeVar("Opened")
+
 
 @dataclass(frozen=True)
 class Coverage:
-    """How many of some clips have a feature. The empty ones are among the stored."""
+    """How many clips have a feature. A clip with an empty result counts as stored."""
 
     key: str
     stored: int
     missing: int
     empty: dict[str, int]
-    """By reason."""
+    """The number of empty results for each reason."""
 
 
 class FeatureShards:
-    """The values of one feature, by clip key, as they stood when first asked for."""
+    """The values of one feature, by clip key. The shards are listed once, on first use."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -44,31 +46,30 @@ class FeatureShards:
             before, now = now, visible(self.folder, ".h5")
         return now
 
+    def open_each(self, open_shard: Callable[[Path], Opened]) -> list[Opened]:
+        """Apply `open_shard` to every shard. If one is compacted meanwhile, list them again."""
+        open_once = cache(open_shard)
+        while True:
+            paths = self.paths()
+            with suppress(FileNotFoundError):
+                return list(map(open_once, paths))
+            if broken := [path for path in paths if path.is_symlink() and not path.exists()]:
+                raise InputError(f"The shard {broken[0]} is a broken link.")
+
     @cached_property
     def index(self) -> dict[str, tuple[Shard, int]]:
-        """Each clip's shard and entry. Of duplicates, the shard whose name sorts first counts."""
-        while True:
-            readable, unreadable = [], []
-            for path in self.paths():
-                try:
-                    readable.append(Shard(path))
-                except DamagedError as error:
-                    unreadable.append(error)
-                except FileNotFoundError as error:
-                    if path.is_symlink():
-                        raise InputError(f"The shard {path} is a broken link.") from error
-                    break  # compacted while we were listing
-            else:
-                break
+        """Each clip's shard and entry. If two shards hold a clip, the first by name counts."""
+        opened = self.open_each(_shard_or_error)
+        self.readable = [shard for shard in opened if isinstance(shard, Shard)]
+        self.unreadable = [error for error in opened if isinstance(error, DamagedError)]
         found: dict[str, tuple[Shard, int]] = {}
         with paused_gc():
-            for shard in reversed(readable):
+            for shard in reversed(self.readable):
                 found.update(zip(shard.clips, zip(repeat(shard), count()), strict=False))
-        self.readable, self.unreadable = readable, unreadable
         return found
 
     def row_shape(self) -> tuple[int, ...] | None:
-        """By the first shards, which is enough and keeps this quick. None if they have no rows."""
+        """The shape of a stored row, or None. To be quick, this opens only the first shards."""
         for path in visible(self.folder, ".h5")[:4]:
             with suppress(DamagedError, FileNotFoundError):
                 if (shape := Shard(path).layout()[0][2])[0]:
@@ -76,7 +77,7 @@ class FeatureShards:
         return None
 
     def missing(self) -> list[Shard]:
-        """The receipts of shards that are no longer there. Those removed on purpose have none."""
+        """The lost shards, read from their receipts. A shard deleted on purpose has no receipt."""
         receipts = visible(receipts_folder(self.folder), ".json")
         paths = (self.folder / f"{receipt.stem}.h5" for receipt in receipts)
         return [found for p in paths if not p.exists() and (found := Shard.from_receipt(p))]
@@ -98,7 +99,7 @@ class FeatureShards:
         return clip in self.index
 
     def coverage(self, clips: Sequence[str]) -> Coverage:
-        """Of these clip keys."""
+        """Count how many of these clip keys are stored, missing and empty."""
         index = self.index
         lengths = ((shard, shard.index["length"]) for shard in self.readable)
         empty = {shard.clips[at] for shard, length in lengths for at in (length == 0).nonzero()[0]}
@@ -133,3 +134,10 @@ class FeatureShards:
         if not spec_path(self.folder).exists():
             write_json(spec_path(self.folder), feature.to_json(), indent=2)
         return write_shard(self.folder, results, provenance)
+
+
+def _shard_or_error(path: Path) -> Shard | DamagedError:
+    try:
+        return Shard(path)
+    except DamagedError as error:
+        return error

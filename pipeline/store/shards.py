@@ -4,7 +4,7 @@ import errno
 import hashlib
 import json
 import math
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import Any, cast
@@ -20,6 +20,7 @@ from .layout import receipt_path
 
 BLOCK_BYTES = 8 << 20
 ARRAYS = ("values", "start", "end", "valid")
+NO_TIMES = (np.zeros(0), np.zeros(0), np.zeros(0, bool))
 # I/O errors that do not mean damage. HDF5 gives other errors when it follows a bad address.
 TRANSIENT_ERRORS = {
     errno.EIO,
@@ -35,7 +36,7 @@ ArrayLayout = list[tuple[int, np.dtype, tuple[int, ...]]]
 
 
 class DamagedError(InputError):
-    """Stored bytes are not those that were written."""
+    """The stored bytes differ from the bytes that were written."""
 
     def __init__(self, path: Path, cause: str) -> None:
         super().__init__(
@@ -48,7 +49,7 @@ class DamagedError(InputError):
 
 
 class Result:
-    """One clip's rows of one feature on their way to a shard. Long ones wait on disk."""
+    """Collects one clip's rows of one feature for a shard. Large values are buffered on disk."""
 
     def __init__(self, *blocks: Rows) -> None:
         self.reason: str | None = None
@@ -57,10 +58,13 @@ class Result:
         self.shape: tuple[int, ...] = ()
         self._times: list[tuple[np.ndarray, ...]] = []
         self._texts: list[bytes] = []
-        self._values = SpooledTemporaryFile(BLOCK_BYTES)  # noqa: SIM115 - see `discard`
+        self._values = SpooledTemporaryFile(BLOCK_BYTES)  # noqa: SIM115 - see `__del__`
         for rows in blocks:
             self.append(rows)
             self.reason = rows.reason
+
+    def __del__(self) -> None:
+        self._values.close()
 
     def append(self, rows: Rows) -> None:
         if not len(rows):
@@ -86,11 +90,13 @@ class Result:
         self.reason, self.length, self._times, self._texts = reason, 0, [], []
 
     def times(self) -> list[np.ndarray]:
+        if not self.length:
+            return list(NO_TIMES)
         parts = zip(zip(*self._times, strict=True), (float, float, bool), strict=True)
         return [np.concatenate(part).astype(dtype, copy=False) for part, dtype in parts]
 
     def rows(self) -> Rows:
-        """All of them at once, for numbers."""
+        """All the rows in memory at once. This is for numbers, and not for texts."""
         if not self.length:
             return Rows.empty(self.reason or "")
         start, end, valid = self.times()
@@ -106,22 +112,19 @@ class Result:
                 yield np.frombuffer(data, self.dtype).reshape(-1, *self.shape)
 
 
-class _Checksum:
-    """Covers a clip's key, reason, values with their type and shape, times and mask."""
-
-    def __init__(self, clip: str, reason: str | None) -> None:
-        self.state = xxhash.xxh3_64(f"{clip} {reason or ''}".encode(errors="replace"))
-
-    def add(self, array: np.ndarray) -> None:
-        # A shard pads texts to its longest, which must not matter.
-        is_text = array.dtype.kind == "S"
-        self.state.update(b"\0".join(array.tolist()) if is_text else array.data)
-
-    def finish(self, dtype: np.dtype, shape: tuple[int, ...], times: list[np.ndarray]) -> int:
-        self.state.update(b"text" if dtype.kind == "S" else f"{dtype.str}{shape}".encode())
-        for array in times:
-            self.add(array)
-        return self.state.intdigest()
+def _checksum(
+    clip: str, reason: str | None, blocks: Iterable[np.ndarray], times: Iterable[np.ndarray]
+) -> int:
+    """Hash a clip's key and reason, its values with their type and shape, and its times."""
+    state, row_type = xxhash.xxh3_64(f"{clip} {reason or ''}".encode(errors="replace")), b""
+    for block in filter(len, blocks):
+        is_text = block.dtype.kind == "S"  # a shard pads texts, which must not change the hash
+        state.update(b"\0".join(block.tolist()) if is_text else block.data)
+        row_type = b"text" if is_text else f"{block.dtype.str}{block.shape[1:]}".encode()
+    state.update(row_type)
+    for array in times:
+        state.update(array.data)
+    return state.intdigest()
 
 
 def file_checksum(path: Path) -> str:
@@ -152,16 +155,13 @@ def write_shard(
     if len(shapes) > 1:
         raise InputError(f"The rows of {folder.name} differ in shape between clips: {shapes}.")
     dtype, shape = np.result_type(*{r.dtype for r in filled} or {np.float32}), shapes.pop()
-    entries, times, row = [], [[np.zeros(0), np.zeros(0), np.zeros(0, bool)]], 0
+    entries, times, row = [], [list(NO_TIMES)], 0
     for clip, result in results.items():
-        checksum = _Checksum(clip, result.reason)
-        if result.length:
-            for block in result.blocks():
-                checksum.add(block.astype(dtype, copy=False))
-            times.append(result.times())
-            checksum.finish(dtype, shape, times[-1])
+        times.append(result.times())
+        blocks = (block.astype(dtype, copy=False) for block in result.blocks())
+        checksum = _checksum(clip, result.reason, blocks, times[-1])
         reason = (result.reason or "").encode(errors="replace")
-        entries.append((clip, row, result.length, checksum.state.intdigest(), reason))
+        entries.append((clip, row, result.length, checksum, reason))
         row += result.length
     index, path = _index(entries), folder / f"{name or unique_name()}.h5"
     # Through a Python file, a full disk is an ordinary OSError and HDF5 takes no lock.
@@ -232,7 +232,7 @@ class Shard:
             return None
 
     def write_receipt(self, checksum: str, only: Container[str] | None = None) -> None:
-        """Record what this shard holds. `only` narrows that to some clips."""
+        """Write the receipt that describes this shard. With `only`, it lists just those clips."""
         index = [
             (clip, *entry[1:4], entry[4].decode(errors="replace"))
             for clip, entry in zip(self.clips, self.index.tolist(), strict=True)
@@ -275,7 +275,6 @@ class Shard:
         """The rows of the clip at this entry of the index, checked against their checksum."""
         _, offset, length, expected, why = self.index[entry].item()
         reason = why.decode(errors="replace") or None
-        checksum = _Checksum(self.clips[entry], reason)
         arrays = []
         # The arrays are contiguous, and reading them directly is several times quicker than h5py.
         with self.path.open("rb") as file:
@@ -291,10 +290,7 @@ class Shard:
                     file.seek(position + offset * row_bytes)
                     file.readinto(arrays[-1].reshape(-1).view(np.uint8))
         values, start, end, valid = arrays
-        if length:
-            checksum.add(values)
-            checksum.finish(values.dtype, values.shape[1:], [start, end, valid])
-        if checksum.state.intdigest() != expected:
+        if _checksum(self.clips[entry], reason, [values], [start, end, valid]) != expected:
             raise DamagedError(self.path, "a checksum does not match")
         if values.dtype.kind == "S":
             values = np.array([text.decode() for text in values.tolist()], str)

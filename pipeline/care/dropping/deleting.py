@@ -15,7 +15,7 @@ from ...store.versions import History, Version, migrate
 from ..maintenance import Maintenance
 from ..records import run_records
 from ..references import Reference, saved_feature, unreferenced_tables
-from ..rewriting import examine, remove_if_empty, salvage, size, tidy
+from ..rewriting import examine, remove_if_empty, salvage, size, trim_receipts
 
 PARTS: tuple[Part, ...] = get_args(Part)
 EVERY_READS = [reads for n in range(len(PARTS) + 1) for reads in combinations(PARTS, n)]
@@ -41,7 +41,7 @@ def purge(
             if (erase and path in unreadable) or not to_delete.isdisjoint(clips):
                 work.attempt(partial(salvage, examine(path), to_delete, work.check), size([path]))
         index = Store(store.root).shards(key).index if to_delete else index
-        tidy(store, key, lambda clip: clip not in index and not should_delete(clip))
+        trim_receipts(store, key, lambda clip: clip not in index and not should_delete(clip))
         remove_if_empty(store, key)
     return to_delete
 
