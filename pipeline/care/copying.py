@@ -13,7 +13,7 @@ from ...data_manifests import InputError, atomic_write, check_among
 from ..files import write_json
 from ..graph.feature import every_version
 from ..graph.identity import digest_of
-from ..importing.storing import store_import
+from ..importing.storing import ImportedValues
 from ..store.backends import Backend, open_backend
 from ..store.changes import Outcome
 from ..store.datasets import check_name
@@ -141,9 +141,8 @@ class _DatasetCopy:
                 self.report.bytes += size
                 self.progress(self.name, done, len(parts))
         for name in merge.imports:
-            rows_of = partial(merge.imported_rows, name)
-            storing = store_import(self.target, features[name], merge.members, rows_of)
-            features[name] = leases.enter_context(storing)
+            values = ImportedValues(merge.members, partial(merge.imported_rows, name))
+            features[name] = leases.enter_context(values.stored(self.target, features[name]))
         return merge.outcome
 
     def _report(self, outcome: Outcome) -> None:

@@ -19,7 +19,7 @@ from ..store.publishing import publish
 from ..store.shards import DamagedError
 from ..store.versions import Contents, History
 from .matching import match_names, names_recording
-from .storing import KIND, NO_MATCH, rows_digest, store_import
+from .storing import KIND, NO_MATCH, ImportedValues, rows_digest
 from .times import Clock
 
 MODALITIES = ("video", "audio", "text")
@@ -32,11 +32,11 @@ class ImportReport:
     name: str
     dataset: str
     clips: int
-    """How many the dataset has, of which `imported` got values."""
+    """How many clips the dataset has. `imported` is how many of them got values."""
     imported: int = 0
     key: str = ""
     shape: tuple[int, ...] = ()
-    """Of one row."""
+    """The shape of one row."""
     columns: tuple[str, ...] | None = None
     rows: int = 0
     invalid_rows: int = 0
@@ -46,16 +46,16 @@ class ImportReport:
     missing: list[str] = field(default_factory=list)
     """Clips that the source says nothing about."""
     empty: list[dict[str, str]] = field(default_factory=list)
-    """The `id` and `reason` of each clip that it has no valid row for."""
+    """The `id` and `reason` of each clip for which the source has no valid row."""
     failed: list[dict[str, str]] = field(default_factory=list)
     """The `id` and `reason` of each clip whose file could not be read."""
     skipped_columns: tuple[str, ...] = ()
     kept: int = 0
     """How many missing or failed clips keep their values from an earlier import of this name."""
     replaced: list[str] = field(default_factory=list)
-    """Clips that had other values under this name. `store restore` brings those back."""
+    """Clips that had other values under this name. `store restore` brings them back."""
     written: bool = False
-    """False where the dataset had these very values under this name already."""
+    """False if the dataset already had the same values under this name."""
 
 
 def import_features(
@@ -101,7 +101,6 @@ class _Importer:
         clock: Clock,
     ) -> None:
         self.stored, self.path, self.clips = stored, path, dict(stored.items())
-        self.counted: set[str] = set()
         self.names = match_names(given, [clip.record for clip in self.clips.values()])
         self.read = lru_cache(16)(lambda name: given[name]())
         self.errors: dict[str, str] = {}
@@ -115,13 +114,10 @@ class _Importer:
     def run(self, modality: str | None) -> ImportReport:
         store, report = self.stored.store, self.report
         members = [Member(clip.record, clip.digests) for clip in self.clips.values()]
-        for member in members:  # the first clip that has rows decides the columns
-            self._counted_rows(member)
-            if self.first is not None:
-                break
+        values = ImportedValues(members, self._rows, self._count)
+        self._check()
         recipe = {"kind": KIND, "source": self.path.name}
-        like = Feature("", (), modality, report.columns, recipe, {})
-        with store_import(store, like, members, self._counted_rows, self._check) as feature:
+        with values.stored(store, Feature("", (), modality, report.columns, recipe, {})) as feature:
             history = History(store, self.stored.name)
             publish(history, f"import {report.name}", partial(self._name, feature))
         report.key = feature.key
@@ -137,16 +133,8 @@ class _Importer:
         features = before.features | {name: feature}
         return Outcome(replace(before, features=features), replaced=self.report.replaced)
 
-    def _counted_rows(self, member: Member) -> Rows:
-        """A clip's rows. The report counts them the first time that they are asked for."""
-        rows = self._rows(id := member.clip.id)
-        if id not in self.counted:
-            self.counted.add(id)
-            self._count(id, rows)
-        return rows
-
-    def _rows(self, id: str) -> Rows:
-        if (name := self.names.get(id)) is None:
+    def _rows(self, member: Member) -> Rows:
+        if (name := self.names.get(id := member.clip.id)) is None:
             return self._earlier_rows(id) or Rows.empty(NO_MATCH)
         try:
             series = self.read(name)
@@ -155,21 +143,17 @@ class _Importer:
             return self._earlier_rows(id) or Rows.empty("its imported file could not be read")
         if not series.values.size:
             return Rows.empty("no rows in the imported source")
-        values = self._like_the_first(name, series)
-        clip = self.clips[id]
-        finite = np.isfinite(values)
-        valid = series.valid & finite.reshape(len(values), -1).all(axis=1)
-        record = clip.record
+        series, record = replace(series, values=self._like_the_first(name, series)), member.clip
         untimed = series.start is None and (record.start or record.end)
         if untimed and names_recording(name, record) and not names_recording(id, record):
             return Rows.empty("the imported rows are for the whole recording, without times")
-        start, end, inside = self.clock.times(clip, name, series)
-        if not inside.any():
+        if not len(rows := self.clock.place(self.clips[id], name, series)):
             return Rows.empty("no imported row lies in the segment")
-        if not valid[inside].any():
+        finite = np.isfinite(rows.values)
+        valid = rows.valid & finite.reshape(len(rows), -1).all(axis=1)
+        if not valid.any():
             return Rows.empty("every imported row is invalid or has a missing value")
-        values = np.where(finite[inside], values[inside], np.float32(0))
-        return Rows(values, start[inside], end[inside], valid[inside])
+        return replace(rows, values=np.where(finite, rows.values, np.float32(0)), valid=valid)
 
     def _earlier_rows(self, id: str) -> Rows | None:
         """A clip keeps its earlier values where the source lacks it or its file is unreadable."""
@@ -178,7 +162,7 @@ class _Importer:
         return rows
 
     def _check(self) -> None:
-        """Refuse a source that gives no values, or whose columns differ from those that stay."""
+        """Refuse a source that gives no values, or whose columns differ from the kept values'."""
         path, stored, report = self.path, self.stored, self.report
         if report.imported == report.kept:
             if unusable := report.failed + report.empty:
@@ -196,8 +180,8 @@ class _Importer:
                 "another --name."
             )
 
-    def _count(self, id: str, rows: Rows) -> None:
-        report = self.report
+    def _count(self, member: Member, rows: Rows) -> None:
+        report, id = self.report, member.clip.id
         report.imported += bool(len(rows))
         if id not in self.names or id in self.errors:
             report.kept += bool(len(rows))

@@ -23,53 +23,52 @@ from ..store.versions import Contents, History
 
 KIND = "imported"
 HELD_BYTES = 256 << 20
-"""The most rows kept in memory, and so the size of a shard. The rest are read a second time."""
+"""How many bytes of values stay in memory, and fill a shard. The rest are read a second time."""
 NO_MATCH = "not in the imported source"
 
 
-@contextmanager
-def store_import(
-    store: Store,
-    like: Feature,
-    members: Sequence[Member],
-    rows_of: Callable[[Member], Rows],
-    check: Callable[[], None] = lambda: None,
-) -> Iterator[Feature]:
-    """Store each clip's rows as an imported feature, and keep `gc` away until the block ends.
+class ImportedValues:
+    """Each clip's imported rows. All are read first, because their digest is the feature's key."""
 
-    The new feature takes its modality, columns and recipe from `like`, and its key is a digest of
-    all its values. `check` is called after every clip has been read and before anything is written.
-    """
-    digests, held, room = [], {}, HELD_BYTES
-    for number, member in enumerate(members):
-        digests.append(rows_digest(rows := rows_of(member)))
-        if (room := room - rows.values.nbytes) >= 0:
-            held[number] = rows
-    check()
+    def __init__(
+        self,
+        members: Sequence[Member],
+        rows_of: Callable[[Member], Rows],
+        count: Callable[[Member, Rows], None] = lambda member, rows: None,
+    ) -> None:
+        """`count` is called once for each clip, whereas `rows_of` may be called twice."""
+        self.members, self.rows_of = members, rows_of
+        self.digests, self.held, room = [], {}, HELD_BYTES
+        for number, member in enumerate(members):
+            count(member, rows := rows_of(member))
+            self.digests.append(rows_digest(rows))
+            if (room := room - rows.values.nbytes) >= 0:
+                self.held[number] = rows
 
-    reads = _parts_read(like.modality, members, digests)
-    numbers = {member.key(reads): number for number, member in enumerate(members)}
-    pairs = sorted(key.encode() + digests[number] for key, number in numbers.items())
-    content = hashlib.sha256(b"".join(pairs)).hexdigest()
-    identity = {"content": content, "columns": like.columns, "modality": like.modality}
-    key = f"{KIND}-{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]}"
-    feature = Feature(key, reads, like.modality, like.columns, like.recipe, identity)
-    with lease(store, [key]):
-        shards = Store(store.root).shards(key)
-        absent = [clip for clip in numbers if clip not in shards]
-        results, room = {}, HELD_BYTES
-        for clip in absent:
-            if (rows := held.pop(number := numbers[clip], None)) is None:
-                rows = rows_of(members[number])
-                if rows_digest(rows) != digests[number]:
-                    raise InputError("The source changed during the import. Import it again.")
-            results[clip] = Result(rows)
-            if (room := room - rows.values.nbytes) < 0 or clip == absent[-1]:
-                shards.write(feature, results)
-                for result in results.values():
-                    result.discard()
-                results, room = {}, HELD_BYTES
-        yield feature
+    @contextmanager
+    def stored(self, store: Store, like: Feature) -> Iterator[Feature]:
+        """Store a feature with the modality, columns and recipe of `like`, under a lease."""
+        reads = _parts_read(like.modality, self.members, self.digests)
+        numbers = {member.key(reads): number for number, member in enumerate(self.members)}
+        pairs = sorted(key.encode() + self.digests[number] for key, number in numbers.items())
+        content = hashlib.sha256(b"".join(pairs)).hexdigest()
+        identity = {"content": content, "columns": like.columns, "modality": like.modality}
+        key = f"{KIND}-{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]}"
+        feature = Feature(key, reads, like.modality, like.columns, like.recipe, identity)
+        with lease(store, [key]):
+            shards = Store(store.root).shards(key)
+            absent = [clip for clip in numbers if clip not in shards]
+            results, room = {}, HELD_BYTES
+            for clip in absent:
+                if (rows := self.held.pop(number := numbers[clip], None)) is None:
+                    rows = self.rows_of(self.members[number])
+                    if rows_digest(rows) != self.digests[number]:
+                        raise InputError("The source changed during the import. Import it again.")
+                results[clip] = Result(rows)
+                if (room := room - rows.values.nbytes) < 0 or clip == absent[-1]:
+                    shards.write(feature, results)
+                    results, room = {}, HELD_BYTES
+            yield feature
 
 
 def rows_digest(rows: Rows) -> bytes:
@@ -84,7 +83,7 @@ def rows_digest(rows: Rows) -> bytes:
 def _parts_read(
     modality: str | None, members: Sequence[Member], digests: Sequence[bytes]
 ) -> tuple[Part, ...]:
-    """The parts of a clip that its imported values are found by: its whole content, as a rule.
+    """The parts of a clip that find its imported values. Usually that is its whole content.
 
     Values that describe a recording's video or sound do not depend on its transcript. Where two
     clips with the same content have different values, the id must match as well as the content.
@@ -117,7 +116,9 @@ def migrate_imports(history: History, contents: Contents) -> None:
         for name, feature in old.items():
             rows_of = partial(_stored_rows, store, feature)
             members = [member for member in contents.members if is_stored(store, feature, member)]
-            new[name] = leases.enter_context(store_import(store, feature, members, rows_of))
+            new[name] = leases.enter_context(
+                ImportedValues(members, rows_of).stored(store, feature)
+            )
 
         def migrated(before: Contents) -> Outcome:
             features = {n: new[n] if f == old.get(n) else f for n, f in before.features.items()}

@@ -2,7 +2,7 @@
 
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import h5py
 import numpy as np
@@ -11,20 +11,15 @@ from ...data_manifests import InputError, check_among
 from ...data_manifests.feature_files import ImportedRows
 from ...data_manifests.media_files import stated_frame_rate
 from ...data_manifests.spacing import ends_of
+from ..graph.rows import Rows
 from ..store.datasets import StoredClip
 from .matching import names_recording
 
 UNKNOWN_SECONDS = 1.0
-"""The length of a clip about which neither its segment nor a stored feature says anything."""
+"""The length assumed for a clip that has neither an `end` nor an extracted feature."""
 TIME_UNITS = {"s": 1, "ms": 1000}
 MOST_OVERRUN = 10  # rows that last this many times longer than their clip are not in seconds
-
-
-class Timed(NamedTuple):
-    start: np.ndarray
-    end: np.ndarray
-    inside: np.ndarray
-    """Which rows lie in the clip."""
+Times = tuple[np.ndarray, np.ndarray]
 
 
 class Clock:
@@ -32,24 +27,28 @@ class Clock:
         check_among(unit, TIME_UNITS, "There is no time unit")
         self.unit, self.last_ends = unit, cache(_last_ends)
 
-    def times(self, clip: StoredClip, name: str, rows: ImportedRows) -> Timed:
-        """`name` is what the source calls these rows."""
+    def place(self, clip: StoredClip, name: str, rows: ImportedRows) -> Rows:
+        """Time the rows that the source has under `name`, and keep those inside the clip."""
+        start, end = self._times(clip, name, rows)
+        first, last = clip.record.start or 0, clip.record.end or np.inf
+        inside = ((end > first) | (start >= first)) & (start < last)
+        return Rows(rows.values[inside], start[inside], end[inside], rows.valid[inside])
+
+    def _times(self, clip: StoredClip, name: str, rows: ImportedRows) -> Times:
         if rows.start is not None:
             scale = TIME_UNITS[self.unit]
             start, end = rows.start / scale, None if rows.end is None else rows.end / scale
             self._check_unit(clip, name, start)
-            return self._placed(clip, name, start, end)
+            return self._shifted(clip, name, start, end)
         (first, last), numbers = self._span(clip), np.arange(len(rows.values))
         if rows.frames is not None and len(numbers) > 1:
             numbers = rows.frames - (rows.frames[0] > 0)
             has_gaps = numbers[-1] >= len(numbers)
             rate = has_gaps and (clip.record.fps or stated_frame_rate(clip.record.path))
             if rate and (clip.record.start or numbers[-1] / rate <= 1.1 * last):
-                return self._placed(clip, name, numbers / rate, None)
+                return self._shifted(clip, name, numbers / rate, None)
         step = (last - first) / (numbers[-1] + 1)
-        return Timed(
-            first + numbers * step, first + (numbers + 1) * step, np.ones(len(numbers), bool)
-        )
+        return first + numbers * step, first + (numbers + 1) * step
 
     def _check_unit(self, clip: StoredClip, name: str, start: np.ndarray) -> None:
         first, last = self._span(clip)
@@ -64,23 +63,21 @@ class Clock:
                 f"{last - first:.1f} s. If they are milliseconds, import with --time-unit ms."
             )
 
-    def _placed(
+    def _shifted(
         self, clip: StoredClip, name: str, start: np.ndarray, end: np.ndarray | None
-    ) -> Timed:
+    ) -> Times:
+        """A segment's rows may be timed from its own start, or from the recording's."""
         first, last = clip.record.start or 0, clip.record.end or np.inf
 
         def fit(shift: float) -> tuple[int, float]:
             moved = start + shift
             return int(((first <= moved) & (moved < last)).sum()), -abs(moved[0] - first)
 
-        # A segment's rows were timed either from its own start or from its recording's.
         shift = 0 if not first or names_recording(name, clip.record) else max(0, first, key=fit)
         start = start + shift
         if end is not None:
-            end = end + shift
-        else:
-            end = ends_of(start) if len(start) > 1 else np.maximum(start, self._span(clip)[1])
-        return Timed(start, end, ((end > first) | (start >= first)) & (start < last))
+            return start, end + shift
+        return start, ends_of(start) if len(start) > 1 else np.maximum(start, self._span(clip)[1])
 
     def _span(self, clip: StoredClip) -> tuple[float, float]:
         start = clip.record.start or 0.0
