@@ -2,7 +2,7 @@
 
 from .collecting import CollectReport, collect_garbage
 from .copying import CopyReport, copy
-from .dropping import DropReport, drop
+from .dropping.command import DropReport, drop
 from .exporting import ExportReport, export
 from .listing import Listing, list_store
 from .restoring import LogEntry, log, restore

@@ -11,6 +11,7 @@ from pathlib import Path
 from ...data_manifests import InputError, check_among, expanded, some, staging_folder, suggest
 from ...data_manifests.atomic import move_into_place
 from ...data_manifests.tables.flat import FLAT_SUFFIXES, write_flat
+from ..store.clip_tables import split_origins
 from ..store.datasets import StoredDataset, open_store
 from ..store.leases import lease
 from .flattening import by_clip, by_step, is_readable
@@ -32,9 +33,9 @@ class ExportReport:
     clips: int
     bytes: int
     rows: dict[str, int]
-    """By feature."""
+    """The number of rows of each feature."""
     not_extracted: dict[str, int]
-    """Clips, by feature."""
+    """The number of clips that lack each feature."""
     left_out: list[str]
     """Embeddings and images, which a flat table takes only when they are named."""
 
@@ -114,15 +115,16 @@ def export(
 
 def source_files(dataset: StoredDataset) -> list[str]:
     """The paths of a dataset's manifests, media and frame labels."""
-    columns = dataset.snapshot()["table"]["clips"]  # far quicker than making every clip
-    files = (columns.get(name, ()) for name in ("path", "audio_path", "frame_labels"))
-    return list(filter(None, chain([dataset.source], dataset.origins(), *files)))
+    table = dataset.snapshot()["table"]  # far quicker than making every clip
+    files = (table["clips"].get(name, ()) for name in ("path", "audio_path", "frame_labels"))
+    origins = map(split_origins, set(table.get("origins", ())))
+    return list(filter(None, chain([dataset.source], *origins, *files)))
 
 
 def check_destination(
     path: Path, is_folder: bool, overwrite: bool, sources: Iterable[str] = ()
 ) -> None:
-    """Refuse to replace anything without `overwrite`, and ever to replace one of the `sources`."""
+    """Replacing a file or folder needs `overwrite`. One of the `sources` is never replaced."""
     if not path.exists():
         return
     if path.is_dir() != is_folder:

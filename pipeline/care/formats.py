@@ -6,7 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import compress, product
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from ..graph.feature import Feature
 from ..graph.rows import Rows, concatenate
 from ..store.clip_tables import CLIP_FIELDS
 from ..store.datasets import StoredClip
+from ..store.feature_shards import FeatureShards
 from ..store.shards import ARRAYS
 
 BATCH_BYTES = 32 << 20
@@ -35,27 +36,22 @@ class Column:
 
     def __init__(self, name: str, feature: Feature, clips: Sequence[StoredClip]) -> None:
         self.name, self.feature = name, feature
-        self.found = [clip.locate(name) for clip in clips]
+        self.keys: list[tuple[FeatureShards, str]] = []
         self.stored: list[bool] = []
         self.lengths: list[int] = []
         self.reasons: list[str | None] = []
-        self.dtype, self.shape = np.dtype(np.float32), ()
-        if not clips:
-            return
-        self.store = clips[0].dataset.store
-        for version, key in self.found:
-            if not (found := self.store.shards(version.key).index.get(key)):
-                self.store.shards(version.key).check_absent(key)
+        for clip in clips:
+            version, key = clip.locate(name)
+            shards = clip.dataset.store.shards(version.key)
+            if not (found := shards.index.get(key)):
+                shards.check_absent(key)
+            self.keys.append((shards, key))
             self.stored.append(bool(found))
             self.lengths.append(found[0].length(found[1]) if found else 0)
             self.reasons.append(found[0].reason(found[1]) if found else NOT_EXTRACTED)
-        if any(self.lengths):
-            values = self._read(np.flatnonzero(self.lengths)[0]).values
-            self.dtype, self.shape = values.dtype, values.shape[1:]
-
-    def _read(self, entry: int) -> Rows:
-        version, key = self.found[entry]
-        return self.store.shards(version.key).read(key)
+        filled = (shards.read(key) for shards, key in compress(self.keys, self.lengths))
+        values = next(filled, Rows.empty(NOT_EXTRACTED)).values
+        self.dtype, self.shape = values.dtype, values.shape[1:]
 
     @property
     def is_text(self) -> bool:
@@ -67,7 +63,8 @@ class Column:
 
     def rows(self, *entries: int) -> Rows:
         """The rows of the clips with these numbers, end to end."""
-        parts = [rows for at in entries if self.stored[at] and len(rows := self._read(at))]
+        stored = (self.keys[entry] for entry in entries if self.stored[entry])
+        parts = [rows for shards, key in stored if len(rows := shards.read(key))]
         if not parts:
             return Rows.of(np.zeros((0, *self.shape), self.dtype), 0, 0)
         return concatenate(parts)
@@ -88,7 +85,7 @@ def _batches(count: int, columns: Sequence[Column]) -> Iterator[range]:
 
 
 def _text(text: str) -> str:
-    """A file name that is not UTF-8, or a NUL, is spelled out: no format here can hold them."""
+    """Escape NUL, and bytes of file names that are not UTF-8. No export format can hold them."""
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
 
@@ -145,7 +142,7 @@ def write_hdf5(path: Path, clips: Sequence[StoredClip], columns: Sequence[Column
 
 
 def file_names(names: Sequence[str]) -> list[str]:
-    """A name itself where every file system takes it and tells it from the others."""
+    """Make names safe and distinct on every file system. A name that already is stays as it is."""
     uses = Counter(name.lower() for name in names)
 
     def safe(name: str) -> str:

@@ -20,8 +20,6 @@ from ..store.layout import spec_path
 from ..store.versions import History
 from .records import read_pin
 
-Kind = Literal["dataset", "earlier", "former", "pin"]
-
 
 class ClipTable:
     """A table of clips that caches their keys. Pins with equal tables share one."""
@@ -48,8 +46,8 @@ class ClipTable:
 class Reference:
     """A version or pin that protects values from garbage collection."""
 
-    kind: Kind
-    """A dataset's newest version; a part of earlier ones; clips that left it; or a pin."""
+    kind: Literal["dataset", "history", "pin"]
+    """A dataset's newest version, a part of its earlier versions or former clips, or a pin."""
     path: Path
     dataset: str
     table: ClipTable
@@ -62,7 +60,7 @@ class Reference:
         return self.table.keys(self.features[name].reads)
 
     def uses(self) -> Iterator[tuple[str, Iterable[Part]]]:
-        """The key of each feature that this refers to, and what that feature reads."""
+        """The key of each feature that this protects, with the parts of a clip that it reads."""
         for feature in every_version(self.features.values()).values():
             yield feature.key, feature.reads
             yield from feature.kept.items()
@@ -71,7 +69,7 @@ class Reference:
 def find_references(
     store: Store, faults: dict[Path, str] | None = None, expired: Container[Path] = ()
 ) -> list[Reference]:
-    """The references of all pins, and of all versions but the `expired`.
+    """The references of all pins, and of all versions that have not `expired`.
 
     An unreadable record raises, or is added to `faults` if that is given.
     """
@@ -122,19 +120,17 @@ def _of_dataset(
                 found.append(Reference("dataset", path, history.name, table, version.features))
                 current = set(product(version.tables, features))
             earlier = [p for p in version.tables if not set(product([p], features)) <= current]
-            listed: dict[Kind, list[str]] = {"earlier": earlier, "former": version.former}
-            for kind, names in listed.items():
-                for part in names:
-                    if (kind, part) not in parts:
-                        table = ClipTable(history.table(part))
-                        file = history.table_path(part)
-                        parts[kind, part] = Reference(kind, file, history.name, table)
-                    parts[kind, part].features |= features if kind == "earlier" else {}
+            for part in (*earlier, *version.former):
+                if part not in parts:
+                    file, table = history.table_path(part), ClipTable(history.table(part))
+                    parts[part] = Reference("history", file, history.name, table)
+            for part in earlier:  # a version does not protect the values of its former clips
+                parts[part].features |= features
     return [*found, *parts.values()]
 
 
 def unreferenced_tables(history: History, expired: Container[Path] = ()) -> list[Path]:
-    """Parts of tables that no version names but the `expired`, as after a killed command."""
+    """The parts of tables that only `expired` versions need, or that a killed command left."""
     parts = (part for v in history.versions(without=expired) for part in (*v.tables, *v.former))
     named = set(map(history.table_path, parts))
     return [p for p in visible(history.layout.tables(history.name), ".json") if p not in named]
@@ -156,7 +152,7 @@ def names_of(key: str, references: Iterable[Reference]) -> list[tuple[Reference,
 
 
 def saved_feature(store: Store, key: str) -> Feature | None:
-    """What a feature's folder says of it, if that can be read."""
+    """The feature as its `spec.json` describes it, or None if that file cannot be read."""
     with suppress(FileNotFoundError, ValueError):
         feature = Feature.from_json(read_json(spec_path(store.shards(key).folder)))
         return feature if feature.key == key else None

@@ -13,7 +13,7 @@ from ..files import write_json
 from ..graph.feature import Feature, every_version, features_from_json
 from ..graph.keys import Digests, clip_key
 from ..graph.rows import Rows
-from .clip_tables import GIVEN_DIRECTLY, Member, joined, split_origins, to_columns
+from .clip_tables import Member, joined, to_columns
 from .folder import Store
 from .leases import lease
 from .versions import History, Version
@@ -93,7 +93,7 @@ class StoredClip(Mapping[str, Rows]):
 
 
 class StoredDataset(Mapping[str, StoredClip]):
-    """Clips by id, fixed when opened: later runs on the store do not change what this holds."""
+    """Clips by id, as they were when this was opened. Later runs do not change the mapping."""
 
     def __init__(
         self, store: Store, name: str, table: Mapping[str, Any], features: Mapping[str, Feature]
@@ -113,11 +113,6 @@ class StoredDataset(Mapping[str, StoredClip]):
                 f"Dataset '{self.name}' has no feature '{name}'. {suggest(name, self.features)}"
             )
         return self.features[name]
-
-    def origins(self) -> set[str]:
-        """The manifests and folders that list its clips."""
-        saved = set(self._table.get("origins", ()))
-        return {origin for each in saved for origin in split_origins(each)} - {GIVEN_DIRECTLY}
 
     def __contains__(self, id: object) -> bool:
         return id in self._row_of
@@ -160,7 +155,7 @@ class StoredDataset(Mapping[str, StoredClip]):
         return f"{row}, from {feature.modality}" if feature.modality else row
 
     def snapshot(self) -> dict[str, Any]:
-        """JSON from which `from_snapshot` gives these very clips and values again."""
+        """Describe these clips and features as JSON, which `from_snapshot` opens again."""
         features = {name: feature.to_json(name) for name, feature in self.features.items()}
         return {"dataset": self.name, "table": self._table, "features": features}
 
@@ -176,8 +171,8 @@ class StoredDataset(Mapping[str, StoredClip]):
         """Keep these values from `store gc` until the file that this returns is deleted."""
         path = self.store.layout.pins / f"{unique_name()}.json"
         with lease(self.store, self.feature_keys()):
-            # A clip that was dropped meanwhile must not come back. What is computed from a text
-            # alone says nothing of that, since it may be stored for another clip.
+            # Leave out clips that were dropped meanwhile, and so have no values. Features that
+            # read only the text do not count, since another clip may have the same text.
             now = self.from_snapshot(Store(self.store.root), snapshot := self.snapshot())
             own = [n for n, f in self.features.items() if f.reads != ("text",)] or self.features
             kept = [Member(c.record, c.digests) for c in now.values() if any(n in c for n in own)]

@@ -76,5 +76,5 @@ def _prepare(work: Maintenance) -> list[Reference]:
     references = find_references(store)
     for folder in visible(store.layout.datasets, ""):
         for path in unreferenced_tables(History(store, folder.name)):  # left by a killed command
-            references.append(Reference("former", path, folder.name, ClipTable(read_json(path))))
+            references.append(Reference("history", path, folder.name, ClipTable(read_json(path))))
     return references
