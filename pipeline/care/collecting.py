@@ -31,12 +31,12 @@ class CollectReport:
     bytes: int = 0
     features: list[FeatureGarbage] = field(default_factory=list)
     files: dict[str, list[str]] = field(default_factory=dict)
-    """Under `version`, `table`, `temporary`, `lease`, `damaged` and `pin`."""
+    """The paths to delete, under `version`, `table`, `temporary`, `lease`, `damaged` and `pin`."""
     memo_entries: int = 0
     in_use: list[str] = field(default_factory=list)
     """Features that were left alone because a run is using them."""
     orphaned_pins: list[PinEntry] = field(default_factory=list)
-    """Pins that were kept though their runs are not where they were."""
+    """Pins that were kept, although their run folders were not found."""
     damaged: list[str] = field(default_factory=list)
     """Shards that were left for `verify`."""
 
@@ -48,7 +48,7 @@ def collect_garbage(
     release_pins: bool = False,
     keep_days: float = KEEP_DAYS,
 ) -> CollectReport:
-    """Say what no recent version, pin or running extraction refers to. With `yes`, delete it.
+    """Report what no recent version, pin or running extraction needs. With `yes`, delete it.
 
     A version is recent if it was the newest at some time in the last `keep_days`. `release_pins`
     also frees the pins whose run folders are not found.
@@ -94,7 +94,7 @@ def collect_garbage(
 
 
 def _expired_versions(history: History, keep_days: float) -> list[Path]:
-    """Oldest first."""
+    """The versions that were replaced at least `keep_days` ago, oldest first."""
     numbers, now = history.numbers(), datetime.now(UTC)
     for newer in reversed(range(1, len(numbers))):
         with suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""Rewriting one feature's shards without unwanted rows, and fewer of them."""
+"""Removing unwanted rows from one feature's shards, and joining its small shards."""
 
 import json
 from collections import defaultdict
@@ -28,9 +28,9 @@ SMALL = 1 / 8
 class FeatureGarbage:
     key: str
     whole: bool
-    """Nothing refers to the feature at all."""
+    """True if nothing refers to the feature at all."""
     clips: int = 0
-    """Stored values that nothing refers to, or that are second copies."""
+    """How many stored values are unreferenced, or are second copies."""
     bytes: int = 0
     """Roughly their size on disk."""
     shards_before: int = 0
@@ -39,7 +39,7 @@ class FeatureGarbage:
 
 @dataclass
 class _Remainder:
-    """The rows of a shard that stay."""
+    """A shard, and the rows of it that are kept."""
 
     shard: Shard
     rows: RowLocations

@@ -36,18 +36,18 @@ class CopyReport:
     source: str
     destination: str
     datasets: dict[str, dict[str, int]] = field(default_factory=dict)
-    """For each, its `clips` in the destination, and how many were `added` or `relabelled`."""
+    """Each dataset's number of `clips` in the destination, `added` and `relabelled`."""
     relabelled: dict[str, list[str]] = field(default_factory=dict)
     """By dataset, the clips whose labels in the destination were replaced by the source's."""
     updated: list[str] = field(default_factory=list)
-    """As `dataset/name`, the features that got a newer version or more imported values."""
+    """The features that got a newer version or more imported values, as `dataset/name`."""
     left_out: dict[str, int] = field(default_factory=dict)
-    """By the file in `erased/` that lists them, how many of the source's clips were not copied."""
+    """How many erased clips were not copied, by the file in `erased/` that lists them."""
     still_held: dict[str, list[str]] = field(default_factory=dict)
-    """By dataset, the clips that a drop has erased elsewhere and the destination still has."""
+    """The clips that were erased elsewhere and are still in the destination, by dataset."""
     shards: int = 0
     bytes: int = 0
-    """What was sent."""
+    """The total size of the shards that were sent."""
 
 
 def copy(

@@ -74,7 +74,7 @@ def to_members(table: Columns) -> list[Member]:
 
 
 def joined(tables: Sequence[Columns]) -> Columns:
-    """One table of all their rows."""
+    """Concatenate the rows of several tables."""
     names = dict.fromkeys(["id", *(name for table in tables for name in table["clips"])])
     return {
         "clips": {name: list(chain(*(_column(t, name) for t in tables))) for name in names},
@@ -84,7 +84,7 @@ def joined(tables: Sequence[Columns]) -> Columns:
 
 
 def in_parts(members: Sequence[Member]) -> list[Columns]:
-    """Cut at rows that their ids choose, so that a change leaves all other parts as they were."""
+    """Split a table by the hashes of its ids, so that a changed clip affects only one part."""
     ids = (member.clip.id.encode(errors="surrogateescape") for member in members)
     cuts = [row for row, id in enumerate(ids) if row and crc32(id) % ROWS_IN_A_PART == 0]
     edges = pairwise([0, *cuts, len(members)])

@@ -18,7 +18,7 @@ FORMAT = 2
 
 @contextmanager
 def writing(root: str | Path) -> Iterator[None]:
-    """Explain a failure to write to this store."""
+    """Turn a failure to write to this store into a message for the user."""
     try:
         yield
     except OSError as error:

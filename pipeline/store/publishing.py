@@ -11,7 +11,7 @@ Changed = TypeVar("Changed", bound=Outcome)
 
 
 def newest_contents(history: History) -> tuple[int | None, Contents]:
-    """The newest version's number and contents; None and nothing for a new dataset."""
+    """The newest version's number and contents. A new dataset gives None and empty contents."""
     found = history.newest(lambda version: (version.number, history.contents(version)))
     return found or (None, Contents())
 
@@ -24,7 +24,7 @@ def publish(
 ) -> Changed:
     """Apply a change to the newest version, and again whenever another run gets there first.
 
-    The caller holds a lease. `seen` spares reading a version again that it has already read.
+    The caller holds a lease. `seen` is a version that it has read, and need not read again.
     """
     while True:
         is_current = seen and [seen[0]] == (history.numbers()[-1:] or [None])

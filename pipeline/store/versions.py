@@ -28,14 +28,14 @@ class Contents:
     features: dict[str, Feature] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
     former: list[Member] = field(default_factory=list)
-    """Clips that left or never got in. Their ids stay theirs, and `drop` finds them here."""
+    """Clips that left the dataset or failed. Their ids stay reserved, and `drop` finds them."""
     source: str = ""
 
 
 @dataclass(frozen=True)
 class Version:
     number: int
-    """From 1. A dataset in format 1 is read as version 0."""
+    """Numbers start at 1. A dataset in format 1 is read as version 0."""
     time: str
     command: str
     changes: dict[str, int]
@@ -44,7 +44,7 @@ class Version:
     features: dict[str, Feature]
     failed: dict[str, str]
     tables: list[str]
-    """The checksum of each part of its table of clips; likewise `former`."""
+    """The checksum of each part of the table of clips. `former` names its parts in the same way."""
     former: list[str]
 
 
@@ -82,7 +82,7 @@ class History:
             return Version(**saved | {"features": features_from_json(saved["features"])})
 
     def versions(self, without: Container[Path] = ()) -> Iterator[Version]:
-        """Oldest first."""
+        """Yield the versions, oldest first, except those whose paths are in `without`."""
         for number in self.numbers():
             if self.path(number) not in without:
                 with suppress(FileNotFoundError):  # a killed `gc` leaves an empty folder
@@ -188,7 +188,7 @@ class History:
 
 
 def migrate(store: Store) -> None:
-    """From format 1 to 2. It can be killed at any point, and run beside readers and itself."""
+    """Upgrade format 1 to 2. This may be killed, and may run beside readers or another upgrade."""
     if store.format() < FORMAT:
         store.write_format()  # first, so that an older emofeat stops writing here
     for name in store.dataset_names():

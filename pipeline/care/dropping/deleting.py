@@ -24,9 +24,9 @@ EVERY_READS = [reads for n in range(len(PARTS) + 1) for reads in combinations(PA
 def purge(
     work: Maintenance, key: str, should_delete: Callable[[str], bool], erase: bool = False
 ) -> set[str]:
-    """Take clips out of a feature's shards and receipts. Gives the keys of those that it held.
+    """Delete clips from a feature's shards and receipts, and return the deleted clip keys.
 
-    With `erase`, only the proven rows of an unreadable shard stay, since it might hold anything.
+    An unreadable shard might hold anybody's values, so with `erase` only its intact rows are kept.
     """
     store = work.store
     store.fetch_values(key, should_delete)
@@ -54,14 +54,14 @@ def possible_reads(store: Store, key: str, references: list[Reference]) -> list[
 
 
 def forget_files(store: Store, is_kept: Callable[[str, str], bool]) -> None:
-    """`is_kept` is asked about each path in the digest memo, with its digest."""
+    """Remove files from the digest memo. `is_kept` gets each file's path and digest."""
     memo = DigestMemo(store.layout.digests)
     if memo.file.exists():
         memo.replace({p: entry for p, entry in memo.known.items() if is_kept(p, entry[1])})
 
 
 def remove_dataset(store: Store, name: str) -> None:
-    """Its newest version goes last: until then, it can be dropped again."""
+    """Delete the newest version last, so that an interrupted drop can be run again."""
     history = History(store, name)
     for path in (path for path, run in run_records(store).items() if run.get("dataset") == name):
         path.unlink()
@@ -75,7 +75,7 @@ def remove_dataset(store: Store, name: str) -> None:
 
 
 def rewrite_versions(store: Store, name: str, change: Callable[[Version], Version]) -> None:
-    """The one case in which versions change. The newest goes last, so this can be resumed."""
+    """Change every version in place. The newest is last, so that a killed drop can resume."""
     migrate(store)
     history = History(store, name)
     for version in history.versions():

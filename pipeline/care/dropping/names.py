@@ -19,19 +19,19 @@ def drop_names(
     names: Sequence[str],
     report: DropReport,
 ) -> None:
-    """Some features of a dataset or, with no names, all of it. `store gc` ends a killed call."""
+    """Drop these features, or with no names the dataset. After a kill, `store gc` finishes it."""
     store = work.store
     own = [ref for ref in references if ref.dataset == dataset and ref.kind != "pin"]
     current, rest = own[0], [ref for ref in references if ref not in own]
     for name in names:
         check_among(name, current.features, f"Dataset '{dataset}' has no feature")
-    going = {name: current.features[name] for name in names or current.features}
+    dropped = {name: current.features[name] for name in names or current.features}
     versions = History(store, dataset).versions()
     named = [(name, feature) for version in versions for name, feature in version.features.items()]
-    keys = every_version(feature for name, feature in named if name in going)
-    staying = every_version(feature for name, feature in named if names and name not in going)
+    keys = every_version(feature for name, feature in named if name in dropped)
+    staying = every_version(feature for name, feature in named if names and name not in dropped)
     used = referred([*rest, *(replace(ref, features=staying) for ref in own)])
-    report.features = [f"{dataset}/{name}" for name in going]
+    report.features = [f"{dataset}/{name}" for name in dropped]
     if not names:
         report.datasets = [dataset]
         report.clips = {dataset: [member.clip.id for member in current.table.members]}
@@ -42,12 +42,12 @@ def drop_names(
     reads = {key: deleting.possible_reads(store, key, references) for key in store.feature_keys()}
 
     def without_names(version: Version) -> Version:
-        kept = {name: feature for name, feature in version.features.items() if name not in going}
+        kept = {name: feature for name, feature in version.features.items() if name not in dropped}
         return replace(version, features=kept)
 
     if names and not work.dry_run:
         deleting.rewrite_versions(store, dataset, without_names)
-        deleting.log_drop(store, dataset, f"drop --feature {','.join(going)}", {})
+        deleting.log_drop(store, dataset, f"drop --feature {','.join(dropped)}", {})
     elif not work.dry_run:
         files = set().union(*(ref.table.files for ref in own))
         files.difference_update(*(ref.table.files for ref in rest))

@@ -9,12 +9,12 @@ class DropReport:
     deleted: bool
     """False in a dry run."""
     clips: dict[str, list[str]] = field(default_factory=dict)
-    """Ids by dataset, with those that are the same recording under another name."""
+    """The dropped ids by dataset, including other ids of the same recordings."""
     features: list[str] = field(default_factory=list)
-    """As `dataset/name`."""
+    """The dropped features, as `dataset/name`."""
     datasets: list[str] = field(default_factory=list)
     values: dict[str, int] = field(default_factory=dict)
-    """How many clips' values go, by feature key."""
+    """How many clips' values are deleted, by feature key."""
     untraced: int = 0
     """How many of those values belong to no known clip, and so may be the dropped people's."""
     overlapping: dict[str, list[str]] = field(default_factory=dict)
