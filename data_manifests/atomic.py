@@ -13,7 +13,7 @@ UNFINISHED = ".tmp"
 
 
 def unique_name() -> str:
-    """A name that no other writer picks, and that sorts by time."""
+    """Make a name that no other writer picks, and that sorts by time."""
     return f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{secrets.token_hex(4)}"
 
 
@@ -25,7 +25,7 @@ def move_into_place(finished: Path, path: Path) -> None:
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """Give a temporary path to write; it becomes `path`, on disk, if the block ends well."""
+    """Yield a temporary path. If the block succeeds, that file is synced and renamed to `path`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{unique_name()}{UNFINISHED}")
     try:
@@ -37,7 +37,7 @@ def atomic_write(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def staging_folder(parent: Path) -> Iterator[Path]:
-    """A hidden folder for large unfinished files. It is removed even if this process is killed."""
+    """Yield a hidden temporary folder, which is removed even if this process is killed."""
     folder = parent.absolute() / f".{unique_name()}{UNFINISHED}"
     # The shell waits for the end of its input, which comes when this process dies.
     remove_later = ["/bin/sh", "-c", 'read line; command -p rm -rf "$0"', folder]

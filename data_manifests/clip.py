@@ -46,7 +46,7 @@ class Clip:
 
     @property
     def selection(self) -> tuple[object, ...]:
-        """Which part of its recording this is."""
+        """The segment, face, channel and track that this clip takes from its recording."""
         return self.start or 0, self.end, self.face, self.channel, self.audio_track
 
     @property
@@ -63,7 +63,7 @@ def qualified_speaker(clip: Clip) -> str | None:
 
 
 def with_distinct_speakers(clips: Sequence[Clip]) -> list[Clip]:
-    """The clips with one name for each person, and one person for each name.
+    """Rename speakers so that each person has one name, and each name belongs to one person.
 
     A person gets their most frequent spelling. A name that several corpora use, such as `03`,
     becomes `ravdess/03` and `emodb/03`. If one of its clips names no corpus, it may be one person
@@ -86,7 +86,7 @@ def with_distinct_speakers(clips: Sequence[Clip]) -> list[Clip]:
 
 
 def updated(stored: Clip, row: Clip, columns: Collection[str]) -> Clip:
-    """A stored clip with a row's cells in these columns. Its id and its other fields stay."""
+    """Copy these columns from a row to a stored clip, which keeps its id and its other fields."""
     cells = {name: getattr(row, name) for name in COLUMNS if name in columns and name != "id"}
     extra = {name: cell for name, cell in stored.extra.items() if name not in columns}
     extra |= {name: cell for name, cell in row.extra.items() if name in columns}
@@ -94,6 +94,6 @@ def updated(stored: Clip, row: Clip, columns: Collection[str]) -> Clip:
 
 
 def check_face(face: str) -> str | None:
-    """The value of a clip's `face` that the option `--face` stands for."""
+    """Check the option `--face`, and return the value that it gives to a clip's `face`."""
     check_among(face, (*FACES, "prominent"), "The face to follow cannot be")
     return face if face in FACES else None

@@ -60,7 +60,7 @@ def _name_texts(records: list[dict[str, Any]]) -> None:
 
 
 def _segment_name(fields: dict[str, Any]) -> str:
-    """An id suffix from a row's segment and face, so that it does not depend on the rows' order."""
+    """Make an id's suffix from the segment and face, so that it does not depend on row order."""
     start, end, face = fields.get("start"), fields.get("end"), fields.get("face")
     times = [repr(time).removesuffix(".0") for time in (start or 0, end or 0)]
     span = f"@{times[0]}-{times[1] if end else 'end'}" if start or end else ""
@@ -69,7 +69,7 @@ def _segment_name(fields: dict[str, Any]) -> str:
 
 
 def _file_names(paths: list[str]) -> dict[str, str]:
-    """Each file's stem, with as many of its folders as tell it from others of that stem."""
+    """Name each file by its stem, and add as many of its folders as make that name unique."""
     by_stem: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for path in paths:
         folder, stem, suffix = parts(path)

@@ -12,12 +12,12 @@ class InputError(Exception):
 
 
 class NoClipsError(InputError):
-    """The sources exist, and hold no clip. To a scheduled run that is no fault."""
+    """The sources exist, but hold no clip. A scheduled run does not count that as a failure."""
 
 
 @contextmanager
 def damage_refused(fault: str, next_step: str, errors: Any = Exception) -> Iterator[None]:
-    """Explain `errors`. By default that is all, since a library's parser may raise any type."""
+    """Turn `errors` into an InputError. By default all types are, since a parser may raise any."""
     try:
         yield
     except InputError:
@@ -27,7 +27,7 @@ def damage_refused(fault: str, next_step: str, errors: Any = Exception) -> Itera
 
 
 def suggest(given: str, choices: Iterable[str]) -> str:
-    """A sentence that points from a mistaken name to the nearest valid one, or lists them all."""
+    """Write a sentence that suggests the nearest valid name, or else lists the valid names."""
     names = sorted(choices)
     if nearest := get_close_matches(given.lower(), names, n=1):
         return f"Did you mean '{nearest[0]}'?"
@@ -42,7 +42,7 @@ def check_among(given: object, choices: Collection[str], lacking: str) -> None:
 
 
 def some(items: Iterable[object], most: int = 5) -> str:
-    """The first few items, and how many more there are."""
+    """List the first few items, and say how many more there are."""
     listed = [str(item) for item in items]
     more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + more
@@ -53,5 +53,5 @@ def counted(count: int, noun: str) -> str:
 
 
 def without_password(address: object) -> str:
-    """A URL as a message may show it. A Path has made one slash of the two."""
+    """Hide the password in a URL, also where `Path` has turned its `://` into `:/`."""
     return re.sub(r"(:/+[^:/@]*:).*@", r"\1***@", str(address))

@@ -49,7 +49,7 @@ class ImportedRows:
 def read_feature_files(
     source: Path, columns: Sequence[str] | None = None
 ) -> dict[str, Callable[[], ImportedRows]]:
-    """For each name in the source, a call that gives its rows. A folder is read file by file."""
+    """Map each name in the source to a function that loads its rows, so files are read lazily."""
     if not source.exists():
         raise InputError(f"There is no table or folder at {source}.")
     if not source.is_dir():
@@ -73,7 +73,7 @@ def read_feature_files(
 def _array(path: Path) -> ImportedRows:
     advice = "Pickles are never loaded: save numbers with numpy.save."
     with damage_refused(f"{path} is not a plain array", advice):
-        # Mapping reads no pickle, and believes no header that claims more than the file holds.
+        # A memory map loads no pickle, and refuses a header that claims more than the file holds.
         array = np.lib.format.open_memmap(path, mode="r")
     if array.dtype.kind not in "biuf":
         raise InputError(f"{path} holds {array.dtype}. Save real numbers.")
@@ -90,8 +90,7 @@ def _float32(array: np.ndarray, path: Path) -> np.ndarray:
 @paused_gc()
 def _clip_table(path: Path, columns: Sequence[str] | None) -> ImportedRows:
     table = read_table(path, [*TIME_COLUMNS, "frame"], by_case=True)
-    series, order = _series(table, columns)
-    return _ordered(table, series, order, list(range(len(table.lines))))
+    return _in_time_order(table, _all_rows(table, columns), list(range(len(table.lines))))
 
 
 def _by_id(table: Table, columns: Sequence[str] | None) -> dict[str, Callable[[], ImportedRows]]:
@@ -104,13 +103,12 @@ def _by_id(table: Table, columns: Sequence[str] | None) -> dict[str, Callable[[]
         rows[id].append(row)
     if not rows:
         raise InputError(f"{table.path} has no rows below its header.")
-    series, order = _series(table, columns)
-    found = {id: _ordered(table, series, order, own) for id, own in rows.items()}
+    series = _all_rows(table, columns)
+    found = {id: _in_time_order(table, series, own) for id, own in rows.items()}
     return {id: partial(found.__getitem__, id) for id in found}
 
 
-def _series(table: Table, wanted: Sequence[str] | None) -> tuple[ImportedRows, np.ndarray | None]:
-    """All of a table's rows, and the times or frame numbers that put them in order."""
+def _all_rows(table: Table, wanted: Sequence[str] | None) -> ImportedRows:
     names, skipped = _feature_columns(table, wanted)
     time = next((key for key in TIME_COLUMNS if key in table.keys), None)
     is_sequence = "frame" in table.keys and len(table.lines) > 1
@@ -119,23 +117,22 @@ def _series(table: Table, wanted: Sequence[str] | None) -> tuple[ImportedRows, n
     flags = [key for key in ("success", "valid") if key in table.keys]
     spelled = {key: [FLAGS.get(cell.lower(), cell) for cell in table.column(key)] for key in flags}
     table = replace(table, columns=table.columns | spelled)
-    gates = [*flags, "confidence"] if _is_openface(table) else flags
-    clock = [key for key in (time or "frame", time and "end") if key in table.keys and key]
-    columns = numbers(table, [*gates, *clock, *names], (*TIME_COLUMNS, "end"))
-    read = {key: np.array(next(columns), float) for key in (*gates, *clock)}
-    for key in clock:
+    validity = [*flags, "confidence"] if _is_openface(table) else flags
+    timing = [key for key in (time or "frame", time and "end") if key in table.keys and key]
+    columns = numbers(table, [*validity, *timing, *names], (*TIME_COLUMNS, "end"))
+    read = {key: np.array(next(columns), float) for key in (*validity, *timing)}
+    for key in timing:
         if (absent := np.flatnonzero(~np.isfinite(read[key]))).size:
             raise InputError(f"{table.where(absent[0])}: {key} is missing. Every row needs one.")
     if "end" in read and time and (early := np.flatnonzero(read["end"] < read[time])).size:
         raise InputError(f"{table.where(early[0])}: end is before {time}.")
     valid = np.ones(len(table.lines), bool)
-    for key in gates:
+    for key in validity:
         valid &= read[key] >= MIN_CONFIDENCE if key == "confidence" else read[key] > 0
     values = np.stack([_float32(np.array(column), table.path) for column in columns], axis=1)
     start = read[time] if time else None
     end, frames = read.get("end"), read.get("frame")
-    series = ImportedRows(values, valid, start, end, frames, tuple(names.values()), skipped)
-    return series, read[clock[0]] if clock else None
+    return ImportedRows(values, valid, start, end, frames, tuple(names.values()), skipped)
 
 
 def _is_openface(table: Table) -> bool:
@@ -145,7 +142,7 @@ def _is_openface(table: Table) -> bool:
 def _feature_columns(
     table: Table, wanted: Sequence[str] | None
 ) -> tuple[dict[str, str], tuple[str, ...]]:
-    """The features' names by key, and the names of the columns that were passed over."""
+    """Return the feature columns' names by key, and the names of the columns that are skipped."""
     bookkeeping = BOOKKEEPING | ({"confidence"} if _is_openface(table) else set())
     named = zip(table.keys, table.header, strict=True)
     offered = {key: name for key, name in named if key not in bookkeeping}
@@ -182,10 +179,10 @@ def _is_numeric(table: Table, key: str) -> bool:
     return "id" not in table.columns and all(cell.lower() in MISSING for cell in set(column))
 
 
-def _ordered(
-    table: Table, series: ImportedRows, order: np.ndarray | None, rows: list[int]
-) -> ImportedRows:
+def _in_time_order(table: Table, series: ImportedRows, rows: list[int]) -> ImportedRows:
+    """Take one clip's rows, sorted by time or by frame number. Repeated times are refused."""
     indices = np.array(rows, int)
+    order = series.frames if series.start is None else series.start
     if len(rows) > 1:
         if order is None:
             raise InputError(
@@ -198,10 +195,10 @@ def _ordered(
             times = order[indices]
             is_last = np.isin(times, np.unique(times)[1:][-2:])
             indices = indices[~is_last | (np.diff(times, prepend=-np.inf) > 0)]
-        if (twins := np.flatnonzero(np.diff(order[indices]) == 0)).size:
+        if (repeats := np.flatnonzero(np.diff(order[indices]) == 0)).size:
             cause = "a second face beside" if "face_id" in table.keys else "the same time as"
             raise InputError(
-                f"{table.where(int(indices[twins[0] + 1]))} has {cause} row "
-                f"{table.lines[int(indices[twins[0]])]}. Keep one row for each time."
+                f"{table.where(int(indices[repeats[0] + 1]))} has {cause} row "
+                f"{table.lines[int(indices[repeats[0]])]}. Keep one row for each time."
             )
     return series.take(indices)

@@ -116,7 +116,7 @@ def _expressions(path: Path, text: str) -> list[Label]:
 
 
 def _table(table: Table) -> tuple[list[Label], Label]:
-    """A table's labels, and the value that stands in a frame without one."""
+    """Return a table's labels, and the placeholder for a frame that has no label."""
     labels: list[Label]
     if {"valence", "arousal"} <= set(table.keys):
         labels, blank = _ratings(table), (0, 0)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def paused_gc() -> Iterator[None]:
-    """Rows hold no reference cycles, and the search for them doubles the time to read them."""
+    """Rows hold no reference cycles, and searching for cycles doubles the time to read rows."""
     was_on = gc.isenabled()
     gc.disable()
     try:

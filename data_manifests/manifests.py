@@ -9,7 +9,6 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache
-from itertools import compress, count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -38,12 +37,12 @@ WINDOWS_ROOT = re.compile(r"[a-zA-Z]:[/\\]|\\\\")
 
 @paused_gc()
 def read_manifest(path: str | Path) -> list[Clip]:
-    """The clips of a CSV, TSV, JSON Lines or xlsx manifest. Their files need not exist."""
+    """Read the clips of a manifest in any table format. Their files need not exist."""
     return finish(manifest_drafts(read_table(absolute(path), ANCHORS), []))
 
 
 def with_changes(table: Table, clips: Mapping[str, Clip]) -> list[Clip]:
-    """The clips whose ids a table lists, with its columns in place of their own."""
+    """Return the clips whose ids a table lists, with the table's columns in place of their own."""
     if "" in (ids := table.column("id")):
         raise InputError(f"{table.where(ids.index(''))}: the id is empty. Fill or remove that row.")
     rows = finish(_drafts(table, [], None))
@@ -83,8 +82,9 @@ def _drafts(table: Table, notes: list[str], folder: Path | None) -> list[Draft]:
             notes.append(f"In {table.path}, '{min(words)}' is read as an empty {key}.")
             columns[key] = ["" if cell in words else cell for cell in columns[key]]
     for key, values in zip(numeric, numbers(table, numeric, ("start", "end")), strict=True):
-        for row in compress(count(), map(math.isinf, values)):
-            raise InputError(f"{table.where(row)}: {key} is infinite. Write a number, or nothing.")
+        if any(infinite := list(map(math.isinf, values))):
+            where = table.where(infinite.index(True))
+            raise InputError(f"{where}: {key} is infinite. Write a number, or nothing.")
         columns[key] = ["" if math.isnan(value) else float(value) for value in values]
     starts = columns.get("start", [])
     if early := [row for row, start in enumerate(starts) if EARLIEST_START < (start or 0) < 0]:
@@ -172,7 +172,7 @@ class _Paths:
 
 
 def check_manifest_file(path: str | Path) -> Path:
-    """Refuse a place where no manifest may be written."""
+    """Refuse a path with another suffix, or one that holds a file that is not a manifest."""
     path = Path(absolute(path))
     if path.suffix.lower() not in (".csv", ".tsv"):
         raise InputError(f"{path}: a manifest is written as .csv or .tsv. Name it so.")
@@ -189,7 +189,7 @@ def check_manifest_file(path: str | Path) -> Path:
 def write_manifest(clips: Iterable[Clip], path: str | Path, overwrite: bool = True) -> None:
     """Write a CSV or TSV manifest, with paths relative to it. It replaces only another manifest.
 
-    Without `overwrite`, that must be what would be written, so that nobody's edits are lost.
+    Without `overwrite`, an existing manifest must equal the new one, so that no edits are lost.
     """
     path = check_manifest_file(path)
     clips = list(clips)

@@ -51,7 +51,7 @@ def parts(path: str) -> tuple[str, str, str]:
 
 
 def walk(root: str, _above: frozenset[tuple[int, int]] = frozenset()) -> Iterator[str]:
-    """Every file below a folder, by name, but for hidden ones. Links are followed, loops not."""
+    """Yield the visible files below a folder, sorted by name. Links are followed, except loops."""
     status = Path(root).stat()
     if (identity := (status.st_dev, status.st_ino)) in _above:
         return
@@ -67,7 +67,7 @@ def walk(root: str, _above: frozenset[tuple[int, int]] = frozenset()) -> Iterato
 
 
 def is_lfs_pointer(path: str) -> bool:
-    """Whether this is the short text that a clone made without Git LFS has in a file's place."""
+    """Tell whether this is the placeholder that a clone without Git LFS has for a large file."""
     with suppress(OSError):
         file = Path(path)
         return 0 < file.stat().st_size < 1024 and file.read_bytes().startswith(LFS_POINTER.encode())
@@ -75,7 +75,7 @@ def is_lfs_pointer(path: str) -> bool:
 
 
 def _from_header(path: str, read: Callable[[Any], Any]) -> float | None:
-    """None if the file cannot be read. No other file or address that it names is opened."""
+    """Read a number from a header, or return None. Files or URLs that it names are not opened."""
     import av.error
 
     with (

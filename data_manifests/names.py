@@ -23,12 +23,12 @@ def natural_order(name: str) -> list[str | int]:
 
 
 def name_key(name: str) -> str:
-    """What two spellings of one label, speaker or id have in common."""
+    """Normalise the case, spaces and Unicode form of a label, speaker or id."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def label_key(name: str) -> str:
-    """What two spellings of one label have in common: `happy` for `Happy.`, and `1` for `1.0`."""
+    """Normalise a label, so that `Happy.` becomes `happy` and `1.0` becomes `1`."""
     return re.sub(r"(?<=[0-9])\.0+$|\.$", "", name_key(name))
 
 
@@ -43,7 +43,7 @@ def person_key(name: str) -> str:
 
 
 def spellings(names: Iterable[str], key: Callable[[str], str] = label_key) -> dict[str, str]:
-    """For each name, the most frequent way of writing the names that have its key."""
+    """Map each name to the most frequent spelling among the names with the same key."""
     counts = Counter(names)
     keys = {name: key(name) for name in counts}
     ranked = sorted(counts, key=lambda name: (counts[name], name == keys[name], name))

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from .clip import Clip
+from .corpora.folder import folder_drafts
 from .drafts import Draft, finish
 from .errors import InputError, NoClipsError, some, without_password
-from .folders import folder_drafts
 from .garbage_collector import paused_gc
 from .manifests import ANCHORS, manifest_drafts
 from .media_files import absolute, parts
 from .tables.reading import TABLE_SUFFIXES, read_table
 
-# A Path has made one slash of the two.
+# One slash is enough, because `Path` turns `://` into `:/`.
 URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+:/")
 
 
@@ -42,7 +42,7 @@ class Source:
 
 @paused_gc()
 def read_sources(sources: Sequence[str | Path]) -> Source:
-    """The clips of any mix of manifests, folders and media files."""
+    """Read the clips of any mix of manifests, folders and media files."""
     given = [sources] if isinstance(sources, str | Path) else sources
     paths = dict.fromkeys(_existing(source) for source in given)
     rows: list[tuple[Draft, str]] = []
@@ -81,7 +81,7 @@ def read_sources(sources: Sequence[str | Path]) -> Source:
 
 
 def _filled(fields: dict[str, Any]) -> frozenset[str]:
-    """What a folder, or a file that is given directly, says about a clip."""
+    """List the fields that a folder, or a file that is given directly, has set for a clip."""
     return frozenset([*fields, *fields.get("extra", ())])
 
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def ends_of(starts: "np.ndarray") -> "np.ndarray":
-    """Each row lasts until the next. Where most are evenly spaced, none lasts through a gap."""
+    """End each row where the next starts. If most rows are evenly spaced, gaps are left open."""
     import numpy as np  # here, because reading a manifest must not wait for it
 
     steps = np.diff(starts)
@@ -22,7 +22,7 @@ def ends_of(starts: "np.ndarray") -> "np.ndarray":
 
 
 def frame_positions(files: Sequence[Path]) -> list[int]:
-    """Each image's index among its video's frames, which its number tells if some are absent.
+    """Find each image's frame index. If images are missing, the numbers in the names give it.
 
     Numbers count from 1, unless there is a 0 or they start far from there.
     """

@@ -25,7 +25,7 @@ CORPORA = (
 
 
 def read_corpus(corpus: str, root: str | Path, **options: Any) -> Corpus:
-    """The clips of a corpus, whole or in part, that lies at any depth below `root`.
+    """List the clips of a whole or partial corpus that lies at any depth below `root`.
 
     Options: `speaker_pattern`, `label_pattern` and `fps` for folder, `channel` for ravdess,
     `classes` for iemocap, `task` for aff-wild2, `fps` for afew-va, `columns` and `media` for table,

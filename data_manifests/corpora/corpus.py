@@ -1,7 +1,9 @@
 """What every corpus reader returns, and how it finds its files."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from ..clip import Clip
 from ..errors import some
@@ -18,7 +20,7 @@ class Corpus:
 
 
 def recordings(files: Iterable[str]) -> list[tuple[str, str]]:
-    """Each recording's stem and path, the richest first: video, lossless audio, then the rest."""
+    """List each recording's stem and path: video first, then lossless audio, then the rest."""
 
     def rank(file: tuple[str, str, str]) -> int:
         return 0 if file[2] in VIDEO_SUFFIXES else 1 if file[2] in (".wav", ".flac") else 2
@@ -29,8 +31,15 @@ def recordings(files: Iterable[str]) -> list[tuple[str, str]]:
 
 
 def richest(files: Iterable[str]) -> dict[str, str]:
-    """The richest recording of each stem."""
+    """Choose for each stem the file that comes first in `recordings`."""
     return dict(reversed(recordings(files)))
+
+
+@lru_cache
+def split_of(folder: str, root: str, names: tuple[str, ...]) -> str:
+    """Find the last of `names` in a folder's path from the root on, as in `Train_AFEW/Angry`."""
+    words = re.split("[^a-z]+", folder[root.rfind("/") :].lower())
+    return next((word for word in reversed(words) if word in names), "")
 
 
 def shortfall(found: int, expected: int, what: str) -> list[str]:

@@ -42,10 +42,10 @@ def read(root: str) -> Corpus:
     files = list(walk(root))
     actors, votes = _demographics(files), _votes(files)
     takes: dict[str, Clip] = {}
-    strangers = []
+    unrecognised = []
     for stem, path in richest(files).items():
         if not (fields := NAME.fullmatch(stem)):
-            strangers.append(stem)
+            unrecognised.append(stem)
             continue
         actor, sentence, emotion, level = fields.groups()
         # One take's level is written X in some folders and XX in others. Richer files come later.
@@ -66,7 +66,7 @@ def read(root: str) -> Corpus:
         )
     clips = [takes[take] for take in sorted(takes)]
     notes = shortfall(len(clips), TAKES, "takes") if clips else []
-    notes += left_out(strangers, "not named as CREMA-D names its files")
+    notes += left_out(unrecognised, "not named as CREMA-D names its files")
     if clips and not actors:
         notes.append("There is no VideoDemographics.csv, so no age, sex, race or ethnicity.")
     if pointers := sum(is_lfs_pointer(clip.path) for clip in clips):

@@ -22,13 +22,13 @@ EMOTIONS = {
 
 
 def read(root: str) -> Corpus:
-    clips, strangers = [], []
+    clips, unrecognised = [], []
     for stem, path in sorted(richest(walk(root)).items()):
         if fields := NAME.fullmatch(stem):
             speaker, sentence, emotion, take = fields.groups()
             extra = {"sentence": sentence, "take": take}
             clips.append(Clip(stem, path, label=EMOTIONS[emotion], speaker=speaker, extra=extra))
         else:
-            strangers.append(stem)
+            unrecognised.append(stem)
     notes = shortfall(len(clips), TAKES, "takes") if clips else []
-    return Corpus(clips, notes + left_out(strangers, "not named as EmoDB names its files"))
+    return Corpus(clips, notes + left_out(unrecognised, "not named as EmoDB names its files"))

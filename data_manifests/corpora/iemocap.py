@@ -34,13 +34,13 @@ def read(root: str, classes: int | str = 4) -> Corpus:
         for id, words in SPOKEN.findall(text)
     }
     clips: dict[str, Clip] = {}
-    unrecorded, others = [], 0
+    unrecorded, others = [], []
     for text in _texts(files, "emoevaluation"):
         turns = sorted(TURN.findall(text), key=lambda turn: float(turn[0]))
         for index, turn in enumerate(turns):
             start, end, id, dialogue, session, marked, sex, code, *ratings = turn
             if code not in labels:
-                others += 1
+                others.append(id)
                 continue
             video = videos.get(dialogue)
             if not (path := video or sounds.get(id) or sounds.get(dialogue)):
@@ -77,12 +77,11 @@ def read(root: str, classes: int | str = 4) -> Corpus:
             )
     notes = shortfall(len(clips), expected, "turns") if clips else []
     notes += left_out(unrecorded, "without a recording")
-    if others:
-        notes.append(f"Left out, in none of the {classes} classes: {others:,}. See --classes.")
+    notes += left_out(others, f"in none of the classes of --classes {classes}")
     return Corpus(list(clips.values()), notes)
 
 
 def _texts(files: list[str], folder: str) -> list[str]:
-    """The text files directly in folders of this name. Subfolders hold single raters' files."""
+    """Read the text files in folders of this name, and not single raters' files below them."""
     paths = (Path(path) for path in files if path.lower().endswith(".txt"))
     return [read_text(path) for path in paths if path.parent.name.lower() == folder]

@@ -1,15 +1,13 @@
 """MELD (Poria et al. 2019). File names repeat across its splits, so ids include the split."""
 
 import math
-import re
-from functools import cache
 
 from ..clip import Clip
 from ..errors import InputError
 from ..media_files import parts, stated_length, walk
 from ..tables.cells import numbers
 from ..tables.reading import read_table
-from .corpus import Corpus, left_out, recordings, shortfall
+from .corpus import Corpus, left_out, recordings, shortfall, split_of
 
 LAYOUT = "dev_sent_emo.csv with files such as dev_splits_complete/dia0_utt0.mp4"
 SECOND_COPY = "final_videos_test"  # begins the names of 132 more files in the test folder
@@ -20,7 +18,7 @@ PUNCTUATION = {code: bytes([code]).decode("cp1252", "ignore") for code in range(
 
 
 def _best_fit(paths: list[str], seconds: float) -> str | None:
-    """Of the files for one utterance, the one whose length is nearest to the table's."""
+    """Choose among an utterance's files the one whose length is nearest to the table's."""
     if len(paths) < 2:
         return next(iter(paths), None)
     return min(paths, key=lambda path: abs((stated_length(path) or math.inf) - seconds))
@@ -28,13 +26,8 @@ def _best_fit(paths: list[str], seconds: float) -> str | None:
 
 def read(root: str) -> Corpus:
     files = list(walk(root))
-
-    @cache
-    def split_of(folder: str) -> str | None:
-        words = re.split("[^a-z]+", folder[root.rfind("/") :].lower())
-        return next((word for word in reversed(words) if word in SPLITS), None)
-
-    media = {(split_of(parts(path)[0]), stem): path for stem, path in reversed(recordings(files))}
+    found = reversed(recordings(files))
+    media = {(split_of(parts(path)[0], root, SPLITS), stem): path for stem, path in found}
     clips, text_alone = [], not media
     notes = ["There are no recordings, so the clips are text alone."] if text_alone else []
     for split in SPLITS:
@@ -51,8 +44,8 @@ def read(root: str) -> Corpus:
         for cells, start, end in zip(rows, *times, strict=True):
             row = dict(zip(table.keys, cells, strict=True))
             name = f"dia{row['dialogue_id']}_utt{row['utterance_id']}"
-            namesakes = (media.pop((split, stem), None) for stem in (name, SECOND_COPY + name))
-            path = _best_fit(list(filter(None, namesakes)), end - start)
+            copies = (media.pop((split, stem), None) for stem in (name, SECOND_COPY + name))
+            path = _best_fit(list(filter(None, copies)), end - start)
             if path or (text_alone and row["utterance"]):
                 extra = {
                     "dialogue": f"{split}_dia{row['dialogue_id']}",

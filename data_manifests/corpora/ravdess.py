@@ -25,18 +25,18 @@ def read(root: str, channel: str = "all") -> Corpus:
     check_among(channel, (*TAKES, "all"), "RAVDESS has no channel")
     fold_of = {actor: f"fold{n}" for n, actors in enumerate(FOLDS, 1) for actor in actors}
     takes: dict[str, Clip] = {}
-    strangers, copies = [], 0
+    unrecognised, copies = [], []
     # The first field sorts audio-video before video only before audio only.
     for stem, path in sorted(richest(walk(root)).items()):
         if not (fields := NAME.fullmatch(stem)):
-            strangers.append(stem)
+            unrecognised.append(stem)
             continue
         voice, emotion, intensity, statement, repetition, actor = fields.groups()
         voice = "speech" if voice == "1" else "song"
         if channel not in (voice, "all"):
             continue
         if stem[3:] in takes:
-            copies += 1
+            copies.append(stem)
             continue
         takes[stem[3:]] = Clip(
             stem,
@@ -53,9 +53,8 @@ def read(root: str, channel: str = "all") -> Corpus:
                 "repetition": repetition,
             },
         )
-    notes = left_out(strangers, "not named as RAVDESS names its files")
-    if copies:
-        notes.append(f"Left out, the same take as a richer file: {copies:,}.")
+    notes = left_out(unrecognised, "not named as RAVDESS names its files")
+    notes += left_out(copies, "the same take as a richer file")
     voices = [clip.extra["channel"] for clip in takes.values()]
     for voice in dict.fromkeys(voices):
         notes += shortfall(voices.count(voice), TAKES[voice], f"{voice} takes")

@@ -1,4 +1,4 @@
-"""Anybody's table of clips, with its columns mapped to a manifest's."""
+"""Any table of clips, with its columns mapped to a manifest's."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -21,7 +21,7 @@ TYPOGRAPHY = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\u2019", "--'")
 def numbers(
     table: Table, keys: Sequence[str], times: Collection[str] = ()
 ) -> Iterator[Sequence[float]]:
-    """These columns as numbers, NaN where missing. Those in `times` may be `hh:mm:ss.mmm`."""
+    """Parse columns as numbers, with NaN where missing. Those in `times` may be `hh:mm:ss.mmm`."""
     written = [key for key in keys if not table.is_typed_as_numbers(key)]
     marks: set[str] = set()
     if any("," in "".join(table.column(key)) for key in written):
@@ -47,7 +47,7 @@ def _parsed(table: Table, key: str, marks: set[str], times: Collection[str]) -> 
 
 
 def with_decimal_points(table: Table, key: str, beside: Sequence[str]) -> list[str]:
-    """A column's text. Numbers such as `1,310`, which only their file explains, are rewritten."""
+    """Return a column's text. Ambiguous numbers such as `1,310` get decimal points instead."""
     column = table.column(key)
     if any("," in cell and EITHER_WAY.fullmatch(cell) for cell in set(column)):
         with suppress(InputError):
@@ -56,7 +56,7 @@ def with_decimal_points(table: Table, key: str, beside: Sequence[str]) -> list[s
 
 
 def numeric_cells(cells: Iterable[str]) -> dict[str, float]:
-    """The value of each of a column's cells that is a number. NaN stands for `n/a` and the like."""
+    """Map the cells that are numbers to their values. Words such as `n/a` map to NaN."""
     distinct, values = set(cells), {}
     marks = _decimal_marks(cell for cell in distinct if NUMBER.fullmatch(cell.replace(",", ".")))
     for cell in distinct:
@@ -66,7 +66,7 @@ def numeric_cells(cells: Iterable[str]) -> dict[str, float]:
 
 
 def _decimal_marks(cells: Iterable[str]) -> set[str]:
-    """The decimal marks of those numbers that can be read in only one way."""
+    """Collect the decimal marks of the numbers that can be read in only one way."""
     return {
         mark
         for cell in set(cells)
@@ -79,7 +79,7 @@ def _decimal_marks(cells: Iterable[str]) -> set[str]:
 
 
 def plain(cell: str) -> str:
-    """With typographic minus signs and spaces as they are typed."""
+    """Replace typographic minus signs, spaces and apostrophes with ASCII ones."""
     return cell if cell.isascii() else unicodedata.normalize("NFKC", cell).translate(TYPOGRAPHY)
 
 

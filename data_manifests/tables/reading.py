@@ -85,7 +85,7 @@ def read_text(path: Path) -> str:
 
 
 def _find_header(path: Path, text: str, anchors: Collection[str]) -> tuple[str, int, int]:
-    """The header's delimiter, the number of lines above it, and its number of cells."""
+    """Return the header's delimiter, the number of lines above it, and its number of cells."""
     lines = text[: 1 << 22].split("\n")[:HEADER_WITHIN]
     for number, line in enumerate(lines):
         widths = {}
@@ -177,7 +177,7 @@ def _parquet_table(path: Path, anchors: Collection[str], keep_empty: bool, by_ca
 
 
 def _shared_bytes(array: Any) -> int:
-    """The size of an Arrow array's dictionary-encoded text, once each row has its own copy."""
+    """Measure how large an Arrow array's dictionary-encoded text would be if it were expanded."""
     from pyarrow import compute, types
 
     if types.is_dictionary(array.type):
@@ -233,7 +233,7 @@ def _table(
         if cells != header:  # files that were joined repeat it
             rows.append(cells)
             lines.append(line)
-    # Where rows end in an empty cell, one more is no trailing delimiter: a cell was split.
+    # If other rows end in an empty cell, an extra empty cell means that a delimiter split a cell.
     if overlong and may_hide_a_shift:
         raise _too_wide(path, overlong, delimiter)
     check_cells(path, len(rows), width)

@@ -21,7 +21,7 @@ LAST_ROW = 1 << 20  # of a sheet in Excel
 
 
 def sheet_records(path: Path, anchors: Collection[str]) -> Records:
-    """The one visible sheet that has the header, from that row on."""
+    """Read the one visible sheet that has the header, from that row on."""
     with damage_refused(f"{path} is not a readable xlsx workbook", "Save it again, or as CSV."):
         with zipfile.ZipFile(path) as archive:
             check_size(path, sum(member.file_size for member in archive.infolist()))
@@ -36,7 +36,7 @@ def sheet_records(path: Path, anchors: Collection[str]) -> Records:
 def _read(
     path: Path, anchors: Collection[str], results: bool, formulas: Collection[str] = ()
 ) -> tuple[Records, set[str]]:
-    """Rows with formulas or with their saved results, and the cells that hold formulas."""
+    """Return the rows, with formulas or with their saved results, and the formulas' cells."""
     with closing(openpyxl.load_workbook(path, read_only=True, data_only=results)) as book:
         found: dict[str, Any] = {}
         first: list[str] = []
