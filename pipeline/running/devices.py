@@ -57,7 +57,7 @@ def _usable_gpus() -> list[str]:
 
 
 def gpus(device: str) -> list[str]:
-    """The GPUs that `--device` allows, of those that this build of torch can use."""
+    """List the GPUs that `--device` allows and that this build of torch can use."""
     check_device(device)
     usable = [] if device == "cpu" else _usable_gpus()
     found = [gpu for gpu in usable if device in ("auto", "cuda", gpu)]
@@ -68,7 +68,7 @@ def gpus(device: str) -> list[str]:
 
 
 def exact_float32() -> None:
-    """A GPU would otherwise round the inputs of float32 convolutions to 10 bits."""
+    """Switch off TF32, which would round the inputs of float32 convolutions to 10 bits."""
     import torch
 
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
@@ -77,7 +77,7 @@ def exact_float32() -> None:
 def runtimes(
     device: str, workers: int | None, specs: Iterable[Spec], cores: int | None = None
 ) -> list[Runtime]:
-    """One for each worker: enough for every core, as far as memory allows.
+    """Return one runtime for each worker. There is a worker for every core, if memory allows.
 
     With `auto` they start on the CPU, and their pool decides later whether to start the GPUs.
     """

@@ -32,7 +32,7 @@ class RemoteNetwork:
         return self._ask((array, then))
 
     def _ask(self, message: Any) -> Any:
-        """If the process dies meanwhile, the next one gets one more try."""
+        """Send a message and return the answer. If the GPU's process dies, try its successor."""
         with self.lock:
             for _ in range(2):
                 try:
@@ -99,10 +99,10 @@ class Handover:
 
 @cache
 def handover(address: str) -> Handover:
-    """The one that all networks of this worker share."""
+    """Return the one `Handover` that all networks of this worker share."""
     return Handover(address)
 
 
 def current_device(runtime: Runtime) -> str:
-    """Where this worker's networks run at the moment."""
+    """Return the device on which this worker's networks run at the moment."""
     return handover(runtime.gpu_address).device() if runtime.gpu_address else runtime.device

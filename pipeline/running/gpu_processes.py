@@ -24,7 +24,7 @@ LONGEST_TEMPORARY_FOLDER = 80
 
 
 class GpuProcess:
-    """It is started again whenever it dies, unless it could not open its GPU."""
+    """One GPU's process. It is restarted whenever it dies, unless it could not open its GPU."""
 
     module = f"{__package__}.gpu_server"
 
@@ -74,7 +74,7 @@ class GpuProcesses:
 
     def __init__(self, runtimes: Sequence[Runtime]) -> None:
         self.runtimes = list(runtimes)
-        """The given ones, with their addresses."""
+        """The given runtimes, each with the address of its GPU's process."""
         self.processes: list[GpuProcess] = []
         self.lock, self.closed = threading.Lock(), False
         self.waiting = any(runtime.late_gpu for runtime in runtimes)

@@ -24,7 +24,7 @@ from .devices import exact_float32, gpus
 
 MOST_ROWS = 256
 Reduction = Callable[[Sequence[Any]], Sequence[Any]]
-"""From a network's outputs to what is wanted of them. It serves both tensors and arrays."""
+"""Reduces a network's outputs to the values that are kept. It takes tensors or arrays."""
 
 
 @dataclass(eq=False)
@@ -107,7 +107,7 @@ class GpuServer:
                     call.outcome.set_exception(error)
 
     def _outcomes(self, batch: list[_Call]) -> list[tuple[Sequence[Any], Any]]:
-        """Each call's outputs, and the event after which they can be read."""
+        """Return each call's outputs, and the CUDA event after which they can be read."""
         import torch
 
         network = batch[0].network
@@ -169,7 +169,7 @@ def _breaks_the_gpu(error: Exception) -> bool:
 
 
 def _open(device: str) -> None:
-    """Exit if the GPU is of no use. One that torch was not built for is passed over silently."""
+    """Exit if the GPU cannot be used. A GPU that torch was not built for is skipped silently."""
     import torch
 
     if device not in gpus("auto"):

@@ -3,13 +3,11 @@
 import errno
 import logging
 import os
-import queue
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from multiprocessing import Pipe
@@ -25,7 +23,7 @@ from .gpu_processes import GpuProcesses
 from .planner import Unit
 from .units import UnitReport, run_unit
 
-IDLE_SECONDS = 60  # on a cluster nobody may be left to stop a worker whose run was killed
+IDLE_SECONDS = 60  # after this a worker exits, because on a cluster its run may have been killed
 RETRY_SECONDS = (0.2, 2.0)
 LASTING_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
 THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS")
@@ -100,7 +98,7 @@ class _Worker:
 
 
 class Pool:
-    """One process for each runtime. Any number of threads may hand it work.
+    """One process for each runtime, each driven by its own thread. Any thread may submit work.
 
     Extraction workers share one process for each GPU, and their libraries use one thread. With
     `for_training`, each worker opens its GPU itself, and its libraries use its runtime's threads.
@@ -117,14 +115,9 @@ class Pool:
             _Worker(runtime, idle_seconds, runtime.threads if for_training else 1)
             for runtime in (runtimes if for_training else self.gpus.runtimes)
         ]
-        self.idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
-        self.threads = ThreadPoolExecutor(len(runtimes), "emofeat-unit")
+        self.unclaimed, self.this_thread = iter(self.workers), threading.local()
+        self.threads = ThreadPoolExecutor(len(runtimes), "emofeat-unit", self._claim_worker)
         self.networks_moved = threading.Event()
-        for worker in self.workers:
-            if worker.runtime.late_gpu and worker.runtime.device != "cpu":
-                self.threads.submit(self._join_late, worker)
-            else:
-                self.idle.put(worker)
         self.started: dict[int, Future[UnitReport]] = {}
         self.progress: Callable[[int, int], None] = lambda number, clips: None
         """Called with a unit's number and how many of its clips are done."""
@@ -139,51 +132,39 @@ class Pool:
             return self.started[number]
 
     def run(self, units: Iterable[Unit]) -> UnitReport:
-        """Compute these units, and forget them."""
+        """Compute these units without recording them as started, so that the pool can be reused."""
         return summed([self._queue(number, unit) for number, unit in enumerate(units)])
 
     def call(self, task: Task[Result]) -> Future[Result]:
         """Run a task once. If its worker crashes, the future raises `WorkerLostError`."""
+        return self.threads.submit(lambda: self._own_worker().run(task, lambda index: None))
 
-        def on_idle_worker() -> Result:
-            with self._idle_worker() as worker:
-                self._start(worker)
-                return worker.run(task, lambda index: None)
+    def _claim_worker(self) -> None:
+        """Give a new thread its worker, before the thread takes any task.
 
-        return self.threads.submit(on_idle_worker)
-
-    def _join_late(self, worker: _Worker) -> None:
-        """Add a worker that fits in memory only once the others' networks have moved to a GPU.
-
-        Until then this occupies its thread, so that no unit is set aside to wait for it.
+        Some workers fit in memory only once the others' networks have moved to a GPU.
         """
-        self.networks_moved.wait()
-        self.idle.put(worker)
+        self.this_thread.worker = worker = next(self.unclaimed)
+        if worker.runtime.late_gpu and worker.runtime.device != "cpu":
+            self.networks_moved.wait()
 
-    @contextmanager
-    def _idle_worker(self) -> Iterator[_Worker]:
-        worker = self.idle.get()
-        try:
-            yield worker
-        finally:
-            self.idle.put(worker)
-
-    def _start(self, worker: _Worker) -> None:
+    def _own_worker(self) -> _Worker:
+        """Return this thread's worker, after starting its process if that is not running."""
         with self.lock:
             if self.closed:
                 raise InputError("The run was stopped.")
-            worker.start()
+            self.this_thread.worker.start()
+        return self.this_thread.worker
 
     def _queue(self, number: int, unit: Unit) -> Future[UnitReport]:
-        return self.threads.submit(self._on_idle_worker, number, unit, self.gpus.expect(unit))
+        return self.threads.submit(self._compute, number, unit, self.gpus.expect(unit))
 
-    def _on_idle_worker(self, number: int, unit: Unit, timed: Callable[[int], None]) -> UnitReport:
+    def _compute(self, number: int, unit: Unit, timed: Callable[[int], None]) -> UnitReport:
         def at(index: int) -> None:
             timed(index)
             self.progress(number, index)
 
-        with self._idle_worker() as worker:
-            report = self._run(worker, unit, at)
+        report = self._run_with_retries(unit, at)
         if report.on_gpu:
             self.networks_moved.set()
         self.progress(number, len(unit.jobs))
@@ -191,13 +172,13 @@ class Pool:
         log.debug("Unit %d: %s in %.1f s.", number, counted(len(unit.jobs), "clip"), seconds)
         return report
 
-    def _run(self, worker: _Worker, unit: Unit, at: Callable[[int], None]) -> UnitReport:
+    def _run_with_retries(self, unit: Unit, at: Callable[[int], None]) -> UnitReport:
         total = UnitReport()
-        waiting = [(unit.jobs, 0)]  # with the number of tries that went wrong
+        waiting = [(unit.jobs, 0)]  # jobs, and how many tries of them have failed
         while waiting:
             jobs, tries = waiting.pop()
             last_try = tries >= len(RETRY_SECONDS)
-            self._start(worker)
+            worker = self._own_worker()
             try:
                 report = worker.run(partial(run_unit, replace(unit, jobs=jobs)), at)
             except WorkerLostError as lost:

@@ -24,7 +24,7 @@ import time
 from emofeat.cli import main
 from emofeat.pipeline.running.pool import Pool
 
-run, submit = Pool._on_idle_worker, Pool.submit
+run, submit = Pool._compute, Pool.submit
 
 def stalling(pool, number, *others):
     while number > 1 and not pool.closed:
@@ -36,7 +36,7 @@ def telling(pool, number, unit):
         print("in the flow", flush=True)
     return submit(pool, number, unit)
 
-Pool._on_idle_worker, Pool.submit = stalling, telling
+Pool._compute, Pool.submit = stalling, telling
 main()
 """
 LONG = ["--features", "prosody", "--workers", "2", "--ui"]

@@ -149,16 +149,24 @@ def test_each_shard_names_the_devices_that_computed_it(stand_in, monkeypatch, tm
     monkeypatch.syspath_prepend(request.config.rootpath)
     monkeypatch.setattr(gpu_processes, "LONG_RUN_SECONDS", 0)
     workers = [Runtime(device, batch_size=1, late_gpu=True) for device in ("cpu", "cuda")]
+
+    def meet_the_other_worker(folder, runtime, _):
+        (folder / f"{runtime.device}.here").touch()
+        wait_until(lambda: len(list(folder.glob("*.here"))) == 2)
+        return runtime.device
+
     with closing(Pool(workers)) as pool:
 
         def compute(plan):
-            assert pool.idle.qsize() == 1
+            early = [pool.call(lambda runtime, _: runtime.device) for _ in range(4)]
+            assert {call.result() for call in early} == {"cpu"}
             parts = plan.jobs[:2], plan.jobs[2:3], plan.jobs[3:]
             return pool.run(map(plan.unit, parts))
 
         contents = {id: str(number) for number, id in enumerate("abcd")}
         assert made_up.run(tmp_path, contents, [Moved()], compute).failed == []
-        assert pool.idle.qsize() == 2
+        both = [pool.call(partial(meet_the_other_worker, tmp_path)) for _ in workers]
+        assert {call.result() for call in both} == {"cpu", "cuda"}
     stored = open_store(tmp_path / "store")
     assert [stored[id]["moved"].values.item() for id in "abcd"] == [0, 1, 1, 1]
     (feature,) = list_store(tmp_path / "store").features
