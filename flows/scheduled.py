@@ -25,8 +25,8 @@ def _stop() -> None:
     time.sleep(5)  # to report the end, unless the server went too: Prefect would retry for minutes
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """Prefect prints a traceback for a flow that returns a failed state, whose message says all."""
+def _is_not_a_repeat(record: logging.LogRecord) -> bool:
+    """Filter out Prefect's traceback for a failed state, which repeats the state's message."""
     return not (record.exc_info and isinstance(record.exc_info[1], FailedRun))
 
 
@@ -46,7 +46,7 @@ def update_store(
 ) -> Any:
     """Extract new and changed recordings. Prefect's UI shows these arguments of `extract`."""
     arguments: dict[str, Any] = dict(locals())
-    logging.getLogger("prefect.flow_runs").addFilter(_is_news)
+    logging.getLogger("prefect.flow_runs").addFilter(_is_not_a_repeat)
     if path := os.environ.get(SERVE_PIPE):
         pipe = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         os.set_blocking(pipe, True)

@@ -51,7 +51,7 @@ def segment(
     device: str = "auto",
     progress: Progress | None = None,
 ) -> Segmentation:
-    """The utterances of files, folders or manifests, each with its `dialogue` and `turn`.
+    """Find the utterances in files, folders or manifests, each with its `dialogue` and `turn`.
 
     `speakers` is `channels`, `faces` or `rttm`. A `store` keeps what was measured, so that
     another try with other lengths takes no time.
@@ -141,7 +141,7 @@ def _found_turns(
 def _by_channel(
     channels: Sequence[Activity], mixed: Activity, pause: float
 ) -> Iterator[tuple[range, Voice | None]]:
-    """Each channel's own speech, then the speech that is nobody's."""
+    """Yield the speech of each channel's own person, and then the speech of no known speaker."""
     unclaimed = mixed.is_speech.copy()
     for n, own in enumerate(own_speech(channels)):
         for span in stretches(own, channels[n], pause):
@@ -155,7 +155,7 @@ def _by_channel(
 def _by_evidence(
     evidence: Evidence, activity: Activity, pause: float
 ) -> Iterator[tuple[range, Voice | None]]:
-    """Stretches of speech, divided where the speaker changes."""
+    """Yield the stretches of speech, divided where the speaker changes."""
     heard, voices = activity.is_speech, [*evidence, None]
     table = np.reshape(list(evidence.values()), (-1, len(heard))).T * STEP
     for span in stretches(heard, activity, pause):
@@ -167,7 +167,7 @@ def _by_evidence(
 
 
 def _with_margins(turns: Sequence[Turn], clock: Rows) -> list[Turn]:
-    """A margin takes at most half of the gap to the next utterance."""
+    """Widen each turn by a margin, which takes at most half of the gap to its neighbour."""
     starts = np.array([*(turn.start for turn in turns), np.inf])
     ends = np.sort([-np.inf, *(turn.end for turn in turns)])
     widened = []
@@ -200,7 +200,7 @@ def _given_turns(turns: list[Turn], clock: Rows, min_pause: float, max_length: f
 
 
 def _utterance(recording: Clip, turn: int, start: float, end: float, voice: Voice | None) -> Clip:
-    """The recording's own columns carry over, but for its text."""
+    """Make an utterance's clip, which keeps all of the recording's columns except its text."""
     clip = replace(
         recording,
         id=f"{recording.id}_{turn:04}",

@@ -22,9 +22,9 @@ class TalkingFace(Voice):
     """The face's place in each row of `people`, or NOBODY."""
 
     def face(self, start: float, end: float) -> str:
-        """A side or a point by which `extract` finds this very face throughout the utterance.
+        """Find a side or a point by which `extract` follows this face throughout the utterance.
 
-        There may be none, as when the picture cuts to a listener. `speaker` then serves.
+        If there is none, as when the picture cuts to a listener, the result is `speaker`.
         """
         rows = self.people
         part = slice(*np.searchsorted(rows.start, [start, end]))

@@ -105,19 +105,19 @@ def _cause(
 
 
 def _shortened(clip: Clip) -> tuple[Clip, float]:
-    """The start of a long clip, and how many times longer the whole is."""
+    """Cut a long clip to its start. Also returns how many times longer the whole clip is."""
     if (seconds := seconds_of(clip)) <= TRIAL_SECONDS:
         return clip, 1
     return replace(clip, end=(clip.start or 0) + TRIAL_SECONDS), seconds / TRIAL_SECONDS
 
 
 def _recording(clip: Clip) -> tuple[str, ...]:
-    """The files that a segment is cut from. Empty for a clip that is a whole file."""
+    """Return the files that a segment is cut from, or nothing if the clip is a whole file."""
     return (clip.path, clip.audio_path or "") if clip.start or clip.end else ()
 
 
 def _trial(plan: Plan, device: str, workers: int) -> tuple[float, Counter[str]]:
-    """The seconds that all workers would spend in total, and each feature's bytes for one clip."""
+    """Estimate the seconds of all workers together, and each feature's bytes for one clip."""
     ordered = sorted(plan.jobs, key=lambda job: job.weight)
     count = min(TRIAL_CLIPS, len(ordered))
     jobs, scale, sizes = [], 0.0, Counter()
@@ -145,7 +145,7 @@ def _trial(plan: Plan, device: str, workers: int) -> tuple[float, Counter[str]]:
 
 
 def _timed(trial: Plan, scratch: Store, device: str) -> tuple[Counter[str], float]:
-    """The trial's seconds by stage, and the mean seconds that it takes to open a recording.
+    """Run the trial. Returns its seconds by stage, and the mean seconds to open a recording.
 
     A worker does some work only once for a recording, such as decoding all of an MP3. A warm-up
     on a moment of the recording does that work, so that it is not counted for every segment.

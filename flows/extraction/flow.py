@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -43,28 +42,13 @@ def extract_unit(
     return dask_cluster.work(run, device, workers, number, pickle.loads(unit))
 
 
-@dataclass
-class _Run:
-    cluster: dask_cluster.Cluster
-    advance: Callable[[int, int], None]
-    total: UnitReport = field(default_factory=UnitReport)
-    finished: SimpleQueue[int | None] = field(default_factory=SimpleQueue)
-    """Each finished unit's number. None asks the flow to stop."""
-    is_whole: bool = False
-    error: InputError | None = None
-
-
-# Prefect sends the flow's parameters with every task, so the units are kept here instead.
-_runs: dict[str, _Run] = {}
-
-
 @flow(name="emofeat-extract", persist_result=False, validate_parameters=False)
-def extraction(run: str, store: str, features: list[str], clips: int) -> Any:
-    return _drive(run, clips)  # Prefect pickles this function with every global that it uses
+def extraction(store: str, features: list[str], clips: int) -> Any:
+    return _dispatch(clips)  # Prefect pickles this function with every global that it uses
 
 
 class _ProgressBar:
-    """In Prefect's UI. It is not worth a request for each unit, nor a run."""
+    """The bar in Prefect's UI. It is updated every few seconds, until an update fails."""
 
     def __init__(self, clips: int) -> None:
         self.id: Any = create_progress_artifact(0, description=f"{clips} clips")
@@ -78,59 +62,76 @@ class _ProgressBar:
                 self.due = time.monotonic() + BAR_SECONDS
 
 
-def _drive(run: str, clips: int) -> Any:
-    state, running = _runs[run], {}
+class _Dispatcher:
+    """Submits a task for each unit of one run, and adds up the tasks' reports."""
+
+    def __init__(self, cluster: dask_cluster.Cluster, advance: Callable[[int, int], None]) -> None:
+        self.cluster, self.advance = cluster, advance
+        self.running: dict[int, Any] = {}
+        self.finished: SimpleQueue[int | None] = SimpleQueue()
+        """The number of each finished unit. None asks the flow to stop."""
+        self.outcome: UnitReport | InputError | None = None
+
+    def run_units(self, bar: _ProgressBar) -> UnitReport | None:
+        """Keep the cluster busy until every unit is done. Returns None if the run is stopped."""
+        cluster, total, done = self.cluster, UnitReport(), 0
+        units, left, last_report = enumerate(cluster.units), len(cluster.units), time.monotonic()
+        while left:
+            for number, unit in islice(units, max(0, cluster.width() - len(self.running))):
+                packed = cloudpickle.dumps(unit)  # or Prefect and Dask would each walk every clip
+                arguments = cluster.run, cluster.device, cluster.workers, number, packed
+                self.running[number] = future = extract_unit.submit(*arguments)
+                future.wrapped_future.add_done_callback(lambda _, n=number: self.finished.put(n))  # pyright: ignore
+            try:
+                if (number := self.finished.get(timeout=1)) is None:
+                    return None
+            except Empty:
+                if time.monotonic() - last_report > SILENT_SECONDS:
+                    log.info("Waiting for %s of work.", counted(len(self.running), "unit"))
+                    last_report = time.monotonic()
+                continue
+            if not _has_arrived(self.running[number]):
+                self.finished.put(number)
+                continue
+            total.add(self.running.pop(number).result())
+            self.advance(number, clips := len(cluster.units[number].jobs))
+            left, last_report, done = left - 1, time.monotonic(), done + clips
+            bar.show(done)
+        return total
+
+
+# Prefect sends the flow's parameters with every task, so the units reach the flow this way.
+_dispatcher: contextvars.ContextVar[_Dispatcher] = contextvars.ContextVar("dispatcher")
+
+
+def _dispatch(clips: int) -> Any:
+    """Run the units, and return the flow's final state."""
+    dispatcher = _dispatcher.get()
     try:
-        is_whole = _hand_out(state, clips, running)
+        dispatcher.outcome = total = dispatcher.run_units(_ProgressBar(clips))
     except InputError as error:
-        state.error = error
+        dispatcher.outcome = error
         return Failed(message=str(error))
     finally:
-        for future in running.values():  # or Prefect would wait for them
+        for future in dispatcher.running.values():  # or Prefect would wait for them
             with suppress(Exception):
                 future.wrapped_future.cancel()
-    if not is_whole:
+    if total is None:
         return Failed(name="Stopped", message="The run was stopped.")
-    state.is_whole = True
-    if not (failed := state.total.failed):
+    if not (failed := total.failed):
         return Completed(message=f"Computed {counted(clips, 'clip')}.")
     show_failures(failed)
     return Failed(name=CLIPS_FAILED, message=f"{len(failed)} of {counted(clips, 'clip')} failed.")
 
 
-def _hand_out(state: _Run, clips: int, running: dict[int, Any]) -> bool:
-    """Keep the cluster busy until every unit is done. False if the run is stopped first."""
-    cluster, finished, done = state.cluster, state.finished, 0
-    bar, units = _ProgressBar(clips), enumerate(cluster.units)
-    left, heard = len(cluster.units), time.monotonic()
-    while left:
-        for number, unit in islice(units, max(0, cluster.width() - len(running))):
-            packed = cloudpickle.dumps(unit)  # or Prefect and Dask would each walk every clip
-            arguments = cluster.run, cluster.device, cluster.workers, number, packed
-            running[number] = future = extract_unit.submit(*arguments)
-            future.wrapped_future.add_done_callback(lambda _, it=number: finished.put(it))  # pyright: ignore
-        try:
-            if (number := finished.get(timeout=1)) is None:
-                return False
-        except Empty:
-            if time.monotonic() - heard > SILENT_SECONDS:
-                log.info("Waiting for %s of work.", counted(len(running), "unit"))
-                heard = time.monotonic()
-            continue
-        if not _has_arrived(running[number]):
-            finished.put(number)
-            continue
-        state.total.add(running.pop(number).result())
-        left, heard, done = left - 1, time.monotonic(), done + len(cluster.units[number].jobs)
-        state.advance(number, len(cluster.units[number].jobs))
-        bar.show(done)
-    return True
-
-
 def _has_arrived(future: Any) -> bool:
-    """Whether a finished task's report is here. Its worker may have left with it."""
+    """Fetch a finished task's report. That times out if its worker has left with the report."""
     if future.wrapped_future.status in ("error", "cancelled"):
-        raise InputError(f"The Dask cluster lost a unit of work ({_why_lost(future)}).")
+        try:
+            cause = future.wrapped_future.exception(5)
+        except BaseException as error:  # a cancelled future raises asyncio's own error
+            cause = error
+        raise InputError(f"The Dask cluster lost a unit of work ({cause}).")
     try:
         future.result(FETCH_SECONDS, raise_on_failure=False)
     except TimeoutError:
@@ -138,43 +139,34 @@ def _has_arrived(future: Any) -> bool:
     return True
 
 
-def _why_lost(future: Any) -> object:
-    try:
-        return future.wrapped_future.exception(5)
-    except BaseException as error:  # a cancelled future raises asyncio's own
-        return error
-
-
 def run(
     cluster: dask_cluster.Cluster, plan: Plan, advance: Callable[[int, int], None]
 ) -> UnitReport:
-    state = _runs[cluster.run] = _Run(cluster, advance)
+    dispatcher = _Dispatcher(cluster, advance)
     runner: Any = DaskTaskRunner(client_kwargs={"security": cluster.client.security})
 
     def run_flow() -> None:
-        parameters = cluster.run, str(plan.store.root), list(plan.keys), len(plan.jobs)
+        _dispatcher.set(dispatcher)
+        parameters = str(plan.store.root), list(plan.keys), len(plan.jobs)
         with cluster.client.as_current():  # the task runner uses the current client's cluster
-            outcome = extraction.with_options(task_runner=runner)(*parameters, return_state=True)
-        if outcome.name != CLIPS_FAILED and not state.error:
-            outcome.result()  # raises what ended the flow
+            state = extraction.with_options(task_runner=runner)(*parameters, return_state=True)
+        if state.name != CLIPS_FAILED and not isinstance(dispatcher.outcome, InputError):
+            state.result()  # raises what ended the flow
 
     # In the main thread, Ctrl-C and SIGTERM would land anywhere inside Prefect, which may turn
     # them into other errors. Here they land in a wait, and the flow is then asked to stop.
-    try:
-        with ThreadPoolExecutor(1) as thread:
-            try:
-                thread.submit(contextvars.copy_context().run, run_flow).result()
-            finally:
-                state.finished.put(None)
-    except Exception as error:
-        if not (state.is_whole or state.error):
-            raise
-        log.warning("Prefect could not record the end of this run (%s).", error)
-    finally:
-        del _runs[cluster.run]
-    if state.error:
-        raise state.error
-    return state.total
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            thread.submit(contextvars.copy_context().run, run_flow).result()
+        except Exception as error:
+            if dispatcher.outcome is None:
+                raise
+            log.warning("Prefect could not record the end of this run (%s).", error)
+        finally:
+            dispatcher.finished.put(None)
+    if isinstance(dispatcher.outcome, UnitReport):
+        return dispatcher.outcome
+    raise dispatcher.outcome or InputError("The run was stopped.")
 
 
 def show_failures(failed: dict[str, str]) -> None:

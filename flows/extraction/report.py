@@ -22,7 +22,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class FeatureCounts:
-    """Clips. Those that are empty are also among the computed or the cached."""
+    """Numbers of clips. An empty clip also counts as computed or as cached."""
 
     computed: int
     cached: int

@@ -1,4 +1,4 @@
-"""From an extraction's arguments to its clips, specs and plan."""
+"""The arguments that every way of running an extraction takes."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence

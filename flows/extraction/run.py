@@ -78,7 +78,7 @@ def run_extraction(
 
 
 def _after_publishing(update: Update, plan: Plan, error: InputError) -> InputError:
-    """Publish the clips that a run finished before it had to stop. Gives the error to raise."""
+    """Publish the clips that a run finished before it had to stop. Returns the error to raise."""
     (store := update.store).refresh()
 
     def is_finished(job: Job) -> bool:
@@ -102,12 +102,13 @@ def _after_publishing(update: Update, plan: Plan, error: InputError) -> InputErr
 def _local_pool(plan: Plan, request: Request) -> tuple[Pool, list[Unit]]:
     found = runtimes(request.device, request.workers, plan.specs_to_load())
     units = list(plan.units(len(found)))
-    return Pool(found[: max(1, len(units))]), units
+    pool = Pool(found[: max(1, len(units))])
+    pool.progress = _Progress(plan, request)
+    return pool, units
 
 
 def run_plainly(plan: Plan, request: Request) -> UnitReport:
     pool, units = _local_pool(plan, request)
-    pool.progress = _Progress(plan, request)
     with closing(pool):
         return pool.run(units)
 
@@ -131,39 +132,33 @@ class _Progress:
 
 def run_as_requested(plan: Plan, request: Request) -> UnitReport:
     """Run as a Prefect flow on Dask if the request or the environment asks for one."""
-    if not (request.ui or request.scheduler or users_url()):
-        return run_plainly(plan, request)
-    advance = _Progress(plan, request)
     if request.scheduler:
-        return _under_prefect(plan, request, advance)
+        return _run_as_flow(plan, request, None, [])
+    if not (request.ui or users_url()):
+        return run_plainly(plan, request)
     pool, units = _local_pool(plan, request)
     with closing(pool):
-        pool.progress = advance
         # The units start at once, and each one's Prefect task waits for its result.
         futures = [pool.submit(number, unit) for number, unit in enumerate(units)]
         try:
-            return _under_prefect(plan, request, advance, (pool, units))
+            return _run_as_flow(plan, request, pool, units)
         except PrefectLostError as error:
             log.warning("%s The run goes on without it.", error)
         return summed(futures)
 
 
-def _under_prefect(
-    plan: Plan,
-    request: Request,
-    advance: Callable[[int, int], None],
-    local: tuple[Pool, list[Unit]] | None = None,
-) -> UnitReport:
+def _run_as_flow(plan: Plan, request: Request, pool: Pool | None, units: list[Unit]) -> UnitReport:
+    """Run on a local Dask cluster around this pool, or without a pool on the request's cluster."""
     # In the main thread, Python would swallow a Ctrl-C that lands in its import machinery.
     with paused_gc(), ThreadPoolExecutor(1) as thread:
         thread.submit(import_module, ".flow", __package__).result()
     from ..orchestration import dask_cluster
     from . import flow
 
-    if local:
-        starting = dask_cluster.local(unique_name(), *local)
+    if pool:
+        starting = dask_cluster.local(unique_name(), pool, units)
     else:
         how = str(request.scheduler), plan, request.device, request.workers
         starting = dask_cluster.existing(unique_name(), *how)
     with recording(), starting as cluster:
-        return flow.run(cluster, plan, advance)
+        return flow.run(cluster, plan, pool.progress if pool else _Progress(plan, request))

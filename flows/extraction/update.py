@@ -82,7 +82,7 @@ class Update:
             )
 
     def _outdated(self, others: list[Member]) -> list[Member]:
-        """The dataset's other clips that can be reached, and have values from before an upgrade."""
+        """Find the other clips that have values from before an upgrade, and unchanged media."""
 
         def is_outdated(member: Member) -> bool:
             had = (name for name, f in self._upgraded.items() if is_stored(self.store, f, member))
@@ -94,7 +94,7 @@ class Update:
 
     @paused_gc()
     def publish(self, failed: Mapping[str, str]) -> SourceOutcome:
-        """`failed` has the clips that failed while they were computed."""
+        """Publish the next version. `failed` has the clips that failed while they were computed."""
         rows = {row: failed[id] for row, id in enumerate(self.preview.ids) if id in failed}
         if self.preview.added or self.preview.replaced:
             migrate_imports(self.history, self.before)
@@ -109,7 +109,7 @@ class Update:
                 outcome = self.change.apply(
                     before, rows, lambda member: any(is_stored(store, f, member) for f in known)
                 )
-            # A name that this run did not mean to move stays where another run has moved it.
+            # If another run has changed a feature's key and this run has not, that change stays.
             ours = {
                 name: feature
                 for name, feature in self.features.items()
@@ -125,7 +125,7 @@ class Update:
 
 
 def _own_recipe(version: Version) -> Recipe:
-    """The features that a dataset has, with their settings."""
+    """Make a recipe of the features that a dataset has, with their settings."""
     entries = {name: f.recipe for name, f in version.features.items() if f.kind != "imported"}
     return {"features": entries} if entries else None
 

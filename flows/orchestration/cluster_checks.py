@@ -21,7 +21,7 @@ from .prefect_server import why_unusable
 FIRST_WAIT_SECONDS, WAIT_SECONDS = 120, 45
 LOOK_SECONDS = 5
 FOLDERS_TRIED = 100
-SCHEDULER_GONE = OSError, RuntimeError, AttributeError  # the last, once the client gave up
+SCHEDULER_GONE = OSError, RuntimeError, AttributeError  # the last comes from a closed client
 log = logging.getLogger("emofeat")
 
 
@@ -40,7 +40,7 @@ class Workers:
             self.looked = -LOOK_SECONDS
 
     def threads(self) -> int:
-        """Raises if a worker is not fit, or if there has been none for a while."""
+        """Count the threads. Raises if a worker fails its checks, or if none is left for long."""
         if (now := time.monotonic()) - self.looked < LOOK_SECONDS:
             return self.count
         try:
@@ -67,21 +67,17 @@ class Workers:
         found = {a: "missing" if isinstance(v, ImportError) else v for a, v in versions.items()}
         others = {a: v for a, v in found.items() if isinstance(v, str) and v != wanted}
         self._refuse({a: f"has emofeat {v}, not {wanted}." for a, v in others.items()})
-        self._refuse(run(_fault, *self.needs))
+        # Fetching weights may take minutes, and a worker must go on answering its scheduler.
+        self._refuse(run(asyncio.to_thread, _first_fault, *self.needs))
 
     def _refuse(self, faults: dict[str, Any]) -> None:
-        """A worker that has gone again has no fault."""
+        """Raise an error that names each faulty worker. An OSError means that the worker left."""
         faults = {a: why for a, why in faults.items() if why and not isinstance(why, OSError)}
         if faults:
             workers = self.client.scheduler_info(n_workers=-1)["workers"]
             names = {address: workers.get(address, {}).get("name", "") for address in faults}
             lines = (f"Worker {names[a]} at {a} {fault}" for a, fault in faults.items())
             raise InputError("\n".join(lines))
-
-
-async def _fault(*arguments: Any) -> str | None:
-    # Fetching weights may take minutes, and a worker must go on answering its scheduler.
-    return await asyncio.to_thread(_first_fault, *arguments)
 
 
 def _first_fault(

@@ -33,7 +33,7 @@ LOCAL_SETTINGS = {
 }
 
 _pools: dict[str, Pool | None] = {}
-"""By run. None once it has ended, so that a late task cannot start another."""
+"""Each run's pool. It is None once the run has ended, so that a late task starts no new pool."""
 _lock = threading.Lock()
 
 
@@ -43,7 +43,7 @@ class Cluster:
     client: Client
     device: str
     workers: int | None
-    """Processes on each machine, if they are not to follow its threads."""
+    """The number of processes on each machine. By default there is one for each Dask thread."""
     units: list[Unit]
     width: Callable[[], int]
     """How many tasks to keep in flight."""

@@ -18,7 +18,7 @@ log = logging.getLogger("emofeat")
 
 
 class PrefectLostError(InputError):
-    """Prefect failed. The work that it was to record may be sound."""
+    """Prefect failed. The work that it was to record may still succeed."""
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,11 @@ class Server:
     api: str
     ui: str
     credential_file: str | None
-    """Holds what to type at the login, if the server is emofeat's own."""
+    """The file with the line to type at the login, if the server is emofeat's own."""
 
 
 def users_url() -> str | None:
-    """`PREFECT_API_URL`, or the server of the flow that called us.
+    """Return the address of the calling flow's server, or else `PREFECT_API_URL`.
 
     A saved Prefect profile is not enough: it may name a hosted server, and clips' names would go
     there without anybody having asked for it.
@@ -62,11 +62,11 @@ def prefect_server(port: int | None = None) -> Iterator[Server]:
         updates[settings.PREFECT_API_KEY] = ""
         updates[settings.PREFECT_API_AUTH_STRING] = Path(file).read_text().strip()
     # By default Prefect would spend minutes on each request to a server that has gone.
-    patience: dict[Any, Any] = {
+    limits: dict[Any, Any] = {
         settings.PREFECT_CLIENT_MAX_RETRIES: 1 if file else 2,
         settings.PREFECT_API_REQUEST_TIMEOUT: 15,
     }
-    with settings.temporary_settings(updates, set_defaults=patience):
+    with settings.temporary_settings(updates, set_defaults=limits):
         if cause := why_unusable(START_SECONDS if file else 10):
             if file:
                 raise PrefectLostError(_explained(server, cause))
@@ -105,7 +105,7 @@ def _explained(server: Server, cause: str) -> str:
 
 
 def why_unusable(seconds: float) -> str | None:
-    """Asks the API of Prefect's current settings, with their credential and certificates."""
+    """Call the API that Prefect's current settings name. Returns the cause if that fails."""
     import httpx
     from prefect import get_client, settings
 
