@@ -73,7 +73,7 @@ class ClipContent:
         return (rows.start[0], rows.end[-1], int(rows.valid.sum())) if len(rows) else None
 
     def _first(self, kind: str) -> tuple[str, Rows | None]:
-        """The smallest stored feature of a kind."""
+        """Return the name and rows of the smallest stored feature of a kind."""
         names = [n for n, f in self.features.items() if f.kind == kind and self.spans[n]]
         name = min(names, key=lambda name: self.extents[name].size, default="")
         return name, self._rows(name) if name else None
@@ -125,7 +125,7 @@ class ClipContent:
         return Sheet(name, rows, choices, played)
 
     def _sound(self) -> tuple[tuple[str, Rows | None], tuple[str, Rows | None]]:
-        """As stored, or else computed now from the recording."""
+        """Return the stored spectrogram and prosody, or compute them from the recording."""
         found = {spec.kind: self._first(spec.kind) for spec in (LOGMEL, PROSODY)}
         lacking = [spec for spec in (LOGMEL, PROSODY) if found[spec.kind][1] is None]
         try:

@@ -9,7 +9,7 @@ import numpy as np
 from ..data_manifests import Clip, InputError, natural_order
 from ..models.data.records import column
 from .plots import GREY, Axis, Plot, histogram
-from .projection import is_embedding, project
+from .projection import is_embedding, principal, sampled_means
 from .survey import SILENCE, Survey
 
 MOST_VALUES = 24
@@ -33,21 +33,22 @@ class Counts(NamedTuple):
 
 
 def _cloud(survey: Survey, name: str, colourings: list[Counts]) -> dict[str, Any] | None:
-    if (found := project(survey, name)) is None:
+    if len(sample := sampled_means(survey, name)) < 3:
         return None
-    x, y = found.points.T
-    explained = f"{found.explained[0]:.0%} and {found.explained[1]:.0%} of the variance"
+    projected, shares = principal(np.array([mean for _, mean in sample]))
+    x, y = projected.T
+    explained = f"{shares[0]:.0%} and {shares[1]:.0%} of the variance"
     plot = Plot(
         Axis.around(x, f"{len(x):,} clips; {explained}", ticked=False),
         Axis.around(y, name, ticked=False),
     )
     colours = [{value: n for n, value in enumerate(counts.shown)} for counts in colourings]
-    points, records = [], dict(zip(survey.reader.dataset, survey.records, strict=True))
-    for clip, point in zip(found.clips, plot.points(x, y), strict=True):
-        values = [column(records[clip.record.id], counts.name) or "" for counts in colourings]
+    points = []
+    for (clip, _), point in zip(sample, plot.points(x, y), strict=True):
+        values = [column(clip, counts.name) or "" for counts in colourings]
         indices = [known.get(value, GREY) for known, value in zip(colours, values, strict=True)]
         classes = " ".join(f"{by}{index}" for by, index in zip("ab", indices or [0], strict=False))
-        points.append((point, classes, ", ".join(filter(None, [clip.record.id, *values]))))
+        points.append((point, classes, ", ".join(filter(None, [clip.id, *values]))))
     return {"plot": plot, "points": points}
 
 

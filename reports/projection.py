@@ -1,10 +1,9 @@
 """Clips as points on the two principal components of a feature."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from ..pipeline import Rows, StoredClip
+from ..data_manifests import Clip
+from ..pipeline import Rows
 from .survey import Survey
 
 MOST_CLIPS = 1500
@@ -14,16 +13,8 @@ MOST_DEVIATIONS = 6
 NOT_EMBEDDINGS = ("faces", "frame_labels")
 
 
-@dataclass(frozen=True)
-class Projection:
-    clips: list[StoredClip]
-    points: np.ndarray
-    explained: np.ndarray
-    """Each component's share of the variance."""
-
-
 def principal(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Standardised rows on their first two components, and those components' shares."""
+    """Project standardised rows on two components. Also returns their shares of the variance."""
     from sklearn.decomposition import PCA
     from sklearn.preprocessing import StandardScaler
 
@@ -35,7 +26,7 @@ def principal(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _mean(rows: Rows) -> np.ndarray:
-    """Over time, and over layers or a spatial grid."""
+    """Average a clip's valid rows over time, and over layers or a spatial grid."""
     valid = np.flatnonzero(rows.valid)
     values = rows.values[valid[:: -(-len(valid) // max(16, MEAN_VALUES // rows.values[0].size))]]
     return values.reshape(-1, values.shape[-1]).astype(np.float32).mean(0)
@@ -51,15 +42,14 @@ def is_embedding(survey: Survey, name: str) -> bool:
     )
 
 
-def project(survey: Survey, name: str) -> Projection | None:
-    """A seeded sample of the clips, smaller where they are long. None with fewer than three."""
+def sampled_means(survey: Survey, name: str) -> list[tuple[Clip, np.ndarray]]:
+    """Average a feature for a seeded sample of the clips, which is smaller if they are long."""
     feature, extents = survey.features[name], survey.extents[name]
-    clips, vectors, read = [], [], 0
+    sample, read = [], 0
     for index in np.random.default_rng(0).permutation(len(extents)).tolist():
-        if len(clips) == MOST_CLIPS or (read > READ_BYTES and len(clips) > 20):
+        if len(sample) == MOST_CLIPS or (read > READ_BYTES and len(sample) > 20):
             break
         read += extents[index].size
         if (rows := survey.reader.rows(feature, survey.clips[index])).valid.any():
-            clips.append(survey.clips[index])
-            vectors.append(_mean(rows))
-    return Projection(clips, *principal(np.array(vectors))) if len(clips) > 2 else None
+            sample.append((survey.records[index], _mean(rows)))
+    return sample

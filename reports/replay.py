@@ -116,9 +116,9 @@ class _Player:
 def replay(
     clip: Clip, track: Rows, choices: Sequence[FrameChoice], default: Crops | None
 ) -> Replay:
-    """The contact sheet and the entropy of each frame. Fills in the crops of `choices`.
+    """Make the contact sheet, measure each frame's entropy, and fill in the crops of `choices`.
 
-    Entropy is that of the first choice's framing, or else of `default`.
+    Entropy is measured with the margin of the first choice, or else with that of `default`.
     """
     player = _Player(clip, track)
     bits = np.full(len(player.starts), np.nan)

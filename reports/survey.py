@@ -19,7 +19,7 @@ LOUDNESS = ("prosody", "audio_stats", "spectrogram", "mfcc")
 
 
 def track_of(feature: Feature) -> Feature | None:
-    """The face track that a feature is or was computed from. It is stored even without a name."""
+    """Find the face track behind a feature. A track is stored even if no feature name has it."""
     if feature.kind == "faces":
         return feature
     for key, reads in feature.kept.items():
@@ -30,7 +30,7 @@ def track_of(feature: Feature) -> Feature | None:
 
 
 def tracks(features: Mapping[str, Feature]) -> dict[str, Feature]:
-    """Each face track once, by the name of a feature that has it.
+    """List each face track once, under the name of a feature that uses it.
 
     Tracks from a detector come first. Among them, tracks with a name of their own come first.
     """
@@ -47,7 +47,7 @@ def tracks(features: Mapping[str, Feature]) -> dict[str, Feature]:
 
 
 def nested(recipe: Mapping[str, Any], kind: str) -> Iterator[Mapping[str, Any]]:
-    """The entries of this kind in a recipe entry, itself included."""
+    """Yield the entries of this kind within a recipe entry, including that entry itself."""
     if recipe.get("kind") == kind:
         yield recipe
     for value in recipe.values():
@@ -56,7 +56,7 @@ def nested(recipe: Mapping[str, Any], kind: str) -> Iterator[Mapping[str, Any]]:
 
 
 class Extent(NamedTuple):
-    """What the index says of one clip's values."""
+    """The size and type of one clip's values, as the shard's index gives them."""
 
     rows: int
     reason: str | None
@@ -76,7 +76,7 @@ class Extent(NamedTuple):
 
 
 class Reader:
-    """Reads values for a page. Damage is recorded, where training would raise."""
+    """Reads values for a page. A damaged shard is recorded in `damage`, and raises no error."""
 
     def __init__(self, dataset: StoredDataset) -> None:
         self.dataset = dataset
@@ -150,7 +150,7 @@ class Amount(NamedTuple):
 
 
 def face_share(rows: Rows) -> float:
-    """Of the clip's time, not of its frames, whose lengths may differ."""
+    """Measure the share of a clip's time with a face. Frames may differ in length."""
     seconds = rows.end - rows.start
     return float(seconds @ rows.valid / (seconds.sum() or 1))
 
@@ -201,7 +201,7 @@ class Survey:
                 yield Amount(face_share(rows) if len(rows) else 0.0, id, rows.reason)
 
     def _smallest(self, names: Iterable[str]) -> list[str]:
-        """Features in order of coverage, and then of size."""
+        """Sort features so that the one with most clips, and then fewest bytes, comes first."""
         return sorted(names, key=lambda n: (-self.coverage[n].clips, self.coverage[n].bytes))
 
     def _sound(self) -> Iterator[Amount]:
