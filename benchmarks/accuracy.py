@@ -18,8 +18,7 @@ from timing import Data, commands, emofeat, show
 from emofeat.data_manifests import Clip, read_sources
 from emofeat.data_manifests.corpora.ravdess import STATEMENTS
 from emofeat.flows import extract
-from emofeat.models import Experiment, Run
-from emofeat.models.results.metrics import interval, resampled
+from emofeat.models import Experiment, Run, compare
 from emofeat.models.zoo.catalogue import MODELS
 from emofeat.pipeline import open_store
 
@@ -100,14 +99,13 @@ class Runs:
         return path
 
     def score(self, title: str, seeds: int = 1, **settings: Any) -> Run:
-        """Print the means over seeds. The interval is of that mean, over draws of actors."""
+        """Print the means over seeds. The interval is of that mean, over actors."""
         runs = []
         for seed in range(seeds):
             folder = self.out / self.dataset / f"{title}-{seed}"
             plan = Experiment(self.out / "store", dataset=self.dataset, seed=seed, **settings)
             runs.append(plan.finished(folder) or plan.run(folder))
-        draws = [resampled(run.task, run.predictions, run.predictions.scores) for run in runs]
-        low, high = interval(np.mean([found["accuracy"] for found in draws if found], 0))
+        low, high = compare(runs).rows[0]["intervals"]["accuracy"]
         accuracy, uar, error = (
             100 * np.mean([run.metrics[name] for run in runs])
             for name in ("accuracy", "uar", "calibration_error")

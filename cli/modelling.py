@@ -8,8 +8,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..data_manifests import InputError, counted, some
-from ..models.results.titles import number
-from .options import DatasetName, Device, Face, Json, Ui, experiment_options, flag, names, option
+from ..models.results.titles import bare, span
+from ..models.zoo import MODELS
+from .options import (
+    DatasetName,
+    Device,
+    Face,
+    Json,
+    StoreFolder,
+    Ui,
+    argument,
+    experiment_options,
+    flag,
+    names,
+    option,
+    option_values,
+)
 from .output import finish, table
 from .progress import progress_display
 
@@ -19,28 +33,24 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-def _number(score: str, value: float, sign: str = "") -> str:
-    return number(value, score, sign).removesuffix("%")
-
-
-def _range(score: str, interval: list[float] | None, sign: str = "") -> str:
-    return " to ".join(_number(score, end, sign) for end in interval) if interval else "-"
-
-
 def _run_tables(run: "Run") -> Iterator[Any]:
+    from ..reports.layouts import layout_of
+
     config, metrics = run.config, run.metrics
     yield f"{config['model']} on {', '.join(config['features'])}; {metrics['clips']} test clips"
     yield f"Task: {run.task.kind}, from `{run.task.target}` ({some(run.task.names, 12)})."
     yield config["split_description"]
     intervals, majority = metrics["intervals"] or {}, metrics["majority"]
     rows = [
-        (name, _number(name, metrics[name]), _range(name, intervals.get(name)), _number(name, base))
+        (name, bare(metrics[name], name), span(intervals.get(name), name), bare(base, name))
         for name, base in majority.items()
     ]
-    yield table("score", "value", "95% interval", run.task.baseline_title, rows=rows)
+    yield table("score", "value", "95% interval", layout_of(run.task).baseline_title, rows=rows)
+    unit = config["interval_unit"]
+    yield f"Intervals are over {unit}." if intervals else f"An interval takes 4 test {unit}."
     for column in config["by"]:
         rows = [
-            (value or "(blank)", found["clips"], *(_number(n, found[n]) for n in majority))
+            (value or "(blank)", found["clips"], *(bare(found[n], n) for n in majority))
             for value, found in metrics["by"][column].items()
         ]
         yield ""
@@ -54,71 +64,57 @@ def _run_tables(run: "Run") -> Iterator[Any]:
 def train(
     shared: dict[str, Any],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to write.")],
-    model: str = option(
-        "NAME_OR_FILE",
-        "default, hmatn, multi-feature, gwo-fusion, trimodal, alnn-emr, majority, linear, "
-        "svm, knn, tree, forest, concat, late; a YAML file; or module:Class.",
-        default="default",
-    ),
+    store: Path | None = option("DIR", "The store's folder."),
+    model: str | None = option("NAME", f"{', '.join(MODELS)}; a YAML file; or module:Class."),
     features: str | None = option("a,b", "Default: the paper's, or all that are numeric."),
-    seed: int = option("N", "The same seed gives the same result.", default=0),
+    seed: int | None = option("N", "The same seed gives the same result. Default: 0."),
+    like: Path | None = option("RUN", "Take every setting that is not given from this run."),
     as_json: Json = False,
 ) -> None:
     """Train a model on stored features, and test it on speakers that it has not seen."""
     from .. import reports
 
+    own = {"model": model, "features": names(features), "seed": seed, "like": like}
     with progress_display() as progress:
-        run = reports.train(
-            out=out, model=model, features=names(features), seed=seed, progress=progress, **shared
-        )
+        run = reports.train(store, out, progress=progress, **own, **shared)
     finish({"run": run.path} | run.config | run.metrics, as_json, *_run_tables(run))
 
 
 def _comparison_tables(found: "Comparison") -> Iterator[Any]:
-    lead = found.scores[0]
-    shown = [score for score in found.scores[1:] if score != "macro_f1"]
-    rows = [
-        (
-            row["run"],
-            _number(lead, row[lead]),
-            _range(lead, row["intervals"] and row["intervals"][lead]),
-            *(_number(score, row[score]) for score in shown),
-            _number(lead, row["majority"][lead]),
-        )
-        for row in found.rows
-    ]
-    yield table("run", lead, "95% interval", *shown, "majority", rows=rows)
-    differences = [
-        (row["run"], score, _number(score, gap["value"], "+"), _range(score, gap["interval"], "+"))
-        for row in found.rows
-        for score, gap in (row["difference"] or {}).items()
-        if score in found.scores[:2]
-    ]
-    if differences:
-        yield f"\nPaired with {found.rows[0]['run']}:"
-        yield table("run", "score", "difference", "95% interval", rows=differences)
-    for row in found.rows:
-        if row["note"]:
-            yield f"{row['run']}: {row['note']}"
-        if row["normalise"]:
-            yield f"{row['run']}: it removes each test {row['normalise']}'s own mean."
-        if row["shares_speakers"] is not False:
-            verb = "shares" if row["shares_speakers"] else "may share"
-            yield f"{row['run']}: its split {verb} speakers between training and test."
+    from ..reports.comparison_tables import caption, notes, row_names, score_columns
+
+    columns = {"Run": row_names(found)} | score_columns(found)
+    yield table(*columns, rows=zip(*columns.values(), strict=True))
+    yield from (caption(found), *notes(found))
 
 
-@app.command(epilog="Example: emofeat compare runs/linear runs/default")
+@app.command(epilog="Example: emofeat compare runs/* --baseline runs/linear -o table.tex")
 def compare(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="The first is the base.")],
-    page: Path | None = option("page.html", "Also write a page.", "-o", "--out"),
+    runs: list[Path] = argument("RUN...", "Runs, or tables of another model's predictions."),
+    baseline: Path | None = option("RUN", "What the others are compared with. Default: the first."),
+    out: Path | None = option("FILE", "Also write .html, .md, .tex or .csv.", "-o", "--out"),
+    overwrite: bool = flag("--overwrite", "Replace the table that -o names."),
     as_json: Json = False,
 ) -> None:
-    """Set runs side by side, with paired differences from the first."""
+    """Set runs side by side, with means over seeds and paired differences from a baseline."""
     from .. import models, reports
 
-    found = models.compare(runs)
-    written = [f"See {reports.comparison_page(found, page)}"] if page else []
+    found = models.compare(runs, baseline)
+    written = [f"See {reports.write_comparison(found, out, overwrite)}"] if out else []
     finish(asdict(found), as_json, *_comparison_tables(found), *written)
+
+
+@app.command(epilog="Example: emofeat figures runs/first -o figures")
+def figures(
+    run: Path = argument("RUN", "A folder that `train` wrote."),
+    out: Path | None = option("DIR", "Default: `figures` in the run's folder.", "-o", "--out"),
+    as_json: Json = False,
+) -> None:
+    """Save the figures of a run's page as SVG files."""
+    from .. import reports
+
+    paths = reports.save_figures(run, out)
+    finish({"figures": paths}, as_json, *(f"Wrote {path}" for path in paths))
 
 
 @app.command(
@@ -127,9 +123,11 @@ def compare(
 @experiment_options
 def sweep(
     shared: dict[str, Any],
+    store: StoreFolder,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder that will hold the runs.")],
     models: str = option("a,b", "As `train --model`.", default="default"),
     features: list[str] | None = option("a,b", "A set of features. Repeatable."),
+    vary: list[str] | None = option("KEY=A,B", "Train with each value of an option. Repeatable."),
     seeds: str = option("0,1", "The seeds to train with.", default="0"),
     ui: Ui = False,
     as_json: Json = False,
@@ -142,9 +140,11 @@ def sweep(
         raise InputError(f"--seeds takes whole numbers, such as 0,1,2, not '{seeds}'.")
     with progress_display() as progress:
         report = sweeping.sweep(
-            out=out,
+            store,
+            out,
             models=names(models) or [],
             features=[names(listed) for listed in features or [None]],
+            vary=option_values(vary, "--vary", "pcma=true,false", "[{}]"),
             seeds=[int(seed) for seed in names(seeds) or []],
             ui=ui,
             progress=progress,
@@ -187,6 +187,7 @@ def predict(
     without: str | None = option("a,b", "Treat these features as missing."),
     store: Path | None = option("DIR", "Predict from stored features, extracting nothing."),
     dataset: DatasetName = None,
+    manifest: Path | None = option("FILE", "A table with `id` that changes the clips' columns."),
     workers: int | None = option("N", "Processes that extract."),
     device: Device = "auto",
     as_json: Json = False,
@@ -195,6 +196,7 @@ def predict(
     from .. import reports
     from ..flows import predicting
     from ..flows.prediction_table import check_table, write_table
+    from ..reports.layouts import layout_of
 
     page, out = page and reports.check_page(page), out and check_table(out, overwrite)
     found = predicting.predict(
@@ -206,6 +208,7 @@ def predict(
         without=names(without) or (),
         store=store,
         dataset=dataset,
+        manifest=manifest,
         workers=workers,
         device=device,
     )
@@ -222,9 +225,10 @@ def predict(
     if out:
         by_window = window is not None or found.task.per_frame
         notes.append(f"Wrote {write_table(found, out, by_window, overwrite)}")
-    shown = [table("clip", "seconds", found.task.answer_title.lower(), rows=rows)] if rows else []
+    answers = layout_of(found.task).answer_title.lower()
+    shown = [table("clip", "seconds", answers, rows=rows)] if rows else []
     if found.metrics:
-        scores = [(n, _number(n, v)) for n, v in found.metrics.items() if isinstance(v, float)]
+        scores = [(n, bare(v, n)) for n, v in found.metrics.items() if isinstance(v, float)]
         shown += [
             f"\nScores on {counted(found.metrics['clips'], 'labelled clip')}. They are too high if "
             "the model was trained on these speakers.",

@@ -92,7 +92,6 @@ def extraction_options(
 
 @shared_options
 def experiment_options(
-    store: StoreFolder,
     split: str | None = option(
         "HOW", "speakers:K (default 5), loso, official, column:NAME or random:K."
     ),
@@ -111,9 +110,7 @@ def experiment_options(
     normalise: str | None = option(
         "COLUMN", "Remove the mean of each speaker, or of each other group."
     ),
-    context: str = option(
-        "none|past|both", "Use the turns around a clip in its dialogue.", default="none"
-    ),
+    context: str | None = option("none|past|both", "Use the turns around a clip in its dialogue."),
     search: list[str] | None = option(
         "KEY=A,B", "Choose an option on training speakers. Repeatable."
     ),
@@ -123,14 +120,17 @@ def experiment_options(
     test_dataset: str | None = option("NAME", "Train on --dataset, and test on this one."),
     test_manifest: Path | None = option("FILE", "As --manifest, for the test dataset."),
     by: str | None = option("a,b", "Show scores for each value of these columns."),
+    honest: str | None = option("a,b", "Imported columns that are not derived from the target."),
     device: Device = "auto",
 ) -> dict[str, Any]:
-    return locals() | {
-        "options": _options(options, "--set", "epochs=20"),
-        "search": _options(search, "--search", "c=0.01,0.1,1", "[{}]"),
+    given = locals() | {
+        "options": option_values(options, "--set", "epochs=20"),
+        "search": option_values(search, "--search", "c=0.01,0.1,1", "[{}]"),
         "map": _merged(map),
-        "by": names(by) or (),
+        "by": names(by),
+        "honest": names(honest),
     }
+    return {name: value for name, value in given.items() if value}
 
 
 def _pair(setting: str, flag: str, example: str) -> tuple[str, str]:
@@ -140,7 +140,7 @@ def _pair(setting: str, flag: str, example: str) -> tuple[str, str]:
     return key.strip(), value.strip()
 
 
-def _options(
+def option_values(
     settings: list[str] | None, flag: str, example: str, yaml: str = "{}"
 ) -> dict[str, Any]:
     from ..pipeline.yaml_settings import load_yaml

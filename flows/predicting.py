@@ -4,23 +4,35 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from importlib import import_module
+from itertools import compress
 from numbers import Real
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Thread
 from time import perf_counter
 from typing import Any, Self
 
 import numpy as np
 
-from ..data_manifests import Clip, InputError, read_sources, suggest, with_distinct_speakers
+from ..data_manifests import (
+    Clip,
+    InputError,
+    counted,
+    read_sources,
+    suggest,
+    with_distinct_speakers,
+)
+from ..data_manifests.manifests import with_changes
+from ..data_manifests.tables.reading import read_table
 from ..features import load_recipe
 from ..features.media.container import seconds_of
 from ..features.speech.detection import VoiceActivity
-from ..models.bundle import Bundle
-from ..models.data.groups import check_groups, dialogues
+from ..models.bundle import Bundle, content_digest
+from ..models.data.groups import check_groups, check_turns
 from ..models.data.labels import WrittenLabels
-from ..models.data.records import matching
-from ..models.inference import NO_SPEECH, Prediction, Predictions, score_predictions
+from ..models.data.records import matching, records
+from ..models.predictions import NO_SPEECH, Prediction, Predictions, score_predictions
 from ..models.results.runs import Run
 from ..pipeline import Spec, StoredClip, identity_of, open_store, same_meaning
 from ..pipeline.care.exporting import source_files
@@ -66,24 +78,37 @@ def _specs(bundle: Bundle, without: Sequence[str]) -> dict[str, Spec]:
 
 
 def _metrics(
-    bundle: Bundle,
-    clips: Sequence[tuple[StoredClip, Clip]],
-    said: Sequence[Prediction],
-    notes: list[str],
+    bundle: Bundle, clips: Sequence[StoredClip], said: Sequence[Prediction], notes: list[str]
 ) -> dict[str, Any] | None:
-    """The scores over those clips that have labels. Bad labels cost no prediction."""
-    if not WrittenLabels(clips, bundle.task.target).clips:
+    """Score the labelled clips that were not trained on. Bad labels cost no prediction."""
+    if not (clips := WrittenLabels(clips, bundle.task.target).clips):
         return None
     try:
-        chosen = {clip.id for clip in matching([record for _, record in clips], bundle.where)}
-        scored = [(stored, record) for stored, record in clips if record.id in chosen]
+        if bundle.trained_on is None:
+            raise InputError("This run has no record of its training clips. Use `train --like`.")
+        unseen = [clip for clip in clips if content_digest(clip) not in bundle.trained_on]
+        if seen := len(clips) - len(unseen):
+            notes.append(f"The model was trained on {counted(seen, 'clip')}, which are not scored.")
+        meets_where = matching([clip.record for clip in clips], bundle.where, strict=False)
+        ids = {clip.record.id for clip in compress(clips, meets_where)}
+        if not (scored := [clip for clip in unseen if clip.record.id in ids]):
+            return None
         labelled = WrittenLabels(scored, bundle.task.target).read(bundle.task, notes, bundle.where)
     except InputError as error:
         notes.append(f"There are no scores. {error}")
         return None
-    if bundle.where:
-        notes.append(f"As in training, only clips with {' and '.join(bundle.where)} are scored.")
+    finally:
+        if bundle.where:
+            notes.append(
+                f"As in training, only clips with {' and '.join(bundle.where)} are scored."
+            )
     return score_predictions(bundle.task, labelled, {clip.id: clip for clip in said})
+
+
+def _with_manifest(clips: list[Clip], manifest: str | Path) -> list[Clip]:
+    by_id = {clip.id: clip for clip in clips}
+    changed = {clip.id: clip for clip in with_changes(read_table(manifest, ["id"]), by_id)}
+    return [changed.get(clip.id, clip) for clip in clips]
 
 
 def _as_file(media: Media, rate: float | None, path: Path) -> str | Path:
@@ -122,11 +147,11 @@ class Predictor:
         trust_code: bool = False,
     ) -> None:
         """Features named in `without` are treated as missing."""
-        self.bundle, self.without = Bundle.load(run, device, trust_code), without
-        self.workers, self.device, shapes = workers, device, self.bundle.model.shapes
-        if unknown := [name for name in without if name not in shapes]:
-            raise InputError(f"This model reads no '{unknown[0]}'. {suggest(unknown[0], shapes)}")
-        self.features = [name for name in shapes if name not in without]
+        self.bundle, self.without = Bundle(run, device, trust_code), without
+        self.workers, self.device, inputs = workers, device, self.bundle.inputs
+        if unknown := [name for name in without if name not in inputs]:
+            raise InputError(f"This model reads no '{unknown[0]}'. {suggest(unknown[0], inputs)}")
+        self.features = [name for name in inputs if name not in without]
         if not self.features:
             raise InputError("--without leaves this model no feature to predict from.")
         self._pool: Pool | None = None
@@ -149,8 +174,12 @@ class Predictor:
         rate: float | None = None,
         window: float | None = None,
         face: str | None = None,
+        manifest: str | Path | None = None,
     ) -> Predictions:
-        """For files, folders, manifests or samples. Long clips also get a prediction per window."""
+        """For files, folders, manifests or samples. Long clips also get a prediction per window.
+
+        `manifest` is a table with `id`, whose columns replace those of the clips.
+        """
         began, bundle = perf_counter(), self.bundle
         if window is not None and (bundle.task.per_frame or bundle.context):
             raise InputError("--window applies to models that predict lone, whole clips.")
@@ -166,25 +195,34 @@ class Predictor:
             ]
             source = read_sources(files)
             sources = [*source.manifests, *(path for clip in source.clips for path in clip.files)]
-            store = Path(folder, "store")
+            clips, store = source.clips, Path(folder, "store")
+            if manifest is not None:
+                clips, sources = _with_manifest(clips, manifest), [*sources, str(manifest)]
             request = Request([], store, workers=self.workers, device=self.device, face=face)
-            return self._result(*self._from_media(source.clips, window, request), sources, began)
+            return self._result(*self._from_media(clips, window, request), sources, began)
 
     def predict_stored(
-        self, store: str | Path, ids: Sequence[str] = (), dataset: str | None = None
+        self,
+        store: str | Path,
+        ids: Sequence[str] = (),
+        dataset: str | None = None,
+        manifest: str | Path | None = None,
     ) -> Predictions:
-        """For some clips of a store, or for all. Nothing is extracted."""
+        """For some clips of a store, or all that `manifest` lists, or all. Nothing is extracted."""
         began, stored = perf_counter(), open_store(store, dataset)
-        asked = [stored[id] for id in dict.fromkeys(ids or stored)]
-        said = self.bundle.apply(self.bundle.with_companions(asked), self.without)[: len(asked)]
-        pairs = [(clip, clip.record) for clip in asked]
-        return self._result(said, [], pairs, source_files(stored), began)
+        listed, unlisted = records(stored, manifest, [])
+        others = {clip.record.id: clip for clip in (*listed, *unlisted)}
+        wanted = ids or (stored if manifest is None else [clip.record.id for clip in listed])
+        asked = [others.pop(id) if id in others else stored[id] for id in dict.fromkeys(wanted)]
+        said = self.bundle.apply(asked, self.without, list(others.values()))
+        sources = source_files(stored) + ([str(manifest)] if manifest else [])
+        return self._result(said, [], asked, sources, began)
 
     def _result(
         self,
         said: list[Prediction],
         failed: list[dict[str, str]],
-        stored: Sequence[tuple[StoredClip, Clip]],
+        stored: Sequence[StoredClip],
         sources: list[str],
         began: float,
     ) -> Predictions:
@@ -211,7 +249,7 @@ class Predictor:
 
     def _from_media(
         self, clips: list[Clip], window: float | None, request: Request
-    ) -> tuple[list[Prediction], list[dict[str, str]], list[tuple[StoredClip, Clip]]]:
+    ) -> tuple[list[Prediction], list[dict[str, str]], list[StoredClip]]:
         """Predictions, failures, and each clip that was extracted, whole or in windows."""
         bundle, specs = self.bundle, _specs(self.bundle, self.without)
         windows, work = {}, []
@@ -221,13 +259,14 @@ class Predictor:
             lengths = list(threads.map(seconds_of, clips))
         for clip, seconds in zip(clips, lengths, strict=True):
             windows[clip.id] = windows_of(clip, seconds, bundle, window)
-            whole = not windows[clip.id] or seconds <= 2 * bundle.clip_seconds["longest"]
+            whole = not windows[clip.id] or seconds <= 2 * bundle.clip_seconds.longest
             work += [clip, *windows[clip.id]] if whole else windows[clip.id]
         if bundle.normalise:
             check_groups(with_distinct_speakers(work), bundle.normalise)
         if bundle.context:
-            dialogues(work)  # refuses faulty turns before any work
+            check_turns(work)
         compute = self._in_own_pool if sum(lengths) < SECONDS_IN_PROCESS else run_as_requested
+        Thread(target=import_module, args=["torch"]).start()  # while the workers extract
         report = run_extraction(replace(request, sources=work), compute, specs)
         causes = {failure.id: failure.reason for failure in report.failed}
         done = [clip.id for clip in work if clip.id not in causes]
@@ -246,7 +285,7 @@ class Predictor:
             elif parts:
                 answers.append(from_windows(bundle.task, clip, parts))
             if own := next((part for part in (clip, *windows[clip.id]) if part.id in stored), None):
-                extracted.append((stored[own.id], clip))
+                extracted.append(StoredClip(stored[own.id].dataset, clip, stored[own.id].digests))
             if bad := next((part for part in (clip, *windows[clip.id]) if part.id in causes), None):
                 where = "" if bad is clip else f"from {bad.start:g} s: "
                 failed.append({"id": clip.id, "reason": where + causes[bad.id]})
@@ -262,6 +301,7 @@ def predict(
     without: Sequence[str] = (),
     store: str | Path | None = None,
     dataset: str | None = None,
+    manifest: str | Path | None = None,
     workers: int | None = None,
     device: str = "auto",
     trust_code: bool = False,
@@ -272,7 +312,7 @@ def predict(
         run, without=without, workers=workers, device=device, trust_code=trust_code
     ) as predictor:
         if store is None:
-            return predictor.predict(media, window=window, face=face)
+            return predictor.predict(media, window=window, face=face, manifest=manifest)
         if window is not None:
             raise InputError("--window applies to media, and not to a --store.")
-        return predictor.predict_stored(store, list(map(str, media)), dataset)
+        return predictor.predict_stored(store, list(map(str, media)), dataset, manifest)

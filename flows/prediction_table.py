@@ -7,7 +7,7 @@ import numpy as np
 
 from ..data_manifests import InputError, expanded
 from ..data_manifests.tables.flat import FLAT_SUFFIXES, write_flat
-from ..models.inference import Predictions
+from ..models.predictions import Predictions
 from ..pipeline.care.exporting import check_destination
 
 

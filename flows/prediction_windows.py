@@ -7,7 +7,7 @@ import numpy as np
 
 from ..data_manifests import Clip
 from ..models.bundle import Bundle
-from ..models.inference import Prediction, predicted
+from ..models.predictions import Prediction, predicted
 from ..models.tasks import Task
 
 WINDOW_SECONDS = (2.0, 10.0)  # the range within which a window follows the training clips' median
@@ -18,8 +18,8 @@ def windows_of(clip: Clip, seconds: float, bundle: Bundle, window: float | None)
     if bundle.task.per_frame or bundle.context:
         return []
     if window is None:
-        window = float(np.clip(bundle.clip_seconds["median"], *WINDOW_SECONDS))
-        if seconds <= max(2 * window, min(1.5 * bundle.clip_seconds["long"], 3 * window)):
+        window = float(np.clip(bundle.clip_seconds.median, *WINDOW_SECONDS))
+        if seconds <= max(2 * window, min(1.5 * bundle.clip_seconds.long, 3 * window)):
             return []
     count = round(seconds / window)
     edges = ((clip.start or 0) + np.linspace(0, seconds, max(count, 0) + 1)).round(3).tolist()
@@ -51,4 +51,5 @@ def from_windows(task: Task, clip: Clip, windows: list[Prediction]) -> Predictio
         polarity=float(np.mean(polarities)) if polarities else None,
         face_label=mode(faces) if faces else None,
         windows=windows,
+        guess=None if rows else np.mean([window.guess for window in windows], 0).tolist(),
     )

@@ -1,9 +1,9 @@
-"""Sweeps over models, features and seeds. Finished runs are skipped."""
+"""Sweeps over models, features, options and seeds. Finished runs are skipped."""
 
 import logging
 import re
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import product
@@ -13,10 +13,11 @@ from typing import Any
 
 from ..data_manifests import InputError, expanded
 from ..models.fitting import cores
-from ..models.results.runs import check_run_folder
+from ..models.results.runs import check_run_folder, open_run
+from ..models.settings import DEFAULTS, ExperimentSettings
 from ..models.training import Experiment, TrainingProgress
 from ..models.zoo.catalogue import choose
-from ..pipeline.graph.specs import Runtime
+from ..pipeline import Runtime, digest_of
 from ..pipeline.running.devices import gpus
 from ..pipeline.running.limits import usable_memory
 from ..pipeline.running.pool import Pool, WorkerLostError
@@ -38,18 +39,29 @@ class SweepReport:
     seconds: float
 
 
-def _name(model: str | Path, features: Sequence[str] | None, seed: int) -> str:
-    title = str(model).rpartition(":")[2] if ":" in str(model) else Path(model).stem
-    parts = [title, *(["+".join(features)] if features else [])]
-    return re.sub(r"[^\w+.-]", "_", "_".join(parts))[:LONGEST_NAME] + f"_seed{seed}"
+def _folder(out: Path, experiment: Experiment) -> Path:
+    """It is named after the model, features, options and seed. If a run with other settings, such
+    as another split, already has that name, a digest of the settings is added.
+    """
+    given, model = experiment.settings, str(experiment.settings.model)
+    parts = [model.rpartition(":")[2] if ":" in model else Path(model).stem]
+    parts += ["+".join(given.features)] if given.features else []
+    parts += [f"{name}={value}" for name, value in sorted(given.options.items())]
+    name = re.sub(r"[^\w+.=-]", "_", "_".join(parts))[:LONGEST_NAME]
+    digest = digest_of(given.model_dump(mode="json", exclude={"seed"}))[:8]
+    plain, distinct = (out / f"{name}{added}_seed{given.seed}" for added in ("", f"_{digest}"))
+    with suppress(InputError):
+        if distinct.exists() or not experiment.has_settings_of(open_run(plain)):
+            return distinct
+    return plain
 
 
 def _train(
-    store: str | Path, settings: dict[str, Any], out: Path, runtime: Runtime, _progress: object
+    store: str | Path, settings: ExperimentSettings, out: Path, runtime: Runtime, _progress: object
 ) -> str | None:
     """Train one run in a worker process. Returns the reason if it fails."""
     try:
-        run_page(Experiment(store, **settings).run(out, runtime.device))
+        run_page(Experiment(store, settings).run(out, runtime.device))
     except (InputError, OSError) as error:
         return str(error)
     except Exception as error:  # one bad model must not cost a night's other runs
@@ -58,7 +70,7 @@ def _train(
 
 
 def _train_all(
-    waiting: Mapping[Path, dict[str, Any]],
+    waiting: Mapping[Path, ExperimentSettings],
     store: str | Path,
     device: str,
     ui: bool,
@@ -118,43 +130,62 @@ def _options_by_model(
     return {model: {k: v for k, v in options.items() if model in owners[k]} for model in models}
 
 
+def _planned(
+    shared: ExperimentSettings,
+    models: Sequence[str | Path],
+    features: Sequence[Sequence[str] | None],
+    vary: Mapping[str, Sequence[Any]],
+    seeds: Sequence[int],
+) -> Iterator[ExperimentSettings]:
+    for name, values in vary.items():
+        if name in shared.options or not isinstance(values, list | tuple) or not values:
+            raise InputError(f"--vary needs a list of values for `{name}`, and no --set of it.")
+    options, search, varied = (
+        _options_by_model(models, given) for given in (shared.options, shared.search, vary)
+    )
+    for model, names in product(models, features):
+        own_seeds = seeds if choose(model).kind.uses_seed else seeds[:1]
+        for values, seed in product(product(*varied[model].values()), own_seeds):
+            own = options[model] | dict(zip(varied[model], values, strict=True))
+            yield shared.changed(
+                model=model, features=names or None, seed=seed, options=own, search=search[model]
+            )
+
+
 def sweep(
     store: str | Path,
     out: str | Path,
     *,
-    models: Sequence[str | Path] = ("default",),
+    models: Sequence[str | Path] = (),
     features: Sequence[Sequence[str] | None] = (None,),
-    seeds: Sequence[int] = (0,),
+    vary: Mapping[str, Sequence[Any]] | None = None,
+    seeds: Sequence[int] = (),
+    settings: ExperimentSettings = DEFAULTS,
     device: str = "auto",
     ui: bool = False,
     progress: TrainingProgress | None = None,
-    options: Mapping[str, Any] | None = None,
-    search: Mapping[str, Sequence[Any]] | None = None,
-    **shared: Any,
+    **changes: Any,
 ) -> SweepReport:
-    """Train every model on every set of features with every seed, each in a folder under `out`.
+    """Train every model on every set of features, with every value in `vary` and every seed.
 
-    `shared` are further arguments of `train`, such as `split`. Each model takes those of `options`
-    and `search` that it has. A run is skipped if its folder holds the same experiment, finished.
+    `changes` are fields of `ExperimentSettings`, such as `split`. Each model takes those of
+    `options`, `search` and `vary` that it has, and only the first seed if it does not use one.
+    Each run gets a folder under `out`, and is skipped if that holds the same experiment, finished.
     With `ui`, the sweep is a Prefect flow on a server that keeps its history.
     """
-    began, out = perf_counter(), expanded(out)
+    began, out, shared = perf_counter(), expanded(out), settings.changed(**changes)
     gpus(device)  # refuses one that is not here
-    sets = [tuple(s.split(",") if isinstance(s, str) else s or ()) for s in features]
-    own_options = _options_by_model(models, options or {})
-    own_search = _options_by_model(models, search or {})
-    planned: dict[Path, dict[str, Any]] = {}
-    for model, names, seed in dict.fromkeys(product(models, sets, seeds)):
-        if (folder := out / _name(model, names, seed)) in planned:
+    planned: dict[Path, ExperimentSettings] = {}
+    waiting: dict[Path, ExperimentSettings] = {}
+    models, seeds = models or [shared.model], seeds or [shared.seed]
+    for own in _planned(shared, models, features or [None], vary or {}, seeds):
+        folder = _folder(out, experiment := Experiment(store, own))
+        if planned.setdefault(folder, own) != own:
             raise InputError(f"Two runs of this sweep would share {folder}. Rename one model.")
         check_run_folder(folder)
-        own = {"options": own_options[model], "search": own_search[model]}
-        planned[folder] = dict(model=model, features=names or None, seed=seed, **own, **shared)
-    if not planned:
-        raise InputError("A sweep needs at least one model, one set of features and one seed.")
-    waiting = {f: plan for f, plan in planned.items() if not Experiment(store, **plan).finished(f)}
-    for folder in planned.keys() - waiting.keys():
-        if not (folder / NAME).exists():
+        if not experiment.finished(folder):
+            waiting[folder] = own
+        elif not (folder / NAME).exists():
             run_page(folder)
     failures = _train_all(waiting, store, device, ui, progress) if waiting or ui else {}
     return SweepReport(

@@ -11,9 +11,10 @@ if TYPE_CHECKING:
     from .data.arrays import arrays
     from .data.batches import Batch, Series
     from .data.dataset import ClipDataset, collate
-    from .inference import Prediction
+    from .predictions import Prediction
     from .results.comparison import Comparison, compare
     from .results.runs import Run, open_run
+    from .settings import ExperimentSettings
     from .training import Experiment, train
 
 _HOMES = {
@@ -21,14 +22,15 @@ _HOMES = {
     "data.arrays": ("arrays",),
     "data.batches": ("Batch", "Series"),
     "data.dataset": ("ClipDataset", "collate"),
-    "inference": ("Prediction",),
+    "predictions": ("Prediction",),
     "results.comparison": ("Comparison", "compare"),
     "results.runs": ("Run", "open_run"),
+    "settings": ("ExperimentSettings",),
     "training": ("Experiment", "train"),
 }
 
 __all__ = ["Batch", "Bundle", "ClipDataset", "Comparison", "Experiment", "Prediction", "Run"]
-__all__ += ["Series", "arrays", "collate", "compare", "open_run", "train"]
+__all__ += ["ExperimentSettings", "Series", "arrays", "collate", "compare", "open_run", "train"]
 
 
 def __getattr__(name: str) -> Any:

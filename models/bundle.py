@@ -1,44 +1,42 @@
-"""A trained model with all that is needed to use it again: JSON and safetensors, no pickle."""
+"""A trained model with all that is needed to use it again: JSON and safetensors, no pickle.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import partial
+torch is imported only once the model itself is used, so that an extraction need not wait for it.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
-import torch
+import numpy as np
 from pydantic import BaseModel, NonNegativeFloat
-from safetensors.torch import load_file, save
 
 from ..data_manifests import InputError
-from ..pipeline import Feature, StoredClip, read_json, write_json
+from ..pipeline import Feature, StoredClip, digest_of, read_json, write_json
 from ..pipeline.graph.feature import features_from_json
 from ..pipeline.validation import validated
 from .bundled_weights import with_own_weights
-from .data.groups import dialogue_of, group_of
+from .data.groups import check_groups, check_turns, companions, tell_speakers_apart
 from .data.inputs import Input
-from .fitting import Model, find_device
-from .fitting.context import Context
-from .inference import Prediction, predict_stored
+from .predictions import Prediction
 from .results.runs import Run, open_run, reading
-from .tasks import Task, read_task
-from .zoo.catalogue import MODELS, choose
+from .settings import saved_options
+from .tasks import read_task
+from .zoo import MODELS
+
+if TYPE_CHECKING:
+    from .fitting import Model
 
 FORMAT = 1
-# A bundle lists every option of its model. One from before these options existed had these values.
-EARLIER_OPTIONS = {
-    "tanh": True,
-    "grid_deviation": False,
-    "pcma_gates": True,
-    "linear_svm": False,
-    "deviation": False,
-    "stride": 1,
-}
 
 
-class _ClipSeconds(BaseModel):
+class ClipSeconds(BaseModel):
+    """The lengths of the training clips."""
+
     median: NonNegativeFloat
     long: NonNegativeFloat
+    """The 95th percentile."""
     longest: NonNegativeFloat
 
 
@@ -50,97 +48,131 @@ class _SavedBundle(BaseModel):
     task: dict[str, Any]
     inputs: list[Input]
     features: dict[str, Any]
-    clip_seconds: _ClipSeconds
+    clip_seconds: ClipSeconds
     where: list[str] = []
     normalise: str | None = None
-    context: Context | None = None
+    context: dict[str, Any] | None = None
 
 
-@dataclass(frozen=True)
+def content_digest(clip: StoredClip) -> bytes:
+    """Equal for clips with the same stretch of the same recording, whatever they are called.
+
+    Different turns often have the same short text, so a clip of text alone counts by its id too.
+    """
+    record = clip.record
+    heard = [*clip.digests[:2], record.start or 0.0, record.end, record.channel, record.audio_track]
+    return digest_of(heard if record.path else [record.id, record.text]).encode()[:16]
+
+
+def save_bundle(
+    folder: Path,
+    model: "Model[Any]",
+    features: Mapping[str, Feature],
+    trained_on: Iterable[StoredClip],
+    entries: Mapping[str, Any],
+) -> None:
+    """`entries` are those of `bundle.json` that the model and its features do not give."""
+    from safetensors.torch import save
+
+    described = {
+        "emofeat_bundle": FORMAT,
+        "options": model.options.model_dump(mode="json"),
+        "task": asdict(model.task),
+        "inputs": [asdict(item) for item in model.inputs],
+        "features": {name: feature.to_json(name) for name, feature in features.items()},
+    }
+    write_json(folder / "bundle.json", {**entries, **described}, indent=2)
+    state = {n: t.cpu().contiguous().clone() for n, t in model.state_dict().items()}
+    (folder / "model.safetensors").write_bytes(save(state))
+    np.save(folder / "trained_on.npy", np.unique(list(map(content_digest, trained_on))))
+
+
 class Bundle:
-    name: str
-    model: Model[Any]
-    features: Mapping[str, Feature]
-    """The model's inputs, and any transcript and sentiment that are shown beside them."""
-    clip_seconds: Mapping[str, float]
-    """Of the training clips' lengths: the `median`, the `long` (95th percentile), the `longest`."""
-    where: Sequence[str] = ()
-    """The conditions that training clips met, and that clips must meet to be scored."""
-    normalise: str | None = None
-    context: Context | None = None
+    def __init__(
+        self, run: str | Path | Run, device: str = "auto", trust_code: bool = False
+    ) -> None:
+        """Open the bundle of a run, or a `bundle` folder that was copied elsewhere."""
+        alone = not isinstance(run, Run) and (Path(run) / "bundle.json").is_file()
+        self.folder = folder = Path(str(run)) if alone else open_run(run).path / "bundle"
+        self.device = "cpu" if device == "auto" else device  # a GPU takes longer to open than this
+        with reading(folder):
+            entries = read_json(folder / "bundle.json")
+            if entries.get("emofeat_bundle", 0) > FORMAT:
+                raise InputError(f"{folder} was written by a newer emofeat. Upgrade emofeat.")
+            self._saved = saved = validated(_SavedBundle, entries)
+            if saved.model not in MODELS and not trust_code:
+                raise InputError(
+                    f"This model is the Python code {saved.model}, which would be run. If you "
+                    "trust it and this bundle, give --trust-code (in Python, trust_code=True)."
+                )
+            self.name, self.task = saved.model, read_task(saved.task)
+            self.inputs: list[str] = [item.name for item in saved.inputs]
+            self.features = {
+                name: replace(feature, recipe=with_own_weights(feature.recipe, folder))
+                for name, feature in features_from_json(saved.features).items()
+            }
+            """The model's inputs, and any transcript and sentiment that are shown beside them."""
+            if lacking := set(self.inputs) - self.features.keys():
+                raise ValueError(f"it has no record of the feature '{min(lacking)}'")
+        self.clip_seconds: ClipSeconds = saved.clip_seconds
+        self.where: list[str] = saved.where
+        """The conditions that training clips met, and that clips must meet to be scored."""
+        self.normalise: str | None = saved.normalise
+        self.context: dict[str, Any] | None = saved.context
 
-    @property
-    def task(self) -> Task:
-        return self.model.task
+    @classmethod
+    def load(cls, run: str | Path | Run, device: str = "auto", trust_code: bool = False) -> Self:
+        """Open a bundle and load its model at once."""
+        bundle = cls(run, device, trust_code)
+        bundle.model.eval()
+        return bundle
+
+    @cached_property
+    def model(self) -> "Model[Any]":
+        import torch
+        from safetensors.torch import load_file
+
+        from .fitting import find_device
+        from .fitting.context import Context
+        from .zoo.catalogue import choose
+
+        device = find_device(self.device)
+        with reading(self.folder), torch.random.fork_rng([]):
+            validated(Context | None, self.context)
+            choice = choose(self.name, saved_options(dict(self._saved)))
+            model = choice.kind(self._saved.inputs, self.task, choice.options)
+            model.restore(load_file(self.folder / "model.safetensors"))
+            return model.to(device)
+
+    @cached_property
+    def trained_on(self) -> set[bytes] | None:
+        """The `content_digest` of each training clip. The first bundles do not record them."""
+        path = self.folder / "trained_on.npy"
+        with reading(self.folder):
+            return set(np.load(path).tolist()) if path.exists() else None
 
     @property
     def recipe(self) -> dict[str, Any]:
         """What `extract` needs to compute the features that training saw."""
         return {"features": {name: feature.recipe for name, feature in self.features.items()}}
 
-    def save(self, folder: Path) -> None:
-        entries = {
-            "emofeat_bundle": FORMAT,
-            "model": self.name,
-            "options": self.model.options.model_dump(mode="json"),
-            "task": asdict(self.task),
-            "inputs": [asdict(item) for item in self.model.inputs],
-            "features": {name: feature.to_json(name) for name, feature in self.features.items()},
-            "clip_seconds": self.clip_seconds,
-            "where": self.where,
-            "normalise": self.normalise,
-            "context": self.context and asdict(self.context),
-        }
-        write_json(folder / "bundle.json", entries, indent=2)
-        state = {n: t.cpu().contiguous().clone() for n, t in self.model.state_dict().items()}
-        (folder / "model.safetensors").write_bytes(save(state))
-
-    @classmethod
-    def load(
-        cls, run: str | Path | Run, device: str = "auto", trust_code: bool = False
-    ) -> "Bundle":
-        """From a run, or from its `bundle` folder copied elsewhere."""
-        alone = not isinstance(run, Run) and (Path(run) / "bundle.json").is_file()
-        folder = Path(str(run)) if alone else open_run(run).path / "bundle"
-        torch_device = find_device(device)
-        with reading(folder), torch.random.fork_rng([]):
-            entries = read_json(folder / "bundle.json")
-            if entries.get("emofeat_bundle", 0) > FORMAT:
-                raise InputError(f"{folder} was written by a newer emofeat. Upgrade emofeat.")
-            saved = validated(_SavedBundle, entries)
-            if saved.model not in MODELS and not trust_code:
-                raise InputError(
-                    f"This model is the Python code {saved.model}, which would be run. If you "
-                    "trust it and this bundle, give --trust-code (in Python, trust_code=True)."
-                )
-            choice = choose(saved.model, EARLIER_OPTIONS | saved.options, lenient=True)
-            model = choice.kind(saved.inputs, read_task(saved.task), choice.options)
-            model.restore(load_file(folder / "model.safetensors"))
-            features = features_from_json(saved.features)
-            if lacking := model.shapes.keys() - features.keys():
-                raise ValueError(f"it has no record of the feature '{min(lacking)}'")
-            for name, feature in features.items():
-                features[name] = replace(feature, recipe=with_own_weights(feature.recipe, folder))
-            applied = dict(saved.clip_seconds), saved.where, saved.normalise, saved.context
-            return cls(choice.name, model.to(torch_device), features, *applied)
-
-    def apply(self, clips: Sequence[StoredClip], without: Sequence[str] = ()) -> list[Prediction]:
+    def apply(
+        self,
+        clips: Sequence[StoredClip],
+        without: Sequence[str] = (),
+        others: Sequence[StoredClip] = (),
+    ) -> list[Prediction]:
         """Predict from stored features, treating those named in `without` as missing.
 
-        Groups' means and the turns around a clip are taken from the clips that are given.
+        Groups' means and the turns around a clip are taken from `clips` and `others` together.
         """
-        return predict_stored(
-            self.model, self.features, clips, without, self.normalise, self.context
-        )
+        from .inference import predict_stored
 
-    def with_companions(self, clips: Sequence[StoredClip]) -> list[StoredClip]:
-        """These clips, then the others of their dataset that share a dialogue or a mean."""
-        if not clips or not (self.normalise or self.context):
-            return list(clips)
-        found = {clip.record.id: clip for clip in clips}
-        keys = [dialogue_of] if self.context else []
-        keys += [partial(group_of, name=self.normalise)] if self.normalise else []
-        for key in keys:
-            wanted = {key(clip.record) for clip in found.values()} - {None, ""}
-            found |= {id: c for id, c in clips[0].dataset.items() if key(c.record) in wanted}
-        return list(found.values())
+        tell_speakers_apart([*clips, *others])
+        found = companions(clips, others, self.normalise, bool(self.context))
+        records = [clip.record for clip in clips]
+        if self.normalise:
+            check_groups(records, self.normalise, [clip.record for clip in found])
+        if self.context:
+            check_turns(records)
+        return predict_stored(self, [*clips, *found], len(clips), without) if clips else []

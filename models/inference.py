@@ -2,43 +2,24 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..data_manifests import with_distinct_speakers
 from ..pipeline import Feature, StoredClip
+from .bundle import Bundle
 from .data.batches import Series
 from .data.examples import Examples, read_examples
-from .data.groups import check_groups, group_of
+from .data.groups import group_of
 from .data.inputs import check_same, length, why_absent
 from .data.labels import Labelled
 from .fitting import Model, outputs, without_spinning
 from .fitting.context import Context, answer_table, turns_around
+from .predictions import NO_SPEECH, ClipScores, Prediction, predicted
 from .tasks import Task
-from .zoo.trimodal.sentiment_rule import overall_sentiment
 
 CLIPS_AT_ONCE = 256
-NO_SPEECH = "no speech"
-
-
-@dataclass
-class ClipScores:
-    """A model's answers for one clip."""
-
-    times: list[list[float]] = field(default_factory=list)
-    scores: list[list[float]] = field(default_factory=list)
-    """Probabilities or numbers: one row, or with labels per frame one for each step."""
-    attention: dict[str, list[list[float]]] = field(default_factory=dict)
-    """For each modality, rows of start, end and weight."""
-    face: str | None = None
-    """The class that the face alone suggests, if the model has such a branch."""
-
-    def at(self, seconds: np.ndarray) -> np.ndarray:
-        centres = np.mean(self.times, 1)
-        return np.stack([np.interp(seconds, centres, part) for part in np.array(self.scores).T], 1)
 
 
 def _without_padding(series: Series) -> Iterator[tuple[list[Any], list[list[float]]]]:
@@ -82,73 +63,32 @@ def revise(
         trace.scores = [revised[index]]
 
 
-@dataclass(frozen=True)
-class Prediction:
-    """What a model says of a clip, or of a window of one."""
-
-    id: str
-    start: float
-    end: float
-    scores: dict[str, float] | None
-    """The probability of each class, or each number; None if there was nothing to go on."""
-    label: str | None = None
-    """The likeliest class, or the labels that are present, as in `angry;sad`."""
-    missing: dict[str, str] = field(default_factory=dict)
-    """Features that this clip lacks, and why."""
-    attention: dict[str, list[list[float]]] = field(default_factory=dict)
-    """For each modality, rows of start, end and weight, where the model has attention."""
-    transcript: str | None = None
-    polarity: float | None = None
-    sentiment: str | None = None
-    """Positive, Negative, Neutral or Mixed, from the polarity and `face_label`, or else `label`."""
-    face_label: str | None = None
-    """The likeliest class by the face alone, from `trimodal`."""
-    windows: list["Prediction"] = field(default_factory=list)
-    """Stretches of a long clip, or the steps of a model trained on labels per frame."""
-
-
-def predicted(task: Task, id: str, span: Sequence[float], row: Any, **rest: Any) -> Prediction:
-    """A prediction from a row of scores, or from None."""
-    if row is None:
-        return Prediction(id, span[0], span[1], None, **rest)
-    label = task.label(np.asarray(row))
-    if label and rest.get("polarity") is not None:
-        rest["sentiment"] = overall_sentiment(rest.get("face_label") or label, rest["polarity"])
-    scores = dict(zip(task.names, map(float, row), strict=True))
-    return Prediction(id, span[0], span[1], scores, label, **rest)
-
-
 @without_spinning()
 def predict_stored(
-    model: Model[Any],
-    features: Mapping[str, Feature],
-    clips: Sequence[StoredClip],
-    without: Sequence[str] = (),
-    normalise: str | None = None,
-    context: Context | None = None,
+    bundle: Bundle, clips: Sequence[StoredClip], count: int, without: Sequence[str]
 ) -> list[Prediction]:
-    """Predict from stored features, treating those named in `without` as missing."""
+    """Predict the first `count` clips. The others only serve as context, and for groups' means."""
+    model, features = bundle.model, bundle.features
     for dataset in {id(clip.dataset): clip.dataset for clip in clips}.values():
         for name in model.shapes.keys() - set(without):
             check_same(name, features[name], dataset.feature(name))
     if without:
         clips = [_without_features(clip, without) for clip in clips]
-    if not clips:
-        return []
-    records = with_distinct_speakers([clip.record for clip in clips])
+    records = [clip.record for clip in clips]
     examples = read_examples(
-        [Labelled.blank(clip, clip.record, model.task) for clip in clips],
+        [Labelled.blank(clip, model.task) for clip in clips],
         model.readings,
         model.prior.device,
         window=model.options.window if model.task.per_frame else None,
     )
-    if normalise:
-        check_groups(records, normalise)
-        examples = examples.normalised([group_of(record, normalise) for record in records])
+    if bundle.normalise:
+        groups = [group_of(record, bundle.normalise) for record in records]
+        examples = examples.normalised(groups, examples)
     answers = clip_scores(model, examples, attention=True)
-    if context:
+    if bundle.context:
+        context = Context(**bundle.context)
         revise(model.task, answers, context, turns_around(records, context.direction))
-    return [_predict(model, features, clip, answers[index]) for index, clip in enumerate(clips)]
+    return [_predict(model, features, clips[index], answers[index]) for index in range(count)]
 
 
 def _predict(
@@ -162,7 +102,8 @@ def _predict(
         missing |= {name: clip.extent(name)[1] or NO_SPEECH for name in present}
     if len(missing) == len(model.inputs):
         span = (clip.record.start or 0.0, clip.record.end or clip.record.start or 0.0)
-        return predicted(model.task, id, span, None, missing=missing)
+        guess = np.mean(trace.scores, 0).tolist()
+        return predicted(model.task, id, span, None, missing=missing, guess=guess)
     details: dict[str, Any] = {"missing": missing, "attention": trace.attention}
     details["face_label"] = trace.face
     for name, feature in features.items():
@@ -190,39 +131,3 @@ def _without_features(clip: StoredClip, names: Sequence[str]) -> StoredClip:
     dataset = copy(clip.dataset)
     dataset.features = {n: feature for n, feature in dataset.features.items() if n not in names}
     return StoredClip(dataset, clip.record, clip.digests)
-
-
-@dataclass(frozen=True)
-class Predictions:
-    """What a run's model says of some clips."""
-
-    model: str
-    task: Task
-    features: list[str]
-    clips: list[Prediction]
-    failed: list[dict[str, str]]
-    """The `id` and `reason` of each clip or window that could not be read."""
-    seconds: float
-    metrics: dict[str, Any] | None = None
-    """Where clips have labels: the scores over them, as in a run's metrics."""
-    notes: list[str] = field(default_factory=list)
-    sources: list[str] = field(default_factory=list, repr=False)
-    """The manifests and files that the clips were read from. A table never replaces these."""
-
-
-def score_predictions(
-    task: Task, labelled: Sequence[Labelled], said: Mapping[str, Prediction]
-) -> dict[str, Any] | None:
-    """The scores over the labelled clips that have an answer."""
-    truths, answers = [], []
-    for clip in labelled:
-        if (prediction := said.get(clip.record.id)) and prediction.scores:
-            parts = prediction.windows if task.per_frame else [prediction]
-            rows = [list((part.scores or {}).values()) for part in parts]
-            trace = ClipScores([[part.start, part.end] for part in parts], rows)
-            answers.append(trace.at(np.zeros(1) if clip.times is None else clip.times.mean(1)))
-            truths.append(clip.truth)
-    if not truths:
-        return None
-    pair = np.concatenate(truths), np.concatenate(answers)
-    return {"clips": len(truths), **task.summary(*pair), **task.details(*pair)}

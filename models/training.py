@@ -1,11 +1,10 @@
 """From a store to a run: fit and test each fold, then refit for the bundle."""
 
 import hashlib
-import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from statistics import mode
@@ -14,22 +13,25 @@ from typing import Any
 
 import numpy as np
 
-from ..data_manifests import InputError, counted, expanded, suggest
-from ..pipeline import lease, open_store, write_json
-from .bundle import Bundle
+from ..data_manifests import InputError, absolute, expanded
+from ..pipeline import digest_of, lease, open_store, write_json
+from .bundle import save_bundle
 from .bundled_weights import copy_weights
 from .data.examples import Examples
 from .data.groups import dialogue_of
-from .data.inputs import Input, assign_roles, length, why_absent
-from .data.records import Where, column, columns, find_column
+from .data.inputs import Input, assign_roles, length
+from .data.records import column, columns, find_column
 from .data.selection import Selection
-from .data.splits import Fold, make_split
+from .data.splits import Fold
 from .fitting import PaperOptions, find_device, load_solvers, without_spinning
-from .fitting.context import CONTEXTS, Context, turns_around
+from .fitting.context import Context, turns_around
 from .fitting.folds import Fitted, Trainer
-from .inference import ClipScores, clip_scores, revise
+from .inference import clip_scores, revise
+from .notes import CLIPS_AND_LABELS, note_on_data, notes_on_run
+from .predictions import ClipScores
 from .results.metrics import HeldOut, evaluate
 from .results.runs import Run, check_run_folder, open_run, replacing, write_predictions
+from .settings import DEFAULTS, ExperimentSettings
 from .source_code import source_digest
 from .zoo.catalogue import choose
 from .zoo.search import candidates
@@ -38,102 +40,60 @@ TrainingProgress = Callable[[str, int, int], None]
 """Called with the next step's name, the number of finished fits, and their total."""
 
 
-@dataclass(frozen=True)
-class ExperimentSettings:
-    """The keyword arguments of `train` and `Experiment`."""
-
-    model: str | Path = "default"
-    features: Sequence[str] | None = None
-    split: str | None = None
-    """By default `speakers:5`, or a fold for each speaker if there are fewer."""
-    dataset: str | None = None
-    manifest: str | Path | None = None
-    """Chooses clips, and gives their labels anew."""
-    seed: int = 0
-    target: str | None = None
-    """A column, several such as `valence,arousal` or `votes_*`, or `frames`."""
-    task: str | None = None
-    """`classes`, `numbers`, `multilabel` or `soft`. By default, what the labels plainly are."""
-    where: Where | None = None
-    map: Mapping[str, str] | None = None
-    """New names for classes. An empty name drops the class."""
-    normalise: str | None = None
-    """A column, each of whose groups has its own mean removed from its features."""
-    context: str = "none"
-    """`none`, `past` or `both`: the turns around a clip that the model may use."""
-    search: Mapping[str, Sequence[Any]] | None = None
-    """Values of options to choose among, within each fold's training speakers."""
-    options: Mapping[str, Any] | None = None
-    """The model's own."""
-    test_dataset: str | None = None
-    test_manifest: str | Path | None = None
-    by: Sequence[str] = ()
-    """Columns to break the scores down by."""
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.seed < 2**32:
-            raise InputError(f"The seed is a whole number from 0 to {2**32 - 1}, not {self.seed}.")
-        if self.test_dataset and self.split:
-            raise InputError("--test-dataset is a split in itself. Leave out --split.")
-        if self.test_manifest and not self.test_dataset:
-            raise InputError("--test-manifest relabels the dataset that --test-dataset names.")
-
-    def selection(self, store: str | Path) -> Selection:
-        labels = self.target, self.task, self.where, self.map
-        test = (self.test_dataset, self.test_manifest) if self.test_dataset else None
-        return Selection(store, self.dataset, self.manifest, *labels, self.normalise, test)
-
-
 class Experiment:
     """A training run that has been checked and not yet done."""
 
-    def __init__(self, store: str | Path, **settings: Any) -> None:
-        self.store, self.settings = store, settings
-        given = ExperimentSettings(**settings)
-        self.choice = choose(given.model, given.options or {})
-        self.chosen = chosen = given.selection(store)
+    def __init__(
+        self, store: str | Path, settings: ExperimentSettings = DEFAULTS, **changes: Any
+    ) -> None:
+        self.store = store
+        self.settings = given = settings.changed(**changes)
+        self.choice = choose(given.model, given.options)
+        self.chosen = chosen = Selection(store, given)
         self.task, self.clips, self.notes = chosen.task, chosen.clips, chosen.notes
-        named = given.features.split(",") if isinstance(given.features, str) else given.features
-        self.inputs = self._inputs(self.choice.features if named is None else named)
-        context, search = given.context or "none", given.search or {}
-        searched = candidates(given.model, given.options or {}, search, self.inputs)
-        around = self._turns_around(context)
+        self.inputs = self._inputs(given.features or self.choice.features)
+        searched = candidates(given.model, given.options, given.search, self.inputs)
+        if self.task.kind != "numbers" and any(
+            getattr(o, "loss", "ccc") != "ccc" for o in searched
+        ):
+            raise InputError(f"`loss` is for numbers, and `{self.task.target}` holds classes.")
+        seed, around = given.seed if self.choice.kind.uses_seed else 0, self._turns_around()
         self.trainer = Trainer(
-            self.choice.kind, self.inputs, self.task, searched, given.seed, context, around
+            self.choice.kind, self.inputs, self.task, searched, seed, given.context, around
         )
-        tested = given.test_dataset
-        how = f"dataset:{tested}" if tested else (given.split or "speakers").strip()
-        self.split = make_split(how, self.clips, self.notes, chosen.first_test, context != "none")
-        how += f":{len(self.split.folds)}" if how in ("speakers", "random") else ""
+        self.split = chosen.split
         self.columns = columns(records := [clip.record for clip in self.clips])
         self.by = tuple(find_column(records, name) for name in given.by)
         self.columns += [name for name in self.by if name not in self.columns]
         self.config: dict[str, Any] = {
             "model": self.choice.name,
             "options": self.choice.options.model_dump(mode="json"),
-            "search": {name: list(values) for name, values in search.items()},
+            "search": given.search,
             "features": [item.name for item in self.inputs],
             "roles": {item.name: item.role for item in self.inputs},
             "task": asdict(self.task),
-            "where": chosen.where,
+            "where": given.where,
             "normalise": chosen.normalise,
-            "context": context,
-            "split": how,
+            "context": given.context,
+            "honest": list(given.honest),
+            "split": self.split.name,
             "split_description": self.split.description,
             "shares_speakers": self.split.shares_speakers,
+            "interval_unit": self.split.unit,
             "seed": given.seed,
             "dataset": chosen.datasets[0].name,
             "by": list(self.by),
+            "data": self._data_digests(),
         }
-        self.fingerprint = self._fingerprint()
+        defining = getattr(self.choice.kind, "module_class", self.choice.kind)
+        self.fingerprint = digest_of([self.config, source_digest([__name__, defining.__module__])])
         """Equal for experiments that would give the same run."""
         self.config["store"] = str(chosen.datasets[0].store.root)
-        self.config["manifest"] = given.manifest and str(given.manifest)
+        for name in ("manifest", "test_manifest"):
+            self.config[name] = (path := getattr(given, name)) and str(absolute(path))
 
-    def _turns_around(self, context: str) -> list[Any]:
-        if context not in CONTEXTS:
-            raise InputError(f"There is no context '{context}'. {suggest(context, CONTEXTS)}")
-        if context == "none":
+    def _turns_around(self) -> list[Any]:
+        if (context := self.settings.context) == "none":
             return []
         if self.task.per_frame:
             raise InputError("--context is for labels of whole clips, and these are per frame.")
@@ -171,15 +131,25 @@ class Experiment:
         given = assign_roles(inputs, roles, assigned)
         return [replace(item, role=given[item.name]) for item in inputs]
 
-    def _fingerprint(self) -> str:
-        defining = getattr(self.choice.kind, "module_class", self.choice.kind)
-        code = source_digest([__name__, defining.__module__])
-        digest = hashlib.sha256(json.dumps([self.config, code]).encode())
-        for clip in self.chosen.everything:
-            cells = [column(clip.record, name) for name in self.columns]
-            held = [(f.key, key) for f, key in map(clip.stored.locate, self.config["features"])]
-            digest.update(json.dumps([clip.record.id, cells, held]).encode() + clip.truth.tobytes())
-        return digest.hexdigest()
+    def _data_digests(self) -> dict[str, str]:
+        """A digest of the clips with their columns and labels, and one of each feature's values."""
+        clips = self.chosen.everything
+        rows = [[column(clip.record, name) for name in ("id", *self.columns)] for clip in clips]
+        truth = hashlib.sha256(b"".join(clip.truth.tobytes() for clip in clips)).hexdigest()
+        digests = {CLIPS_AND_LABELS: digest_of([rows, truth])}
+        for item in self.inputs:
+            located = (clip.stored.locate(item.name) for clip in clips)
+            digests[item.name] = digest_of([(feature.key, key) for feature, key in located])
+        return digests
+
+    def has_settings_of(self, run: Run) -> bool:
+        """Whether that run had the same settings, even if its data or the model's code differed."""
+        names = ExperimentSettings.model_fields.keys() - {"task"}
+        ours, theirs = (
+            [config.get(name) for name in names] for config in (self.config, run.config)
+        )
+        tasks = [(task.target, task.kind, task.merged) for task in (self.task, run.task)]
+        return digest_of(ours) == digest_of(theirs) and tasks[0] == tasks[1]
 
     def finished(self, out: str | Path) -> Run | None:
         """The run in this folder, if it is of this very experiment."""
@@ -195,10 +165,10 @@ class Experiment:
         found = clip_scores(fitted.model, examples.of_clips(fold.test))
         if self.trainer.context == "none":
             return found, None
-        unlabelled = clip_scores(fitted.model, examples.take(examples.clip >= len(self.clips)))
-        known = {index: trace.scores[0] for index, trace in unlabelled.items()}
+        companions = clip_scores(fitted.model, examples.take(examples.clip >= len(self.clips)))
+        known = {index: trace.scores[0] for index, trace in companions.items()}
         context = self.trainer.fit_context(fitted, examples, known)
-        revise(self.task, found | unlabelled, context, self.trainer.around)
+        revise(self.task, found | companions, context, self.trainer.around)
         return found, context
 
     def _refit(self, examples: Examples, fits: Sequence[Mapping[str, Any]]) -> Fitted:
@@ -252,32 +222,8 @@ class Experiment:
             majority=np.array(priors)[owner],
         )
 
-    def _gaps(self) -> Iterator[str]:
-        for item in self.inputs:
-            absent = [c.stored for c in self.clips if not length(c.stored, item.name)]
-            if reasons := Counter(why_absent(clip, item.name) for clip in absent):
-                causes = ", ".join(f"{count} {reason}" for reason, count in reasons.items())
-                yield f"{item.name} is missing for {len(absent)} clips ({causes})."
-            pairs = ((c.stored.locate(item.name)[0], c.stored.dataset) for c in self.clips)
-            if old := sum(found is not dataset.feature(item.name) for found, dataset in pairs):
-                yield (
-                    f"{old:,} of the {len(self.clips):,} clips have {item.name} values from before "
-                    "an upgrade of that feature. Extract them again to bring them up to date."
-                )
-
-    def _choices(self, fits: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-        """Notes on what the search chose, and on any sampling."""
-        chosen = [fit["chosen"] for fit in fits if "chosen" in fit]
-        picks = Counter(" ".join(f"{n}={v}" for n, v in pick.items()) for pick in chosen)
-        if picks:
-            listed = (f"{pick} in {counted(count, 'fold')}" for pick, count in picks.most_common())
-            yield f"The search chose {', '.join(listed)}. The bundle has the first."
-        unit = "windows" if self.task.per_frame else "clips"
-        largest = dict(sorted(pair for fit in fits for pair in fit["sampled"].items()))
-        for step, (used, offered) in largest.items():
-            yield f"{step} used a random sample of {used:,} of up to {offered:,} training {unit}."
-
-    def _bundle(self, fitted: Fitted, contexts: Sequence[Context]) -> Bundle:
+    def _save_bundle(self, folder: Path, fitted: Fitted, contexts: Sequence[Context]) -> list[str]:
+        """Returns a note for any weights that could not be copied."""
         model, examples = fitted.model, fitted.train
         reads_text = any(item.modality == "text" for item in self.inputs)
         features = {
@@ -287,10 +233,13 @@ class Experiment:
         }
         seconds = examples.spans[examples.indices].diff(dim=1).cpu().numpy()
         lengths = np.quantile(seconds, [0.5, 0.95, 1]).tolist()
-        named: dict[str, float] = dict(zip(("median", "long", "longest"), lengths, strict=True))
-        context = Context.mean(contexts) if contexts else None
-        applied = self.chosen.where, self.chosen.normalise, context
-        return Bundle(self.choice.name, model, features, named, *applied)
+        entries = {name: self.config[name] for name in ("model", "where", "normalise")} | {
+            "clip_seconds": dict(zip(("median", "long", "longest"), lengths, strict=True)),
+            "context": asdict(Context.mean(contexts)) if contexts else None,
+        }
+        trained_on = (self.clips[index].stored for index in np.unique(examples.clip))
+        save_bundle(folder, model, features, trained_on, entries)
+        return copy_weights(features, folder)
 
     def run(
         self, out: str | Path, device: str = "auto", progress: TrainingProgress | None = None
@@ -301,7 +250,7 @@ class Experiment:
         with lease(datasets[0].store, keys), without_spinning():
             # The lease may have waited for `store drop`, whose clips must not get into the run.
             is_whole = all(d.keys() <= open_store(d.store.root, d.name).keys() for d in datasets)
-            current = self if is_whole else Experiment(self.store, **self.settings)
+            current = self if is_whole else Experiment(self.store, self.settings)
             return current._run(out, device, progress)
 
     def _run(self, out: str | Path, device: str, progress: TrainingProgress | None) -> Run:
@@ -314,7 +263,6 @@ class Experiment:
         examples = self.chosen.read(
             self.choice.kind.readings_of(self.inputs, options),
             torch_device,
-            unlabelled=self.trainer.context != "none",
             window=options.window if self.task.per_frame else None,
             memory=options.memory_gb and options.memory_gb * 1e9,
         ).grouped(self.split.groups)
@@ -339,7 +287,7 @@ class Experiment:
             raise InputError(f"Model '{self.choice.name}' gave scores that are not finite numbers.")
         config = self.config | {
             "fingerprint": self.fingerprint,
-            "notes": [*self.notes, *self._gaps(), *self._choices(fits)],
+            "notes": [*self.notes, *notes_on_run(self, fits, held)],
             "device": torch_device.type,
             "versions": {name: version(name) for name in ("emofeat", "torch", "scikit-learn")},
             "stages": dict(stages),
@@ -350,9 +298,7 @@ class Experiment:
             write_json(folder / "fits.json", fits)
             write_json(folder / "snapshot.json", [d.snapshot() for d in self.chosen.datasets])
             write_predictions(folder, self.task, held)
-            bundle = self._bundle(fitted, contexts)
-            bundle.save(folder / "bundle")
-            config["notes"] += copy_weights(bundle.features, folder / "bundle")
+            config["notes"] += self._save_bundle(folder / "bundle", fitted, contexts)
             with suppress(OSError):  # a store may be read-only
                 config["pins"] = [str(dataset.pin(out)) for dataset in self.chosen.datasets]
             config["seconds"] = perf_counter() - began
@@ -360,16 +306,27 @@ class Experiment:
 
 
 def train(
-    store: str | Path,
+    store: str | Path | None,
     out: str | Path,
     *,
+    settings: ExperimentSettings = DEFAULTS,
+    like: str | Path | Run | None = None,
     device: str = "auto",
     progress: TrainingProgress | None = None,
-    **settings: Any,
+    **changes: Any,
 ) -> Run:
     """Train and test a model on stored features, and write the run to `out`.
 
-    `settings` are the fields of `ExperimentSettings`.
+    `changes` are fields of `ExperimentSettings`. With `like`, the settings that are not given are
+    those of that earlier run, and so is the store if it is None.
     """
     check_run_folder(expanded(out))
-    return Experiment(store, **settings).run(out, device, progress)
+    if like is None:
+        if store is None:
+            raise InputError("Name a store with --store, or a run to repeat with --like.")
+        return Experiment(store, settings, **changes).run(out, device, progress)
+    earlier, given = open_run(like), settings.model_dump(exclude_defaults=True)
+    settings = ExperimentSettings.like(earlier, **given | changes)
+    experiment = Experiment(store or earlier.config["store"], settings)
+    experiment.notes.append(note_on_data(experiment.config["data"], earlier))
+    return experiment.run(out, device, progress)

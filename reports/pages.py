@@ -8,14 +8,15 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ..data_manifests import InputError, atomic_write, counted, expanded
-from ..models.results.titles import is_error, is_percentage, number, title
+from ..models.results.titles import is_error, is_percentage, number, p_value, title
+from .layouts import describe, layout_of
 from .plots import GREY, PALETTE
 
 SIGNATURE = b'<meta name="generator" content="emofeat">'
 
 
 @cache
-def _templates() -> Environment:
+def templates() -> Environment:
     made = Environment(
         loader=FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
@@ -23,9 +24,9 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    made.filters.update(score_title=title, number=number, counted=counted)
+    made.filters.update(score_title=title, number=number, p_value=p_value, counted=counted)
     made.tests.update(error=is_error, percentage=is_percentage)
-    made.globals.update(palette=PALETTE, grey=GREY)  # pyright: ignore[reportCallIssue, reportArgumentType]
+    made.globals.update(palette=PALETTE, grey=GREY, layout_of=layout_of, describe=describe)  # pyright: ignore[reportCallIssue, reportArgumentType]
     return made
 
 
@@ -48,7 +49,7 @@ def check_page(path: str | Path) -> Path:
 
 def write_page(path: str | Path, template: str, **content: Any) -> Path:
     path = check_page(path)
-    text = _templates().get_template(template).render(content)
+    text = templates().get_template(template).render(content)
     with atomic_write(path.resolve()) as temporary:
         # An id made from a file's name need not be UTF-8.
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace")

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..models.tasks import Task
+from .layouts import classes_in, layout_of
 from .pages import write_page
 from .plots import GREY, Axis, Plot, colour, histogram, runs_of
 
 if TYPE_CHECKING:
-    from ..models.inference import Prediction, Predictions
+    from ..models.predictions import Prediction, Predictions
 
 MOST_DETAILED = 30
 MOST_CLASSES = 12
@@ -56,15 +57,17 @@ def _over_time(task: Task, clip: "Prediction") -> Iterator[tuple[Plot, str]]:
             plot.boxes(start[firsts], end[lasts], 0, 1, shade, label)
         yield plot, "strip"
     if len(parts) > 1 and known.any():
-        title, limits = task.answer_title, task.answer_range
+        title, limits = layout_of(task).answer_title, layout_of(task).answer_range
         plot = Plot(time, Axis(*limits, title) if limits else Axis.around(scores, title))
         for n in shown.tolist():
             plot.line(middles, scores[:, n], colour(n), task.names[n])
             if len(parts) <= 40:
                 plot.dots(middles, scores[:, n], colour(n), style="spots")
         yield plot, ""
-    if task.answer_range and known.any():
-        axis = Axis(0, 1, f"{task.answer_title}, from 0 (dark) to 1 (light)", ticked=False)
+    if layout_of(task).answer_range and known.any():
+        axis = Axis(
+            0, 1, f"{layout_of(task).answer_title}, from 0 (dark) to 1 (light)", ticked=False
+        )
         plot = Plot(time, axis, rows=[task.names[n] for n in shown])
         yield plot.heat(start, end, scores[:, shown]), ""
     yield from _attention(time, clip)
@@ -76,7 +79,7 @@ def _over_time(task: Task, clip: "Prediction") -> Iterator[tuple[Plot, str]]:
 
 def _histograms(task: Task, parts: Sequence["Prediction"], counting: str) -> list[Plot]:
     scores = _scores(task, [part for part in parts if part.scores])
-    if task.answer_range or len(scores) < 2:
+    if layout_of(task).answer_range or len(scores) < 2:
         return []
     return [histogram(scores[:, n], name, counting) for n, name in enumerate(task.names)]
 
@@ -84,7 +87,7 @@ def _histograms(task: Task, parts: Sequence["Prediction"], counting: str) -> lis
 def _detail(task: Task, clip: "Prediction") -> dict[str, Any]:
     seconds: Counter[str] = Counter()
     for part in clip.windows:
-        seconds.update(dict.fromkeys(task.named(part.label), part.end - part.start))  # pyright: ignore[reportArgumentType]
+        seconds.update(dict.fromkeys(classes_in(task, part.label), part.end - part.start))  # pyright: ignore[reportArgumentType]
     return {
         "clip": clip,
         "plots": list(_over_time(task, clip)),
@@ -102,7 +105,7 @@ def prediction_page(predictions: "Predictions", out: str | Path) -> Path:
         found=predictions,
         task=task,
         clips=clips,
-        counts=Counter(name for clip in clips for name in task.named(clip.label)),
+        counts=Counter(name for clip in clips for name in classes_in(task, clip.label)),
         colours={name: colour(n) for n, name in enumerate(task.names)},
         histograms=_histograms(task, clips, "clips"),
         details=[_detail(task, clip) for clip in clips[:MOST_DETAILED]],

@@ -1,18 +1,21 @@
 """Stored clips as a torch `Dataset`, for training loops of your own."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
+from ...data_manifests import InputError
 from ...pipeline import StoredDataset
+from ..settings import DEFAULTS, ExperimentSettings
 from .batches import Batch, Series
 from .examples import Timed, span_of, valid_rows
-from .records import Where
 from .selection import Selection
+from .splits import Fold
 
 
 class ClipDataset(Dataset[Batch]):
@@ -26,17 +29,22 @@ class ClipDataset(Dataset[Batch]):
         store: str | Path | StoredDataset,
         features: Sequence[str] | None = None,
         *,
-        dataset: str | None = None,
-        manifest: str | Path | None = None,
-        target: str | None = None,
-        task: str | None = None,
-        where: Where | None = None,
-        map: Mapping[str, str] | None = None,
+        settings: ExperimentSettings = DEFAULTS,
+        **changes: Any,
     ) -> None:
-        chosen = Selection(store, dataset, manifest, target, task, where, map)
-        self.task, self._clips, self.inputs = chosen.task, chosen.clips, chosen.inputs(features)
+        """`changes` are fields of `ExperimentSettings`."""
+        self._chosen = chosen = Selection(store, settings.changed(features=features, **changes))
+        if chosen.normalise:
+            raise InputError("A ClipDataset gives the stored values. Use arrays() to normalise.")
+        self.task, self._clips = chosen.task, chosen.clips
+        self.inputs = chosen.inputs(chosen.settings.features)
         self.records = [clip.record for clip in self._clips]
         """Each item's manifest row, with its speaker and split."""
+
+    @property
+    def folds(self) -> list[Fold]:
+        """The folds that `train` would use, as indices of items."""
+        return self._chosen.split.folds
 
     def __len__(self) -> int:
         return len(self._clips)

@@ -80,8 +80,8 @@ class PackedRows:
         centres = None if self.centres is None else self.centres[:, index]
         return replace(self, values=self.values[:, index], centres=centres)
 
-    def normalised(self, groups: np.ndarray) -> "PackedRows":
-        """Without the mean of each group's examples. `groups` are numbered from 0."""
+    def means(self, groups: np.ndarray) -> Tensor:
+        """The mean row of each group's examples. `groups` are numbered from 0."""
         shape = (groups.max() + 1, *self.values.shape[1:])
         total = self.values.new_zeros(shape, dtype=torch.float32)
         for indices in np.array_split(np.arange(len(groups)), len(groups) // 64 + 1):
@@ -89,8 +89,7 @@ class PackedRows:
             means = series._replace(values=series.values.float()).mean()
             total.index_add_(0, torch.from_numpy(groups[indices]).to(total.device), means)
         counts = np.bincount(groups, np.diff(self.offsets) > 0).clip(1)
-        centres = total / total.new_tensor(counts).reshape(-1, *[1] * (total.ndim - 1))
-        return replace(self, centres=centres, centre_of=groups)
+        return total / total.new_tensor(counts).reshape(-1, *[1] * (total.ndim - 1))
 
 
 class _Memory:
@@ -203,10 +202,13 @@ class Examples:
         """With a speaker group for each of the first clips. Any others share the group -1."""
         return replace(self, groups=np.append(groups, -1)[self.clips.clip(max=len(groups))])
 
-    def normalised(self, groups: Sequence[str]) -> "Examples":
-        """Without the mean of each clip's group."""
-        numbers = np.unique(groups, return_inverse=True)[1][self.clips]
-        return replace(self, tables={n: t.normalised(numbers) for n, t in self.tables.items()})
+    def normalised(self, groups: Sequence[str], source: "Examples") -> "Examples":
+        """Remove the mean that each clip's group has among the examples of `source`."""
+        numbers, tables = np.unique(groups, return_inverse=True)[1], {}
+        for name, table in self.tables.items():
+            centres = source.tables[name].means(numbers[source.clips])
+            tables[name] = replace(table, centres=centres, centre_of=numbers[self.clips])
+        return replace(self, tables=tables)
 
     def derive(self, features: Mapping[str, Series]) -> "Examples":
         """The same examples with other features, such as a fitted first stage's outputs."""

@@ -3,8 +3,11 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
+from functools import partial
+from itertools import compress
 
-from ...data_manifests import Clip, InputError, numeric_cells, some
+from ...data_manifests import Clip, InputError, numeric_cells, some, with_distinct_speakers
+from ...pipeline import StoredClip
 from .records import cell_key, column
 
 FEWEST_IN_A_GROUP = 8
@@ -21,8 +24,8 @@ def in_small_groups(clips: Sequence[Clip], name: str) -> list[bool]:
     return [not group or sizes[group] < FEWEST_IN_A_GROUP for group in groups]
 
 
-def check_groups(clips: Sequence[Clip], name: str) -> None:
-    small = [c for c, is_small in zip(clips, in_small_groups(clips, name), strict=True) if is_small]
+def check_groups(clips: Sequence[Clip], name: str, companions: Sequence[Clip] = ()) -> None:
+    small = compress(clips, in_small_groups([*clips, *companions], name))
     if sizes := Counter(column(clip, name) or f"no `{name}`" for clip in small):
         raise InputError(
             f"This model removes the mean of each `{name}`, which takes {FEWEST_IN_A_GROUP} clips "
@@ -34,6 +37,37 @@ def check_groups(clips: Sequence[Clip], name: str) -> None:
 def dialogue_of(clip: Clip) -> Hashable:
     name = group_of(clip, "dialogue") or None
     return name and (column(clip, "corpus"), name)
+
+
+def check_turns(clips: Sequence[Clip]) -> None:
+    if alone := [clip.id for clip in clips if not dialogue_of(clip)]:
+        raise InputError(
+            f"This model reads the turns around a clip, and {len(alone):,} clips have no "
+            f"`dialogue` and `turn` ({some(alone)}). Give those columns, with `id`, as --manifest."
+        )
+    dialogues(clips)
+
+
+def tell_speakers_apart(clips: Sequence[StoredClip]) -> None:
+    """Change the clips' records, so that each person has one name and each name one person."""
+    for clip, record in zip(clips, with_distinct_speakers([c.record for c in clips]), strict=True):
+        clip.record = record
+
+
+def companions(
+    clips: Sequence[StoredClip], others: Sequence[StoredClip], normalise: str | None, context: bool
+) -> list[StoredClip]:
+    """Those of a dataset's other clips that are turns of these clips' dialogues, or that count
+    towards their groups' means. Labels, `--where` and a manifest's choice of clips play no part.
+    """
+    keys = [dialogue_of] if context else []
+    keys += [partial(group_of, name=normalise)] if normalise else []
+    found: list[StoredClip] = []
+    for key in keys:
+        wanted = {key(clip.record) for clip in (*clips, *found)} - {None, ""}
+        found += [clip for clip in others if key(clip.record) in wanted]
+        others = [clip for clip in others if key(clip.record) not in wanted]
+    return found
 
 
 def dialogues(clips: Sequence[Clip]) -> list[list[int]]:

@@ -1,6 +1,7 @@
 """The task that some clips' labels call for, and each clip's truth."""
 
 import math
+import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -9,7 +10,7 @@ import numpy as np
 
 from ...data_manifests import Clip, InputError, column_key, counted, numeric_cells, some, suggest
 from ...pipeline import StoredClip, StoredDataset
-from ..tasks import TASKS, LabelCells, Probabilities, Task, infer_kind
+from ..tasks import TASKS, LabelCells, Probabilities, Soft, Task, infer_kind
 from ..tasks.catalogue import DIMENSIONS
 from ..tasks.numbers import Numbers, missing_codes
 from .records import column, columns
@@ -19,20 +20,23 @@ FRAME_LABELS = "frame_labels"
 
 @dataclass(frozen=True)
 class Labelled:
-    """A stored clip, its current manifest row, and its target."""
+    """A stored clip and its target."""
 
     stored: StoredClip
-    record: Clip
     truth: np.ndarray
     """One row, or one for each labelled frame."""
     times: np.ndarray | None = None
     """Start and end of each labelled frame."""
     weight: float = 1.0
 
+    @property
+    def record(self) -> Clip:
+        return self.stored.record
+
     @classmethod
-    def blank(cls, stored: StoredClip, record: Clip, task: Task) -> "Labelled":
+    def blank(cls, stored: StoredClip, task: Task) -> "Labelled":
         """A clip whose features alone are wanted."""
-        return cls(stored, record, np.zeros((1, len(task.names)), np.float32))
+        return cls(stored, np.zeros((1, len(task.names)), np.float32))
 
 
 def choose_target(dataset: StoredDataset, clips: Sequence[Clip], asked: str | None) -> str:
@@ -58,19 +62,20 @@ def choose_target(dataset: StoredDataset, clips: Sequence[Clip], asked: str | No
 class WrittenLabels:
     """What some clips hold under a target, before a task has read it."""
 
-    def __init__(self, clips: Sequence[tuple[StoredClip, Clip]], target: str) -> None:
-        self.target, self.clips = target, []
-        self.left_out: list[tuple[StoredClip, Clip]] = []
+    def __init__(self, clips: Sequence[StoredClip], target: str) -> None:
+        self.target = target
+        self.clips: list[StoredClip] = []
+        self.left_out: list[StoredClip] = []
         """Clips with no label. `read` adds those whose label the task does not learn."""
         self._values, self._times = [], []
-        self._is_one_column = any(target in record.extra for _, record in clips)
-        for stored, record in clips:
-            if found := self._of_frames(stored) if target == "frames" else self._of_clip(record):
-                self.clips.append((stored, record))
+        self._is_one_column = any(target in clip.record.extra for clip in clips)
+        for clip in clips:
+            if found := self._of_frames(clip) if target == "frames" else self._of_clip(clip.record):
+                self.clips.append(clip)
                 self._values.append(found[0])
                 self._times.append(found[1])
             else:
-                self.left_out.append((stored, record))
+                self.left_out.append(clip)
 
     def _names(self) -> list[str]:
         return [self.target] if self._is_one_column else self.target.split(",")
@@ -90,7 +95,7 @@ class WrittenLabels:
 
     def cells(self) -> LabelCells:
         if not self.clips:
-            known = columns([record for _, record in self.left_out])
+            known = columns([clip.record for clip in self.left_out])
             choices = {*known, "valence,arousal", "frames"} - {self.target}
             raise InputError(f"No clip has `{self.target}`. {suggest(self.target, choices)}")
         if len({part.dtype.kind == "U" for part in self._values}) > 1:
@@ -115,14 +120,16 @@ class WrittenLabels:
         truth, unknown = task.read(self.cells())
         if isinstance(task, Numbers) and not task.per_frame:
             _check_no_codes(task.names, truth, where)
-        edges = np.cumsum([len(part) for part in self._values])[:-1]
-        parts = np.split(truth.astype(np.float32), edges)
-        weights = _weights([record for _, record in self.clips])
+        truth = truth.astype(np.float32)
+        if isinstance(task, Soft) and not task.per_frame:
+            _break_ties(truth, [clip.record.id for clip in self.clips])
+        parts = np.split(truth, np.cumsum([len(part) for part in self._values])[:-1])
+        weights = _weights([clip.record for clip in self.clips])
         labelled = []
         for clip, rows, times, weight in zip(self.clips, parts, self._times, weights, strict=True):
             if (known := np.isfinite(rows).all(1)).any():
                 times = None if times is None else times[known]
-                labelled.append(Labelled(clip[0], clip[1], rows[known], times, weight))
+                labelled.append(Labelled(clip, rows[known], times, weight))
             else:
                 self.left_out.append(clip)
         if not labelled:
@@ -136,13 +143,22 @@ class WrittenLabels:
             notes.append(
                 f"Test clips of classes that training lacks are left out: {', '.join(unknown)}."
             )
-        if lacking := [record.id for _, record in self.left_out]:
+        if lacking := [clip.record.id for clip in self.left_out]:
             dropped = ", or a dropped one," if unknown or "" in task.merged.values() else ""
             notes.append(
                 f"{len(lacking)} clips have no `{self.target}`{dropped} and are left out "
                 f"({some(lacking)})."
             )
         return labelled
+
+
+def _break_ties(shares: np.ndarray, ids: Sequence[str]) -> None:
+    """Raise one of a clip's tied largest shares by the least amount. Its id draws which one."""
+    is_largest = shares == shares.max(1, keepdims=True)
+    for row in np.flatnonzero(is_largest.sum(1) > 1):
+        draw = random.Random(ids[row].encode(errors="surrogateescape"))
+        winner = draw.choice(np.flatnonzero(is_largest[row]).tolist())
+        shares[row, winner] = np.nextafter(shares[row, winner], np.float32(1))
 
 
 def _check_no_codes(names: Sequence[str], truth: np.ndarray, where: Sequence[str]) -> None:

@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from ...data_manifests import (
     NO_VALUE,
     Clip,
@@ -65,29 +67,30 @@ def find_column(clips: Sequence[Clip], name: str) -> str:
     raise InputError(f"The clips have no `{name}`. {suggest(name, columns(clips))}")
 
 
-def conditions(where: Where | None) -> list[str]:
+def conditions(where: Where) -> list[str]:
     if isinstance(where, Mapping):
         lists = {name: v if isinstance(v, list | tuple) else [v] for name, v in where.items()}
         return [f"{name}={','.join(map(str, values))}" for name, values in lists.items()]
-    return [where] if isinstance(where, str) else list(where or ())
+    return [where] if isinstance(where, str) else list(where)
 
 
-def matching(clips: Sequence[Clip], where: Sequence[str]) -> list[Clip]:
-    """The clips that meet every condition."""
-    kept = list(clips)
+def matching(clips: Sequence[Clip], where: Sequence[str], strict: bool = True) -> np.ndarray:
+    """Whether each clip meets every condition. With `strict`, a value that no clip has is refused
+    as a typing mistake.
+    """
+    kept = np.ones(len(clips), bool)
     for condition in where:
         if not (parts := CONDITION.fullmatch(condition)):
             raise InputError(f"--where takes COLUMN=VALUE, such as sex=female, not '{condition}'.")
         name, sign, wanted = (part.strip() for part in parts.groups())
         name = find_column(clips, name)
-        passing = _passing({column(clip, name) or "" for clip in clips}, name, sign, wanted)
-        kept = [clip for clip in kept if (column(clip, name) or "") in passing]
-    if not kept:
-        raise InputError(f"No clip meets --where {' and '.join(where)}.")
+        cells = [column(clip, name) or "" for clip in clips]
+        passing = _passing(set(cells), name, sign, wanted, strict)
+        kept &= [cell in passing for cell in cells]
     return kept
 
 
-def _passing(cells: set[str], name: str, sign: str, wanted: str) -> set[str]:
+def _passing(cells: set[str], name: str, sign: str, wanted: str, strict: bool) -> set[str]:
     """Which of a column's values meet a condition. Case is ignored, and `03` equals `3`."""
     numbers = {cell: n for cell, n in numeric_cells(cells).items() if not math.isnan(n)}
     if sign in ORDERS:
@@ -102,29 +105,37 @@ def _passing(cells: set[str], name: str, sign: str, wanted: str) -> set[str]:
         equal = {cell for cell in cells if cell_key(name, cell) == cell_key(name, value)}
         if name != "speaker":
             equal |= {cell for cell in cells if numbers.get(cell) == number}
-        if value and not equal and sign != "!=":
+        if value and not equal and strict:
             raise InputError(f"No clip's `{name}` is '{value}'. {suggest(value, cells - {''})}")
         named |= equal
     return cells - named if sign == "!=" else named
 
 
-def records(dataset: StoredDataset, manifest: str | Path | None, notes: list[str]) -> list[Clip]:
-    """The dataset's rows, or a manifest's in their place. Sorted, so that order changes nothing."""
+def records(
+    dataset: StoredDataset, manifest: str | Path | None, notes: list[str]
+) -> tuple[list[StoredClip], list[StoredClip]]:
+    """The clips that a manifest lists, with its changes, and then the dataset's other clips.
+
+    Without a manifest every clip is listed. Clips are sorted, so that order changes nothing.
+    """
     if manifest is None:
-        return [dataset[id].record for id in sorted(dataset)]
-    listed = sorted(_listed(dataset, Path(manifest)), key=lambda clip: clip.id)
-    absent = [clip.id for clip in listed if clip.id not in dataset]
+        return [dataset[id] for id in sorted(dataset)], []
+    rows = {clip.id: clip for clip in _listed(dataset, Path(manifest))}
+    absent = sorted(rows.keys() - dataset.keys())
     if unknown := [id for id in absent if id not in dataset.failed]:
         raise InputError(
             f"{manifest} lists {len(unknown)} clips that dataset '{dataset.name}' lacks "
             f"({some(unknown)}). Extract that manifest first, or give it the dataset's ids."
         )
-    found = [clip for clip in listed if clip.id in dataset]
-    for clip in found:
-        _check_content(clip, dataset[clip.id], manifest)
     if absent:
         notes.append(f"{len(absent)} clips failed in extraction and are left out ({some(absent)}).")
-    return found
+    listed, others = [], []
+    for stored in map(dataset.__getitem__, sorted(dataset)):
+        if row := rows.get(stored.record.id):
+            _check_content(row, stored, manifest)
+            stored.record = replace(row, face=stored.record.face)  # `extract --face` may set it
+        (listed if row else others).append(stored)
+    return listed, others
 
 
 def _listed(dataset: StoredDataset, manifest: Path) -> list[Clip]:

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -32,11 +33,15 @@ class Fold:
 
 @dataclass(frozen=True)
 class Split:
+    name: str
+    """As `--split` takes it."""
     folds: list[Fold]
     description: str
     """The split in plain words."""
     groups: np.ndarray
     """For each clip, a number shared by the clips that must stay together."""
+    unit: str
+    """What those groups are, such as `speakers`."""
     shares_speakers: bool | None
     """None where the speakers are not known."""
 
@@ -237,4 +242,14 @@ def make_split(
         words += ". Speakers are not known, so one person may be in both training and test."
     if shared["recording"]:
         words += f" {len(shared['recording'])} test clips share a recording with training."
-    return Split(folds, words, groups, True if shared["speaker"] else False if known else None)
+    how += f":{len(folds)}" if how in ("speakers", "random") else ""
+    shares_speakers = True if shared["speaker"] else False if known else None
+    return Split(how, folds, words, groups, _unit(clips, groups, links), shares_speakers)
+
+
+def _unit(clips: Sequence[Labelled], groups: np.ndarray, links: dict[str, list[Any]]) -> str:
+    for what, own in links.items():
+        is_known = what != "speaker" or all(column(item.record, "speaker") for item in clips)
+        if is_known and np.array_equal(_components(len(clips), own), groups):
+            return f"{what}s"
+    return "groups of clips that share a speaker, a recording or a dialogue"

@@ -25,4 +25,4 @@ from .options import (
 )
 from .svm import KERNEL_EXAMPLES, apply_svm, fit_svm
 from .threads import cores, in_parallel, without_spinning
-from .weighting import rebalancing, weighted_mean
+from .weighting import weighted_mean

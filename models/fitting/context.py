@@ -13,7 +13,6 @@ from ...data_manifests import Clip
 from ..data.groups import dialogues, group_of
 from ..tasks import Task
 
-CONTEXTS = ("none", "past", "both")
 REACH = 8  # turns
 DECAY = 0.8  # a turn's weight, against that of the turn one nearer
 PENALTY = 3.0

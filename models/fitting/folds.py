@@ -94,7 +94,7 @@ class Trainer:
         whole = self.fit(options.model_copy(update=chosen), everything, None).model
         whole.temperature.copy_(fitted.model.temperature)
         whole.stages = dict(Counter(whole.stages) + Counter(fitted.model.stages))
-        return replace(fitted, model=whole)
+        return replace(fitted, model=whole, train=everything)
 
     def _trial(self, options: ModelOptions, train: Examples, dev: Examples | None) -> float:
         """The mean of the task's leading scores on dev, or else on folds of training speakers."""
@@ -121,4 +121,4 @@ class Trainer:
         options = model.options if isinstance(model.options, WeightedOptions) else WeightedOptions()
         held = examples.take(clips)
         truth, weights = held.target.cpu(), Weighting(self.task, options, train).of(held).cpu()
-        return Context.fit(self.context, self.task, self.around, answers, clips, truth, weights)
+        return Context.fit(self.context, model.task, self.around, answers, clips, truth, weights)

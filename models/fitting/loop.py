@@ -60,7 +60,7 @@ def fit_network(
     scaler = torch.GradScaler(device.type, enabled=not wide)  # only float16 needs scaling
     optimiser = network.optimiser(options)
     weigh = Weighting(task, options, train)
-    odds = rebalancing(task, train.target) if options.rebalance else None
+    odds = rebalancing(task, train.target) if options.rebalances else None
     curve: list[dict[str, float]] = []
     lowest, best_epoch, best_state = math.inf, options.epochs, None
     for epoch in range(1, options.epochs + 1):

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ..data.batches import Batch, Reading, Series
 from ..data.examples import Examples
 from ..data.inputs import Input, Role
-from ..tasks import Task
+from ..tasks import Numbers, Task
 from .loop import fit_network, scored
 from .network import Output, Trainable
 from .options import LoopOptions, ModelOptions, PaperOptions, WeightedOptions
@@ -77,12 +77,16 @@ class Model(Trainable, Generic[OptionsType]):
     trained again with them. `calibrate`: the temperature alone, and then the same refit. `own`:
     nothing, because the model cross-validates within itself.
     """
+    uses_seed: ClassVar[bool] = True
+    """False for a model with no random start. Its samples and validation speakers are fixed."""
     temperature: Tensor
     prior: Tensor
     target_scale: Tensor
 
     def __init__(self, inputs: Sequence[Input], task: Task, options: OptionsType) -> None:
         super().__init__()
+        if isinstance(task, Numbers) and isinstance(options, LoopOptions):
+            task = replace(task, objective=options.loss)
         self.inputs, self.task, self.options = list(inputs), task, options
         self.width = len(task.names)
         self.batch_size = options.batch_size if isinstance(options, LoopOptions) else 32

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from ...pipeline import Options
+from ..tasks.numbers import Loss
 
 
 class ModelOptions(Options):
@@ -21,6 +22,11 @@ class WeightedOptions(ModelOptions):
     class_weights: Literal["none", "damped", "balanced"] = "none"
     rebalance: bool = False
 
+    @property
+    def rebalances(self) -> bool:
+        """Class weights take the place of `rebalance`, since both would correct twice."""
+        return self.rebalance and self.class_weights == "none"
+
 
 class LoopOptions(WeightedOptions):
     """What the training loop reads."""
@@ -30,6 +36,8 @@ class LoopOptions(WeightedOptions):
     learning_rate: float = Field(default=1e-3, gt=0)
     weight_decay: float = Field(default=1e-2, ge=0)
     mixed_precision: bool = True
+    loss: Loss = "ccc"
+    """For targets that are numbers."""
 
 
 class StoppingOptions(LoopOptions):

@@ -15,6 +15,7 @@ class Weighting:
 
     def __init__(self, task: Task, options: WeightedOptions, train: Examples) -> None:
         self.task, self.power = task, POWERS[options.class_weights]
+        self.rebalances = options.rebalances
         self.prior = weighted_mean(train.target, train.weight[:, None])
         self.unit = train.weight.mean().clamp(min=1e-12)
 
@@ -23,7 +24,12 @@ class Weighting:
         return self.task.class_weights(truth, self.prior, self.power) * weight[:, None] / self.unit
 
     def of(self, examples: Examples) -> Tensor:
-        return self(examples.target, examples.weight)
+        """For a fit on all examples at once. Rebalancing weighs them, where a loop draws them."""
+        weights = self(examples.target, examples.weight)
+        if not self.rebalances:
+            return weights
+        odds = rebalancing(self.task, examples.target).to(weights.device)
+        return weights * (odds / odds.mean())[:, None]
 
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:

@@ -1,8 +1,4 @@
-"""Scores of held-out predictions, with intervals by bootstrap over speakers.
-
-Every headline score is a function of sums (a confusion matrix, or moments), so a bootstrap draw is
-one weighted sum of the speakers' own.
-"""
+"""Scores of held-out predictions: over all test clips, and for each fold or group."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..tasks import Task
+from .intervals import Jackknife
 
-DRAWS = 2000
-MOST_UNITS = 2000  # more are drawn in bundles, which bounds the memory
 MOST_GROUPS = 30
 
 
@@ -24,7 +19,7 @@ class HeldOut:
     """Of the clips; likewise `fold`, `unit` and each of `columns`."""
     fold: np.ndarray
     unit: np.ndarray
-    """The group that the bootstrap resamples: the speaker, or the recording if that is unknown."""
+    """The group of clips that counts as one observation in an interval: usually the speaker."""
     columns: dict[str, np.ndarray]
     """The manifest's columns, such as speaker and sex."""
     clip: np.ndarray
@@ -37,20 +32,6 @@ class HeldOut:
     """Probabilities, or the predicted numbers."""
     majority: np.ndarray
     """The scores of a model with no features: the training part's class shares, or its mean."""
-
-
-def resampled(task: Task, held: HeldOut, scores: np.ndarray) -> dict[str, np.ndarray] | None:
-    """Headline scores in each draw of speakers; the same draws for the same speakers."""
-    names, unit = np.unique(held.unit, return_inverse=True)
-    if (count := min(len(names), MOST_UNITS)) < 2:
-        return None
-    each = task.sums(held.truth, scores, unit[held.clip] % count).astype(float)
-    counts = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), DRAWS)
-    return task.headline(np.tensordot(counts, each, 1))
-
-
-def interval(draws: np.ndarray) -> list[float]:
-    return np.quantile(draws, [0.025, 0.975]).tolist()
 
 
 def by_group(task: Task, held: HeldOut, values: np.ndarray) -> dict[str, dict[str, Any]]:
@@ -70,11 +51,11 @@ def by_group(task: Task, held: HeldOut, values: np.ndarray) -> dict[str, dict[st
 
 def evaluate(task: Task, held: HeldOut, by: tuple[str, ...] = ()) -> dict[str, Any]:
     """All that metrics.json holds. Columns with few values are broken down without being asked."""
-    draws = resampled(task, held, held.scores)
+    jackknife = Jackknife(task, held)
     found: dict[str, Any] = {
         **task.summary(held.truth, held.scores),
         "clips": len(held.ids),
-        "intervals": draws and {name: interval(values) for name, values in draws.items()},
+        "intervals": jackknife.intervals(jackknife.scores(held.scores)),
         "majority": task.summary(held.truth, held.majority),
     }
     if task.per_frame:

@@ -7,7 +7,12 @@ OF_NUMBERS = {
     "pearson": "Pearson's r",
     "mae": "MAE",
     "rmse": "RMSE",
+    "accuracy7": "7-class accuracy",
+    "accuracy5": "5-class accuracy",
     "binary_accuracy": "Accuracy of the sign",
+    "binary_f1": "F1 of the sign",
+    "nonnegative_accuracy": "Accuracy of the sign, with zeros",
+    "nonnegative_f1": "F1 of the sign, with zeros",
 }
 ERRORS = ("mae_", "rmse_", "cross_entropy")
 
@@ -35,3 +40,16 @@ def number(value: float | None, score: str = "", sign: str = "") -> str:
     if not is_percentage(score):
         return f"{value:{sign}.3f}"
     return f"{100 * value:+.1f}" if sign else f"{100 * value:.1f}%"  # a difference is in points
+
+
+def p_value(p: float | None) -> str:
+    return number(None) if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def bare(value: float | None, score: str, sign: str = "") -> str:
+    """A score without its per cent sign, for a table."""
+    return number(value, score, sign).removesuffix("%")
+
+
+def span(interval: list[float] | None, score: str, sign: str = "") -> str:
+    return " to ".join(bare(end, score, sign) for end in interval) if interval else number(None)

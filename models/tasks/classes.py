@@ -26,6 +26,18 @@ def reliability(truth: np.ndarray, answers: np.ndarray) -> tuple[float, list[dic
     return float(np.abs(predicted - hits).sum() / len(answers)), bins
 
 
+def confusion_scores(total: np.ndarray) -> dict[str, np.ndarray]:
+    """From confusion matrices, true by predicted. Means cover the classes that occur."""
+    hits, true, predicted = np.diagonal(total, 0, -2, -1), total.sum(-1), total.sum(-2)
+    f1 = ratio(2 * hits, true + predicted)
+    return {
+        "accuracy": ratio(hits.sum(-1), true.sum(-1)),
+        "uar": ratio(ratio(hits, true).sum(-1), (true > 0).sum(-1)),
+        "macro_f1": ratio(f1.sum(-1), (true + predicted > 0).sum(-1)),
+        "weighted_f1": ratio((f1 * true).sum(-1), true.sum(-1)),
+    }
+
+
 def _shares(counts: np.ndarray) -> np.ndarray:
     total = counts.sum(1, keepdims=True)
     return counts / np.where(total > 0, total, np.nan)
@@ -34,7 +46,6 @@ def _shares(counts: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class Classes(Probabilities):
     kind: str = field(init=False, default="classes")
-    page = "classes"
 
     @classmethod
     def written(cls, cells: LabelCells) -> list[str]:
@@ -54,7 +65,7 @@ class Classes(Probabilities):
     def link(self, answers: Tensor, floor: float = 1e-8) -> Tensor:
         return (answers + floor).log()
 
-    def surprise(self, scores: Tensor, truth: Tensor, axis: int = -1) -> Tensor:
+    def cross_entropy(self, scores: Tensor, truth: Tensor, axis: int = -1) -> Tensor:
         return -truth * scores.log_softmax(axis)
 
     def class_weights(self, truth: Tensor, prior: Tensor, power: float) -> Tensor:
@@ -75,15 +86,7 @@ class Classes(Probabilities):
         return np.bincount(cells, minlength=count * width**2).reshape(count, width, width)
 
     def headline(self, total: np.ndarray) -> dict[str, np.ndarray]:
-        """Means cover the classes that occur."""
-        hits, true, predicted = np.diagonal(total, 0, -2, -1), total.sum(-1), total.sum(-2)
-        f1 = ratio(2 * hits, true + predicted)
-        return {
-            "accuracy": ratio(hits.sum(-1), true.sum(-1)),
-            "uar": ratio(ratio(hits, true).sum(-1), (true > 0).sum(-1)),
-            "macro_f1": ratio(f1.sum(-1), (true + predicted > 0).sum(-1)),
-            "weighted_f1": ratio((f1 * true).sum(-1), true.sum(-1)),
-        }
+        return confusion_scores(total)
 
     def summary(self, truth: np.ndarray, answers: np.ndarray) -> dict[str, float]:
         error, _ = reliability(truth, answers)
@@ -100,9 +103,6 @@ class Classes(Probabilities):
 
     def label(self, answer: np.ndarray) -> str:
         return self.names[int(np.argmax(answer))]
-
-    def mistakes(self, truth: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        return answers.max(1) * (answers.argmax(1) != truth.argmax(1))
 
 
 @dataclass(frozen=True)
@@ -129,13 +129,13 @@ class Soft(Classes):
 
     def sums(self, truth: np.ndarray, answers: np.ndarray, group: np.ndarray) -> np.ndarray:
         """Below each confusion matrix is a row of each class's part of the cross-entropy."""
-        surprise = -truth * np.log(answers.astype(float).clip(LEAST_PROBABILITY))
-        below = column_sums([surprise], group).transpose(0, 2, 1)
+        cross_entropy = -truth * np.log(answers.astype(float).clip(LEAST_PROBABILITY))
+        below = column_sums([cross_entropy], group).transpose(0, 2, 1)
         return np.concatenate([super().sums(truth, answers, group), below], 1)
 
     def headline(self, total: np.ndarray) -> dict[str, np.ndarray]:
-        confusion, surprise = total[..., :-1, :], total[..., -1, :]
-        entropy = ratio(surprise.sum(-1), confusion.sum((-1, -2)))
+        confusion, cross_entropy = total[..., :-1, :], total[..., -1, :]
+        entropy = ratio(cross_entropy.sum(-1), confusion.sum((-1, -2)))
         return super().headline(confusion) | {"cross_entropy": entropy}
 
     def table(self, truth: np.ndarray, answers: np.ndarray) -> dict[str, np.ndarray]:

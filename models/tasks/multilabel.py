@@ -31,7 +31,6 @@ def listed(cell: str) -> list[str]:
 @dataclass(frozen=True)
 class Multilabel(Probabilities):
     kind: str = field(init=False, default="multilabel")
-    page = "labels"
 
     @classmethod
     def written(cls, cells: LabelCells) -> list[str]:
@@ -59,7 +58,7 @@ class Multilabel(Probabilities):
     def link(self, answers: Tensor, floor: float = 1e-8) -> Tensor:
         return (answers + floor).log() - ((1 - answers).clamp(min=0) + floor).log()
 
-    def surprise(self, scores: Tensor, truth: Tensor, axis: int = -1) -> Tensor:
+    def cross_entropy(self, scores: Tensor, truth: Tensor, axis: int = -1) -> Tensor:
         from torch.nn.functional import softplus
 
         return softplus(scores) - truth * scores
@@ -105,10 +104,3 @@ class Multilabel(Probabilities):
 
     def label(self, answer: np.ndarray) -> str:
         return ";".join(name for name, p in zip(self.names, answer, strict=True) if p > THRESHOLD)
-
-    def named(self, label: str | None) -> list[str]:
-        return listed(label or "")
-
-    def mistakes(self, truth: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        worst = np.abs(answers - truth).max(1)
-        return worst * (worst > THRESHOLD)

@@ -3,14 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import product
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from ...data_manifests import InputError
+from ..results.titles import OF_NUMBERS
+from .classes import confusion_scores
 from .task import LabelCells, Task, Tensor, column_sums, ratio
 
 REBALANCING_BINS = 20
+Loss = Literal["ccc", "mae", "mse"]
 
 
 def missing_codes(ratings: np.ndarray) -> np.ndarray:
@@ -35,20 +38,19 @@ class Numbers(Task):
     kind: str = field(init=False, default="numbers")
     signed: tuple[str, ...] = ()
     """The names that take values on both sides of 0, whose sign is scored too."""
-
-    answer_title = "Predicted"
-    answer_range = None
-    baseline_title = "mean alone"
-    mistake_title = "Distance"
-    page = "numbers"
+    sentiments: tuple[str, ...] = ()
+    """The signed names that go beyond 1, which are also scored in CMU-MOSI's 7 and 5 classes."""
+    objective: Loss = "ccc"
+    """The loss, which a model takes from its options."""
 
     @classmethod
     def of(cls, cells: LabelCells, merged: Mapping[str, str]) -> Self:
         if merged:
             raise InputError(f"--map renames classes, and `{cells.target}` is read as numbers.")
-        each = zip(cells.columns, cells.numbers.T, strict=True)
-        signed = (name for name, values in each if (values < 0).any() and (values > 0).any())
-        return cls(cells.target, cells.columns, signed=tuple(signed))
+        each = dict(zip(cells.columns, cells.numbers.T, strict=True))
+        signed = tuple(name for name, x in each.items() if (x < 0).any() and (x > 0).any())
+        sentiments = tuple(name for name in signed if (abs(each[name]) > 1).any())
+        return cls(cells.target, cells.columns, signed=signed, sentiments=sentiments)
 
     def read(self, cells: LabelCells) -> tuple[np.ndarray, list[str]]:
         return cells.numbers, []
@@ -62,10 +64,13 @@ class Numbers(Task):
         return scores * deviation + mean
 
     def loss(self, scores: Tensor, truth: Tensor, weights: Tensor) -> Tensor:
-        """1 - CCC."""
+        """1 - CCC, the mean absolute error or the mean squared error."""
         if not len(scores):
             return scores.sum()
         scores, shares = scores.float(), weights / weights.sum(0).clamp(min=1e-12)
+        if self.objective != "ccc":
+            errors = (scores - truth).abs() ** (1 if self.objective == "mae" else 2)
+            return (errors * shares).sum(0).mean()
         x, y = (scores * shares).sum(0), (truth * shares).sum(0)
         covariance = ((scores - x) * (truth - y) * shares).sum(0)
         variances = (((scores - x).square() + (truth - y).square()) * shares).sum(0)
@@ -78,49 +83,51 @@ class Numbers(Task):
 
     @property
     def compared(self) -> list[str]:
-        return [f"ccc_{name}" for name in self.names]
+        return [f"{score}_{name}" for score in ("ccc", "pearson", "mae") for name in self.names]
 
     @property
     def leads(self) -> list[str]:
-        return self.compared
+        return [f"ccc_{name}" for name in self.names]
 
     def sums(self, truth: np.ndarray, answers: np.ndarray, group: np.ndarray) -> np.ndarray:
+        """Moments, the hits in 7 and in 5 classes, and two confusion matrices of the sign."""
         x, y = truth.astype(float), answers.astype(float)
-        moments = [np.ones_like(x), x, y, x * x, y * y, x * y, np.abs(x - y)]
-        return column_sums([*moments, x != 0, (x != 0) & ((x > 0) == (y > 0))], group)
+        parts = [np.ones_like(x), x, y, x * x, y * y, x * y, np.abs(x - y)]
+        parts += [x.clip(-most, most).round() == y.clip(-most, most).round() for most in (3, 2)]
+        parts += [true & said for true in (x < 0, x > 0) for said in (y <= 0, y > 0)]
+        parts += [true & said for true in (x < 0, x >= 0) for said in (y < 0, y >= 0)]
+        return column_sums(parts, group)
 
     def headline(self, total: np.ndarray) -> dict[str, np.ndarray]:
-        """The sign is scored where the truth is not 0, as is usual for CMU-MOSI."""
-        count, *sums = np.moveaxis(total, -1, 0)
-        x, y, xx, yy, xy, error, has_sign, same_sign = (ratio(part, count) for part in sums)
+        """As for CMU-MOSI, `binary` leaves out a truth of 0, and `nonnegative` counts it."""
+        count, *sums = np.moveaxis(total[..., :9], -1, 0)
+        x, y, xx, yy, xy, error, hits7, hits5 = (ratio(part, count) for part in sums)
         deviations = np.sqrt((xx - x * x).clip(0) * (yy - y * y).clip(0))
         scores = {
-            "ccc": ratio(2 * (xy - x * y), xx + yy - 2 * x * y),
-            "pearson": ratio(xy - x * y, deviations),
-            "mae": error,
-            "rmse": np.sqrt(np.maximum(xx + yy - 2 * xy, 0)),
-            "binary_accuracy": ratio(same_sign, has_sign),
+            "ccc": (ratio(2 * (xy - x * y), xx + yy - 2 * x * y), self.names),
+            "pearson": (ratio(xy - x * y, deviations), self.names),
+            "mae": (error, self.names),
+            "rmse": (np.sqrt(np.maximum(xx + yy - 2 * xy, 0)), self.names),
+            "accuracy7": (hits7, self.sentiments),
+            "accuracy5": (hits5, self.sentiments),
         }
+        for kind, cells in (("binary", total[..., 9:13]), ("nonnegative", total[..., 13:])):
+            found = confusion_scores(cells.reshape(*cells.shape[:-1], 2, 2))
+            scores[f"{kind}_accuracy"] = found["accuracy"], self.signed
+            scores[f"{kind}_f1"] = found["weighted_f1"], self.signed
         return {
-            f"{score}_{name}": values[..., index]
-            for score, values in scores.items()
-            for index, name in enumerate(self.names)
-            if score != "binary_accuracy" or name in self.signed
+            f"{score}_{name}": values[..., self.names.index(name)]
+            for score, (values, names) in scores.items()
+            for name in names
         }
 
     def details(self, truth: np.ndarray, answers: np.ndarray) -> dict[str, Any]:
+        """The summary again, by score and then by name."""
         found = self.summary(truth, answers)
-        scored = dict.fromkeys(("ccc", "pearson", "mae", "rmse"), self.names)
         return {
-            score: {name: found[f"{score}_{name}"] for name in names}
-            for score, names in (scored | {"binary_accuracy": self.signed}).items()
+            score: {name: found[key] for name in self.names if (key := f"{score}_{name}") in found}
+            for score in OF_NUMBERS
         }
-
-    def describe(self, answer: np.ndarray) -> str:
-        return ", ".join(f"{n} {value:.2f}" for n, value in zip(self.names, answer, strict=True))
-
-    def mistakes(self, truth: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        return np.linalg.norm(answers - truth, axis=1)
 
     def answer_columns(self, answers: np.ndarray) -> dict[str, Any]:
         return {f"predicted_{name}": answers[:, n] for n, name in enumerate(self.names)}

@@ -17,11 +17,6 @@ TEMPERATURES = np.logspace(-1.3, 1.3, 105).tolist()
 
 @dataclass(frozen=True)
 class Probabilities(Task):
-    answer_title = "Probability"
-    answer_range = (0, 1)
-    baseline_title = "majority"
-    mistake_title = "Confidence"
-
     @classmethod
     def written(cls, cells: LabelCells) -> list[str]:
         """The classes as the labels name them. By default each is a column."""
@@ -37,7 +32,7 @@ class Probabilities(Task):
         """Whether each row names each class."""
         raise NotImplementedError
 
-    def surprise(self, scores: Tensor, truth: Tensor, axis: int = -1) -> Tensor:
+    def cross_entropy(self, scores: Tensor, truth: Tensor, axis: int = -1) -> Tensor:
         """Each output's part of the cross-entropy."""
         raise NotImplementedError
 
@@ -63,7 +58,7 @@ class Probabilities(Task):
         return scores / temperature
 
     def loss(self, scores: Tensor, truth: Tensor, weights: Tensor) -> Tensor:
-        return (self.surprise(scores.float(), truth) * weights).sum() / max(1, len(scores))
+        return (self.cross_entropy(scores.float(), truth) * weights).sum() / max(1, len(scores))
 
     def temperature(
         self, scores: Tensor, truth: Tensor, weights: Tensor, offset: Tensor | int = 0
@@ -78,7 +73,8 @@ class Probabilities(Task):
         parts = torch.broadcast_tensors(scores.float(), torch.as_tensor(offset), soft, weights)
         said, shift, soft, mass = (part.to(scores.device).T.contiguous() for part in parts)
         losses = [
-            (self.surprise(said / value + shift, soft, 0) * mass).sum() for value in TEMPERATURES
+            (self.cross_entropy(said / value + shift, soft, 0) * mass).sum()
+            for value in TEMPERATURES
         ]
         return TEMPERATURES[int(torch.stack(losses).argmin())]
 

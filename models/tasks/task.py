@@ -1,9 +1,9 @@
-"""What every task provides: how labels are read, learned, scored and shown."""
+"""What every task provides: how labels are read, learned and scored."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -55,7 +55,7 @@ class LabelCells:
 
 @dataclass(frozen=True)
 class Task:
-    """Models, the training loop and the pages ask the task, whichever it is.
+    """Models, the training loop and the metrics ask the task, whichever it is.
 
     A model's *scores* are logits or numbers. `activate` turns them into *answers*, which are
     probabilities or numbers, as the *truth* is. Each has a column for each of `names`.
@@ -68,14 +68,6 @@ class Task:
     """New names for classes, as `--map` gives them. An empty name drops the class."""
     kind: str = field(init=False, default="")
     """As in `--task`."""
-
-    answer_title: ClassVar[str]
-    answer_range: ClassVar[tuple[float, float] | None]
-    baseline_title: ClassVar[str]
-    """What to call the answers of a model with no features."""
-    mistake_title: ClassVar[str]
-    page: ClassVar[str]
-    """The section that a run's page gets."""
 
     @property
     def per_frame(self) -> bool:
@@ -155,22 +147,11 @@ class Task:
         """The rest of what metrics.json holds for this task."""
         raise NotImplementedError
 
-    # Showing
+    # Writing answers
 
     def label(self, answer: np.ndarray) -> str | None:
         """One row's class or classes, if the task has any."""
         return None
-
-    def named(self, label: str | None) -> list[str]:
-        """The classes in a `label`."""
-        return [label] if label else []
-
-    def describe(self, answer: np.ndarray) -> str:
-        return self.label(answer) or "(none)"
-
-    def mistakes(self, truth: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        """How wrong each row is; 0 where it is right."""
-        raise NotImplementedError
 
     def answer_columns(self, answers: np.ndarray) -> dict[str, Any]:
         """For a table: arrays of numbers, or lists of text."""
@@ -182,7 +163,7 @@ class Task:
 
 
 def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    """0 where the whole is."""
+    """Divide, and return 0 for a zero denominator."""
     return np.divide(part, whole, out=np.zeros(np.shape(part)), where=whole > 1e-12)
 
 

@@ -26,7 +26,6 @@ from ..fitting import (
     dense,
     fit_svm,
     late_average,
-    rebalancing,
 )
 from ..tasks import Multilabel, Numbers
 
@@ -42,6 +41,7 @@ class Majority(Model[ModelOptions]):
     """The commonest class of the training clips, or their mean."""
 
     validation = "own"
+    uses_seed = False
 
     def learn(self, train: Examples, valid: Examples | None) -> dict[str, Any]:
         return {}
@@ -53,6 +53,7 @@ class Majority(Model[ModelOptions]):
 
 class Classical(Model[Weighted]):
     validation = "calibrate"
+    uses_seed = False
     most_examples = 50_000
     learned: tuple[str, ...] = ()
     """The names of the tensors that `solve` returns."""
@@ -72,8 +73,6 @@ class Classical(Model[Weighted]):
         train = self.sample(train, self.most_examples, "Fitting")
         x = torch.cat([joined(self.standardised(batch)).cpu() for batch in train.batches(256)])
         y, weights = self.standard_target(train.target).cpu(), self.weighting(train).of(train).cpu()
-        if self.options.rebalance:
-            weights = weights * rebalancing(self.task, y)[:, None]
         with self.stage("solving"):
             learned = self.solve(x.numpy(), y.numpy(), (weights / weights.mean()).numpy())
             self.set_buffers(self.learned, learned)
@@ -192,6 +191,7 @@ class ForestOptions(TreeOptions):
 
 class DecisionTree(Classical[TreeOptions]):
     Settings = TreeOptions
+    uses_seed = True
     learned = ("nodes", "answers")
 
     def grow(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, **shared: Any) -> list[Any]:

@@ -12,23 +12,7 @@ from ...data_manifests import InputError, expanded, suggest
 from ...pipeline.option_errors import explain
 from ...pipeline.yaml_settings import read_yaml
 from ..fitting import Model, ModelOptions
-
-MODELS = {
-    "default": "default.model:Default",
-    "hmatn": "hmatn:Hmatn",
-    "multi-feature": "multi_feature:MultiFeature",
-    "gwo-fusion": "gwo_fusion.model:GwoFusion",
-    "trimodal": "trimodal.model:Trimodal",
-    "alnn-emr": "alnn_emr.model:AlnnEmr",
-    "majority": "baselines:Majority",
-    "linear": "baselines:LinearProbe",
-    "svm": "baselines:Svm",
-    "knn": "baselines:NearestNeighbours",
-    "tree": "baselines:DecisionTree",
-    "forest": "baselines:RandomForest",
-    "concat": "baselines:Concatenation",
-    "late": "baselines:LateFusion",
-}
+from . import MODELS
 
 
 @dataclass(frozen=True)
@@ -59,13 +43,8 @@ def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
     return merged
 
 
-def choose(
-    model: str | Path, options: Mapping[str, Any] | None = None, lenient: bool = False
-) -> ModelChoice:
-    """A model from its name, a YAML file, `package.module:Class` or `file.py:Class`.
-
-    With `lenient`, those of `options` that the model does not have are passed over.
-    """
+def choose(model: str | Path, options: Mapping[str, Any] | None = None) -> ModelChoice:
+    """A model from its name, a YAML file, `package.module:Class` or `file.py:Class`."""
     name, entries, features, folder = str(model), {}, None, Path()
     if Path(name).suffix.lower() in (".yaml", ".yml", ".json"):
         folder, entries = expanded(name).parent, _read_file(expanded(name))
@@ -87,10 +66,8 @@ def choose(
             f"There is no model '{name}'. {suggest(name, MODELS)} A YAML file, or a class of your "
             "own as module:Class, also serves."
         )
-    known = kind.Settings.model_fields
-    given = {k: v for k, v in (options or {}).items() if not lenient or k.split(".")[0] in known}
     try:
-        settings = kind.Settings.model_validate(_merged(_merged({}, entries), given))
+        settings = kind.Settings.model_validate(_merged(_merged({}, entries), options or {}))
     except ValidationError as error:
         raise InputError(explain(error, kind.Settings, name)) from None
     return ModelChoice(name, kind, settings, features)

@@ -107,3 +107,15 @@ def test_a_mistake_stops_the_sweep_before_any_run(store, tmp_path):
     with pytest.raises(InputError, match="Did you mean 'svm'"):
         sweep(store, tmp_path / "runs", models=["linear", "svn"])
     assert not (tmp_path / "runs").exists()
+
+
+def test_other_settings_get_other_folders_and_a_seed_counts_only_where_it_is_used(store, tmp_path):
+    plan = {"models": ["linear", "majority"], "seeds": [0, 1], "split": "official"}
+    first = sweep(store, tmp_path / "runs", vary={"c": [0.1, 1]}, **plan)
+    names = ["linear_c=0.1_seed0", "linear_c=1_seed0", "majority_seed0"]
+    assert [run.name for run in first.runs] == names
+    plan |= {"models": ["linear"], "options": {"c": 1}}
+    assert sweep(store, tmp_path / "runs", **plan).skipped == 1
+    (other,) = sweep(store, tmp_path / "runs", **plan | {"split": "loso"}).runs
+    assert other not in first.runs and open_run(first.runs[1]).config["split"] == "official"
+    assert sweep(store, tmp_path / "runs", **plan | {"split": "loso"}).runs == [other]

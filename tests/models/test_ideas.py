@@ -17,6 +17,11 @@ from tests.support.made_up_tasks import clips_of
 from tests.support.stores import make_store
 
 
+def accuracy(said, store):
+    stored = open_store(store)
+    return np.mean([clip.label == stored[clip.id].record.label for clip in said.clips])
+
+
 def relabelled(folder, labels):
     (table := folder / "labels.csv").write_text(
         "id,label\n" + "\n".join(map(",".join, labels.items()))
@@ -42,6 +47,8 @@ def test_where(where, count, store):
     [
         ({"where": "sexx=f"}, "Did you mean 'sex'"),
         ({"where": "sex=female"}, "No clip's `sex` is 'female'"),
+        ({"where": "label!=hapy"}, "Did you mean 'happy'"),
+        ({"options": {"loss": "mae"}}, "is for numbers"),
         ({"where": "sex"}, "COLUMN=VALUE"),
         ({"map": {"hapy": "sad"}}, "Did you mean 'happy'"),
         ({"map": {"a": "b"}, "target": "valence"}, "read as numbers"),
@@ -67,11 +74,8 @@ def test_the_flags_are_recorded_and_applied_by_the_bundle(store, command):
     assert (code, found["classes"], found["clips"]) == (0, ["loud", "neutral"], 36)
     assert (found["where"], found["search"]) == (["sex=f"], {"c": [0.01, 1]})
     said = json.loads(command("predict", "run/bundle", "--store", store, "--json")[1])
-    assert (len(said["clips"]), said["metrics"]["clips"], said["metrics"]["accuracy"]) == (
-        96,
-        36,
-        1,
-    )
+    assert len(said["clips"]) == 96 and list(said["clips"][0]["scores"]) == ["loud", "neutral"]
+    assert "only clips with sex=f are scored" in " ".join(said["notes"])
 
 
 def test_a_manifest_needs_only_ids_and_what_changes(store, tmp_path):
@@ -122,7 +126,7 @@ def test_context_helps_and_more_of_it_helps_more(model, talks, tmp_path):
     assert none.metrics["uar"] + 0.04 < past.metrics["uar"] < both.metrics["uar"] - 0.02
     held = both.predictions
     assert len(set(zip(held.columns["dialogue"], held.fold, strict=True))) == 64
-    assert predict(both, store=talks).metrics["uar"] > none.metrics["uar"] + 0.08
+    assert accuracy(predict(both, store=talks), talks) > none.metrics["uar"] + 0.08
 
 
 def test_the_past_holds_no_later_turn_and_no_label(talks, tmp_path):
@@ -146,7 +150,7 @@ def test_normalising_removes_the_voice_and_needs_several_clips(talks, tmp_path):
         > train(talks, tmp_path / "plain", **settings).metrics["uar"]
     )
     assert any("mean of each `speaker`" in note for note in run.config["notes"])
-    assert predict(run, store=talks).metrics["uar"] > 0.97
+    assert accuracy(predict(run, store=talks), talks) > 0.97
     with pytest.raises(InputError, match=r"8 clips or more.*2 with p0a"):
         Bundle.load(run).apply([open_store(talks)[id] for id in ("p0d0t0", "p0d0t2")])
 
@@ -182,3 +186,50 @@ def test_a_model_that_samples_says_so(store, tmp_path, monkeypatch):
     monkeypatch.setattr(Svm, "most_examples", 40)
     notes = train(store, tmp_path, model="svm", split="official").config["notes"]
     assert "Fitting used a random sample of 40 of up to 64 training clips." in notes
+
+
+def test_training_and_predict_take_a_mean_over_the_same_clips(talks, tmp_path):
+    """The first four pairs are trained on. A filter on labels leaves every mean as it was."""
+    stored = open_store(talks)
+    rows = [f"{id},{'train' if id < 'p4' else 'test'},{int(id[-1]) % 3}" for id in stored]
+    (table := tmp_path / "parts.csv").write_text("\n".join(["id,split,third", *rows]))
+    settings = {"model": "linear", "split": "official", "normalise": "speaker", "manifest": table}
+    run = train(talks, tmp_path / "run", where="third=0", context="both", **settings)
+    said = predict(run, run.predictions.ids.tolist(), store=talks, manifest=table)
+    scores = [list(clip.scores.values()) for clip in said.clips]
+    np.testing.assert_allclose(scores, run.predictions.scores, atol=1e-4)
+    every = arrays(talks, normalise="speaker", target="turn", task="numbers")
+    low = arrays(talks, normalise="speaker", target="turn", task="numbers", where="label=low")
+    np.testing.assert_allclose(low[0], every[0][np.isin(every.ids, low.ids)], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"),
+    [
+        ("polarity", lambda clip: clip.label == "happy"),
+        (
+            "speaker",
+            lambda clip: (
+                clip.label + str(clip.speaker > "s1") if clip.speaker < "s4" else clip.speaker
+            ),
+        ),
+    ],
+    ids=["derived from the label", "most speakers have one label"],
+)
+def test_a_group_column_must_not_give_away_the_target(column, cell, store, tmp_path):
+    rows = [f"{clip.id},{cell(clip)}" for clip in clips_of()]
+    (table := tmp_path / "groups.csv").write_text("\n".join([f"id,{column}", *rows]))
+    with pytest.raises(InputError, match="would give away the target"):
+        Experiment(store, manifest=table, normalise=column)
+    assert Experiment(store, manifest=table, normalise="sex").config["normalise"] == "sex"
+
+
+def test_predict_takes_the_turns_from_a_manifest_and_refuses_clips_without_any(store, tmp_path):
+    rows = [f"{clip.id},{clip.speaker},{int(clip.id[-3:])}" for clip in clips_of()]
+    (table := tmp_path / "turns.csv").write_text("\n".join(["id,dialogue,turn", *rows]))
+    settings = {"model": "linear", "split": "official", "context": "past", "manifest": table}
+    run = train(store, tmp_path / "run", **settings)
+    with pytest.raises(InputError, match="96 clips have no `dialogue` and `turn`"):
+        predict(run, store=store)
+    found = predict(run, store=store, manifest=table).metrics
+    assert found["calibration_error"] == pytest.approx(run.metrics["calibration_error"], abs=1e-5)

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from emofeat.models.inference import Predictions, predicted
+from emofeat.models.predictions import Predictions, predicted
 from emofeat.models.tasks import Classes, Numbers
 from emofeat.reports import prediction_page
 from tests.reports.conftest import HOSTILE, cells

@@ -59,7 +59,7 @@ def test_comparison(run, hostile, look, tmp_path):
     page = look(comparison_page(found, tmp_path / "page.html"))
     gap = 100 * (run.metrics["accuracy"] - base.metrics["accuracy"])
     rows = [row[:2] for row in cells(page, "main")]
-    assert ["<b>run", f"{gap:+.1f}"] in rows and ["=base", "the base"] in rows
+    assert ["<b>run", f"{gap:+.1f}"] in rows and ["=base", "the baseline"] in rows
     assert look(comparison_page(compare([run]), tmp_path / "page.html")).title() == "1 run compared"
     assert "Learning curves" not in look(base.path / "report.html").inner_text("body")
 
@@ -82,7 +82,7 @@ def test_labels_for_each_frame(classes, look, tmp_path):
     run = train(store, tmp_path / "run", model="concat", split="official", options={"epochs": 3})
     page = look(run.path / "report.html")
     text = page.inner_text("body")
-    assert "One test speaker gives no interval" in text and "Validation loss" in text
+    assert "An interval takes at least 4 test speakers" in text and "Validation loss" in text
     assert len(cells(page, "#mistakes")) == 2  # one frame of each test clip
     traces = page.locator(".traces path.line").evaluate_all(
         "all => all.map(p => p.getAttribute('d'))"

@@ -78,7 +78,10 @@ def logistic(
         logits = (x @ found).view_as(mass) + offset[:, None]
         errors = (task.activate(logits, 1) - wanted) * mass
         found.grad = x.T @ errors.flatten(1) + penalty * found
-        return penalty / 2 * found.square().sum() + (task.surprise(logits, wanted, 1) * mass).sum()
+        return (
+            penalty / 2 * found.square().sum()
+            + (task.cross_entropy(logits, wanted, 1) * mass).sum()
+        )
 
     torch.optim.LBFGS([found], 1, steps, history_size=6, line_search_fn="strong_wolfe").step(cost)
     return found.view(x.shape[1], -1, folds + 1).permute(2, 0, 1)

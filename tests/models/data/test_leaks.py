@@ -15,11 +15,13 @@ from tests.support.stores import make_store
 
 RANDOM = np.random.default_rng(0)
 CLASS, SCORE = np.arange(96) % 4, RANDOM.normal(size=96).round(3)
+SPEAKER = np.arange(96) // 16
+TARGETS = {"stress": CLASS % 2, "score": SCORE, "severity": SCORE[SPEAKER], "ill": SPEAKER % 2}
 
 
 def experiment(folder, values, **settings):
     clips = [
-        replace(clip, extra={"stress": str(n % 2), "score": str(SCORE[n])})
+        replace(clip, extra={name: str(column[n]) for name, column in TARGETS.items()})
         for n, clip in enumerate(clips_of())
     ]
     make_store(folder / "store", clips, {})
@@ -40,8 +42,23 @@ def experiment(folder, values, **settings):
         (np.where(np.arange(96) == 5, 0, CLASS), {}),
         (CLASS == 2, {}),
         (np.exp(-SCORE), {"target": "score"}),
+        (CLASS, {"target": "stress"}),
+        (np.where(np.arange(96) < 10, 9, CLASS), {"target": "stress"}),
+        (7 * TARGETS["ill"], {"target": "ill"}),
+        (3 * TARGETS["severity"], {"target": "severity"}),
     ],
-    ids=["itself", "codes", "before --map", "one corrected", "one class", "rescaled"],
+    ids=[
+        "itself",
+        "codes",
+        "before --map",
+        "one corrected",
+        "one class",
+        "rescaled",
+        "finer codes",
+        "one code is mixed",
+        "a speaker's class",
+        "a speaker's score",
+    ],
 )
 def test_a_recoding_of_the_target_is_refused(values, settings, tmp_path):
     with pytest.raises(InputError, match="Column 'q' of units is a recoding"):
@@ -55,8 +72,19 @@ def test_a_recoding_of_the_target_is_refused(values, settings, tmp_path):
         (np.arange(96) == 3, {}),
         (np.zeros(96), {}),
         (SCORE + 0.2 * RANDOM.normal(size=96), {"target": "score"}),
+        (np.array([31, 58, 44, 23, 67, 39])[SPEAKER], {"target": "severity"}),
+        (np.array([31, 58, 44, 23, 67, 39])[SPEAKER], {"target": "ill"}),
+        (CLASS, {"honest": "Q"}),
     ],
-    ids=["separates the classes", "rare", "constant", "correlated"],
+    ids=[
+        "separates the classes",
+        "rare",
+        "constant",
+        "correlated",
+        "age",
+        "age and class",
+        "named as honest",
+    ],
 )
 def test_a_measurement_is_not(values, settings, tmp_path):
     assert experiment(tmp_path, values * 1, **settings).config["features"] == ["units"]

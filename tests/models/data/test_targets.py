@@ -9,6 +9,7 @@ import pytest
 from emofeat.data_manifests import InputError
 from emofeat.models.data.selection import Selection
 from emofeat.models.data.splits import make_split
+from emofeat.models.settings import DEFAULTS
 from emofeat.models.tasks import Classes, LabelCells
 from emofeat.models.tasks.multilabel import listed
 from emofeat.models.tasks.numbers import missing_codes
@@ -21,7 +22,7 @@ def chosen(store, tmp_path):
         rows = [(clip.id, cells[n % len(cells)]) for n, clip in enumerate(clips_of())]
         lines = map(delimiter.join, [("id", name), *rows])
         (tmp_path / "changes.csv").write_text("\n".join(lines))
-        return Selection(store, manifest=tmp_path / "changes.csv", **settings)
+        return Selection(store, DEFAULTS.changed(manifest=tmp_path / "changes.csv", **settings))
 
     return choose
 
@@ -77,13 +78,13 @@ def test_words_for_nothing_that_a_store_already_holds(tmp_path):
     store = two_bit_store(tmp_path, clips).store.root
     found = Selection(store)
     assert "NA" not in found.task.names and len(found.clips) == 11
-    assert len(Selection(store, where="speaker!=NA").clips) == 10
+    assert len(Selection(store, DEFAULTS.changed(where="speaker!=NA")).clips) == 10
     with pytest.raises(InputError, match="1 of 11 clips have no speaker"):
         make_split("speakers:2", found.clips, [])
     (fold,) = make_split("official", found.clips, []).folds
     assert len(fold.train) + len(fold.test) == 10
     with pytest.raises(InputError, match="'1,310', which may be a fraction or thousands"):
-        Selection(store, target="score")
+        Selection(store, DEFAULTS.changed(target="score"))
 
 
 @pytest.mark.parametrize("write", [str, json.dumps, lambda labels: str(np.array(labels))])
@@ -117,8 +118,8 @@ def test_three_decimals_after_a_comma(chosen):
 
 def test_codes_with_and_without_a_point(chosen):
     cells = ["1", "1.0", "2", "2.00", "3", "3"]
-    assert chosen("code", cells, target="code", kind="classes").task.names == ("1", "2", "3")
-    merged = chosen("code", cells, target="code", kind="classes", merged={"2": "1"})
+    assert chosen("code", cells, target="code", task="classes").task.names == ("1", "2", "3")
+    merged = chosen("code", cells, target="code", task="classes", merged={"2": "1"})
     assert (merged.task.names, len(merged.clips)) == (("1", "3"), 96)
     other_dataset = LabelCells("code", ("code",), np.array([["2.0"]]))
     assert Classes("code", ("1", "2")).read(other_dataset)[0].tolist() == [[0, 1]]

@@ -4,6 +4,7 @@ import torch
 from scipy import stats
 from sklearn import metrics as reference
 
+from emofeat.models.results.intervals import Jackknife
 from emofeat.models.results.metrics import HeldOut, evaluate
 from emofeat.models.tasks import Classes, Multilabel, Numbers, Soft
 from emofeat.models.tasks.classes import reliability
@@ -36,17 +37,55 @@ def test_class_scores_match_scikit_learn():
     assert own["auc"] == pytest.approx(reference.roc_auc_score(y == 2, scores[:, 2]))
 
 
-def test_intervals_draw_speakers_not_clips():
+def test_intervals_are_over_speakers_and_not_clips():
     """Five speakers all right and five all wrong are ten observations, however many clips."""
     unit, truth = np.arange(2000) % 10, np.tile([1.0, 0], (2000, 1))
     found = evaluate(Classes("label", ("a", "b")), held_out(truth, np.eye(2)[unit % 2], unit))
-    assert found["intervals"]["accuracy"] == pytest.approx([0.2, 0.8])
+    expected = stats.ttest_1samp(np.arange(10) % 2, 0).confidence_interval()
+    assert found["intervals"]["accuracy"] == pytest.approx(expected)
     assert found["per_class"]["b"]["auc"] is found["per_class"]["b"]["sensitivity"] is None
 
 
-def test_one_speaker_has_no_interval():
-    held = held_out(np.eye(2), np.eye(2), np.zeros(2, int))
+def test_three_speakers_have_no_interval():
+    held = held_out(np.eye(2)[np.arange(30) % 2], np.eye(2)[np.arange(30) // 15], np.arange(30) % 3)
     assert evaluate(Classes("label", ("a", "b")), held)["intervals"] is None
+
+
+@pytest.mark.parametrize("speakers", [4, 5, 10])
+@pytest.mark.parametrize(("mean", "equal_sizes"), [(0.6, True), (0.85, True), (0.6, False)])
+def test_intervals_of_accuracy_cover_93_per_cent(speakers, mean, equal_sizes):
+    """Speakers' own accuracies have a deviation of 9 to 12 points, as in RAVDESS."""
+    random, task, covered = np.random.default_rng(0), Classes("label", ("a", "b")), []
+    for _ in range(500):
+        sizes = np.full(speakers, 60) if equal_sizes else random.geometric(1 / 60, speakers)
+        unit, own = (
+            np.arange(speakers).repeat(sizes),
+            random.beta(15 * mean, 15 * (1 - mean), speakers),
+        )
+        truth = random.integers(2, size=len(unit))
+        said = np.where(random.random(len(unit)) < own[unit], truth, 1 - truth)
+        jackknife = Jackknife(task, held := held_out(np.eye(2)[truth], np.eye(2)[said], unit))
+        low, high = jackknife.intervals(jackknife.scores(held.scores))["accuracy"]
+        covered.append(low <= mean <= high)
+    print(speakers, mean, equal_sizes, np.mean(covered))
+    assert 0.93 <= np.mean(covered) < 0.995
+
+
+@pytest.mark.parametrize("speakers", [4, 10])
+def test_intervals_of_numbers_cover_93_per_cent(speakers):
+    random, task, covered = np.random.default_rng(0), Numbers("x", ("x",)), []
+    unit = np.arange(speakers).repeat(40)
+    expected = {"ccc_x": 2 / 2.58, "pearson_x": 1.58**-0.5, "mae_x": (2 * 0.58 / np.pi) ** 0.5}
+    for _ in range(500):
+        truth = random.normal(size=(len(unit), 1))
+        said = (
+            truth + random.normal(0, 0.3, (speakers, 1))[unit] + random.normal(0, 0.7, truth.shape)
+        )
+        jackknife = Jackknife(task, held_out(truth, said, unit))
+        found = jackknife.intervals(jackknife.scores(said))
+        covered.append([found[n][0] <= value <= found[n][1] for n, value in expected.items()])
+    print(speakers, np.mean(covered, 0))
+    assert np.mean(covered, 0).min() >= 0.93
 
 
 def test_ccc_is_lins():
@@ -79,12 +118,21 @@ def test_number_scores_match_scipy_and_scikit_learn():
     random = np.random.default_rng(0)
     x = random.integers(-9, 10, (300, 1)) / 3
     y = 0.5 * x + 0.3 + random.normal(size=x.shape)
-    found = evaluate(Numbers("s", ("s",), signed=("s",)), held_out(x, y, np.arange(300) % 5))
+    found = evaluate(
+        Numbers("s", ("s",), signed=("s",), sentiments=("s",)), held_out(x, y, np.arange(300) % 5)
+    )
     x, y = x[:, 0], y[:, 0]
     assert found["pearson"]["s"] == pytest.approx(stats.pearsonr(x, y).statistic)
     assert found["mae"]["s"] == pytest.approx(reference.mean_absolute_error(x, y))
     signs = reference.accuracy_score(x[x != 0] > 0, y[x != 0] > 0)
     assert found["binary_accuracy"]["s"] == pytest.approx(signs)
+    pairs = {"binary": (x[x != 0] > 0, y[x != 0] > 0), "nonnegative": (x >= 0, y >= 0)}
+    for kind, pair in pairs.items():
+        assert found[f"{kind}_accuracy_s"] == pytest.approx(reference.accuracy_score(*pair))
+        assert found[f"{kind}_f1_s"] == pytest.approx(reference.f1_score(*pair, average="weighted"))
+    for classes, most in ((7, 3), (5, 2)):
+        hits = np.round(np.clip(x, -most, most)) == np.round(np.clip(y, -most, most))
+        assert found[f"accuracy{classes}_s"] == pytest.approx(hits.mean())
 
 
 def test_multilabel_scores_match_scikit_learn():

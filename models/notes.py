@@ -1,0 +1,76 @@
+"""What a run tells its reader beside the scores."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..data_manifests import counted, some
+from .data.inputs import length, why_absent
+from .fitting import WeightedOptions
+from .results.metrics import HeldOut
+from .results.runs import Run
+from .tasks import Classes, Probabilities
+
+if TYPE_CHECKING:
+    from .training import Experiment
+
+CLIPS_AND_LABELS = "the clips, their labels or their columns"
+NEARLY_ALL = 0.95
+
+
+def notes_on_run(
+    experiment: "Experiment", fits: Sequence[Mapping[str, Any]], held: HeldOut
+) -> Iterator[str]:
+    yield from _gaps(experiment)
+    yield from _choices(experiment, fits)
+    task, options = experiment.task, experiment.choice.options
+    if isinstance(options, WeightedOptions) and options.rebalance and not options.rebalances:
+        yield "`class_weights` takes the place of `rebalance`, since both would correct twice."
+    if isinstance(task, Probabilities):
+        for fold in experiment.split.folds:
+            seen = np.concatenate([experiment.clips[index].truth for index in fold.train]).any(0)
+            if lacking := np.array(task.names)[~seen].tolist():
+                yield f"The training clips of {fold.name} lack the class {some(lacking)}."
+    if isinstance(task, Classes):
+        shares = task.chosen(held.scores).mean(0)
+        if shares.max() >= NEARLY_ALL:
+            yield f"{shares.max():.0%} of the predictions are '{task.names[shares.argmax()]}'."
+
+
+def note_on_data(digests: Mapping[str, str], earlier: Run) -> str:
+    """Whether a repeated run reads the same data as the earlier one did."""
+    if not (before := earlier.config.get("data")):
+        return f"{earlier.path} has no record of its data, which may therefore differ from this."
+    if changed := [name for name, digest in digests.items() if before.get(name, digest) != digest]:
+        what = CLIPS_AND_LABELS if CLIPS_AND_LABELS in changed else ", ".join(changed)
+        return f"The data differs from that of {earlier.path} in {what}."
+    return f"The data is the same as that of {earlier.path}."
+
+
+def _gaps(experiment: "Experiment") -> Iterator[str]:
+    for item in experiment.inputs:
+        absent = [c.stored for c in experiment.clips if not length(c.stored, item.name)]
+        if reasons := Counter(why_absent(clip, item.name) for clip in absent):
+            causes = ", ".join(f"{count} {reason}" for reason, count in reasons.items())
+            yield f"{item.name} is missing for {len(absent)} clips ({causes})."
+        pairs = ((c.stored.locate(item.name)[0], c.stored.dataset) for c in experiment.clips)
+        if old := sum(found is not dataset.feature(item.name) for found, dataset in pairs):
+            yield (
+                f"{old:,} of the {len(experiment.clips):,} clips have {item.name} values from "
+                "before an upgrade of that feature. Extract them again to bring them up to date."
+            )
+
+
+def _choices(experiment: "Experiment", fits: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    """Notes on what the search chose, and on any sampling."""
+    chosen = [fit["chosen"] for fit in fits if "chosen" in fit]
+    picks = Counter(" ".join(f"{n}={v}" for n, v in pick.items()) for pick in chosen)
+    if picks:
+        listed = (f"{pick} in {counted(count, 'fold')}" for pick, count in picks.most_common())
+        yield f"The search chose {', '.join(listed)}. The bundle has the first."
+    unit = "windows" if experiment.task.per_frame else "clips"
+    largest = dict(sorted(pair for fit in fits for pair in fit["sampled"].items()))
+    for step, (used, offered) in largest.items():
+        yield f"{step} used a random sample of {used:,} of up to {offered:,} training {unit}."
