@@ -12,7 +12,7 @@ from typing import Annotated, cast
 import typer
 
 from ..data_manifests import InputError
-from . import care, datasets, extraction, modelling, pages, scheduling
+from . import care, datasets, extraction, modelling
 from .logs import start_logging
 from .options import flag
 from .output import console
@@ -25,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"max_content_width": 100},
 )
-for commands in (extraction, datasets, modelling, pages, scheduling):
+for commands in (extraction, datasets, modelling):
     app.add_typer(commands.app)
 app.add_typer(care.app, name="store")
 

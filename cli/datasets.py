@@ -1,4 +1,4 @@
-"""Commands that list and check recordings, and bring in features made elsewhere."""
+"""Commands that list, check and show recordings, and bring in features made elsewhere."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -194,3 +194,20 @@ def import_(
     lines += [f"{what} ({len(items):,}): {some(items)}." for what, items in listed.items() if items]
     lines += first([f"Failed: {clip['id']}: {clip['reason']}" for clip in report.failed])
     finish(asdict(report), as_json, *lines, faults=bool(report.failed))
+
+
+@app.command(epilog="Example: emofeat inspect --store store 1001_DFA_HAP_XX -o clip.html")
+def inspect(
+    store: StoreFolder,
+    out: Annotated[Path, typer.Option("-o", "--out", metavar="PAGE", help="The file to write.")],
+    clips: list[str] | None = argument("[CLIP...]", "Ids. With none, show the dataset.", None),
+    dataset: DatasetName = None,
+    features: str | None = option("a,b", "The embeddings to project. Default: all."),
+    as_json: Json = False,
+) -> None:
+    """Write a page that shows a dataset, or the faces and sound of some clips."""
+    from .. import reports
+
+    found = reports.inspect(store, out, clips or (), dataset=dataset, features=names(features))
+    lines = [*found.notes, *found.damage, f"Wrote {found.page}"]
+    finish(asdict(found), as_json, *lines, faults=bool(found.damage))

@@ -171,11 +171,8 @@ def _prediction_row(name: str, said: "Prediction") -> list[str]:
 
 @app.command(epilog="Example: emofeat predict runs/first interview.mp4")
 def predict(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A folder that `train` wrote.")],
-    media: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="MEDIA...", help="Files, folders or manifests; with --store, ids."),
-    ] = None,
+    run: Path = argument("RUN", "A folder that `train` wrote."),
+    media: list[str] | None = argument("MEDIA...", "Files or manifests; with --store, ids.", None),
     page: Path | None = option("page.html", "Also write a page.", "--report"),
     out: Path | None = option("table.csv", "Also write a table.", "-o", "--out"),
     overwrite: bool = flag("--overwrite", "Replace the file that -o names."),

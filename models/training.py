@@ -15,17 +15,18 @@ import numpy as np
 
 from ..data_manifests import InputError, absolute, expanded
 from ..pipeline import digest_of, lease, open_store, write_json
-from .bundle import save_bundle
-from .bundled_weights import copy_weights
+from .bundle import copy_weights, save_bundle
 from .data.examples import Examples
 from .data.groups import dialogue_of
 from .data.inputs import Input, assign_roles, length
 from .data.records import column, columns, find_column
 from .data.selection import Selection
 from .data.splits import Fold
-from .fitting import PaperOptions, find_device, load_solvers, without_spinning
 from .fitting.context import Context, turns_around
+from .fitting.devices import find_device, load_solvers
 from .fitting.folds import Fitted, Trainer
+from .fitting.options import PaperOptions
+from .fitting.threads import without_spinning
 from .inference import clip_scores, revise
 from .notes import CLIPS_AND_LABELS, note_on_data, notes_on_run
 from .predictions import ClipScores
@@ -33,8 +34,7 @@ from .results.metrics import HeldOut, evaluate
 from .results.runs import Run, check_run_folder, open_run, replacing, write_predictions
 from .settings import DEFAULTS, ExperimentSettings
 from .source_code import source_digest
-from .zoo.catalogue import choose
-from .zoo.search import candidates
+from .zoo.catalogue import candidates, choose
 
 TrainingProgress = Callable[[str, int, int], None]
 """Called with the next step's name, the number of finished fits, and their total."""
@@ -287,7 +287,7 @@ class Experiment:
             raise InputError(f"Model '{self.choice.name}' gave scores that are not finite numbers.")
         config = self.config | {
             "fingerprint": self.fingerprint,
-            "notes": [*self.notes, *notes_on_run(self, fits, held)],
+            "notes": [*self.notes, *notes_on_run(self.chosen, self.trainer, fits, held)],
             "device": torch_device.type,
             "versions": {name: version(name) for name in ("emofeat", "torch", "scikit-learn")},
             "stages": dict(stages),

@@ -71,9 +71,6 @@ class SpectrogramPatches(Images):
     rows: int = Field(default=107, ge=2, le=4096)
     """Rows of the spectrogram in each picture."""
 
-    def inputs(self) -> tuple[Spectrogram]:
-        return (self.spectrogram,)
-
     def has_input(self, clip: Clip) -> bool:
         return has_audio(clip)
 

@@ -10,9 +10,9 @@ from ...pipeline import Row, Rows, Scanner, Spec
 from ..media.frame import Frame
 from ..media.video import Video
 from .boxes import distances, sides
-from .everyone import MOST_PEOPLE
 from .looks import colour_distance, distance, look_of
 from .people import ACROSS, PERSON, SHOT, People
+from .trackers import MOST_PEOPLE
 
 SAME = 0.11  # no two of RAVDESS's actors look more alike than this
 DIFFERENT = 0.4  # one person's colours seldom differ by more

@@ -18,9 +18,8 @@ from ..networks.libraries import torchvision_weights
 from . import mtcnn
 from .boxes import centres, sides
 from .detectors import RCNN, Detector, FasterRcnn, Haar, haar_weights
-from .everyone import MOST_PEOPLE, EveryoneTracker
-from .main_face import RIVAL_SHARE
 from .shots import with_shots
+from .trackers import MOST_PEOPLE, RIVAL_SHARE, EveryoneTracker
 
 # Left and right are the viewer's.
 LANDMARKS = ("left_eye", "right_eye", "nose", "mouth_left", "mouth_right")

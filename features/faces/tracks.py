@@ -14,9 +14,9 @@ from ..speaker.speaking import Speaking
 from ..speech.activity import Speech
 from .detectors import Detector
 from .interpolation import Sighting, interpolated
-from .main_face import MainFaceTracker
 from .people import ACROSS, Detecting, People, Shot, shots
 from .shots import with_shots
+from .trackers import MainFaceTracker
 
 SEVERAL = Remark(
     "several people are seen and the most prominent is followed. `--face speaker` follows "

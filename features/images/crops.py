@@ -10,7 +10,7 @@ from ...data_manifests import Clip
 from ...pipeline import Row, Scanner
 from ..faces.tracks import Faces
 from ..media.container import has_video
-from ..media.sampling import SAMPLES_MULTIPLE
+from ..media.timeline import SAMPLES_MULTIPLE
 from ..media.video import Video
 from .alignment import View, views
 from .selection import Entropy, Selection

@@ -1,4 +1,8 @@
-"""When each frame of a video is shown."""
+"""When each frame of a video is shown, and which frames are sampled.
+
+About 10 frames a second are sampled, by their times alone. Faces are sought only in those, so a
+run that reads no other frame need not decode them all.
+"""
 
 import math
 from collections.abc import Iterator
@@ -17,6 +21,8 @@ from .container import Media, check_duration, is_pictures, open_media, packets_f
 STILL_SECONDS = 0.04
 # Times that differ by less than this are the same instant.
 INSTANT = 1e-6
+SAMPLES_PER_SECOND = 10
+SAMPLES_MULTIPLE = 16  # so that each of the 16 stretches that `crops` takes has a sampled frame
 
 
 @dataclass(frozen=True)
@@ -111,3 +117,12 @@ def _scan(media: Media, delay: int | None) -> Timeline | None:
     last = max(shown)[1] or (np.median(np.diff(starts)) if len(starts) > 1 else STILL_SECONDS)
     ends = np.append(starts[1:], starts[-1] + last)
     return Timeline(starts, ends, keyframes, np.arange(len(starts)), delay)
+
+
+def sampled_frames(times: Timeline, part: slice) -> set[int]:
+    """The numbers of the first frames of equal stretches of this part of a recording."""
+    starts, ends = times.starts[part], times.ends[part]
+    seconds = ends[-1] - starts[0]
+    count = SAMPLES_MULTIPLE * max(1, round(seconds * SAMPLES_PER_SECOND / SAMPLES_MULTIPLE))
+    stretches = (count * ((starts + ends) / 2 - starts[0]) / seconds).astype(int)
+    return set((part.start + np.unique(stretches, return_index=True)[1]).tolist())

@@ -14,8 +14,7 @@ from ...pipeline import ClipError, Row, Scanner
 from . import container as containers
 from .container import Media, check_size, is_pictures, open_media, outside
 from .frame import Frame, Geometry
-from .sampling import sampled_frames
-from .timeline import INSTANT, Timeline, stamped, timeline
+from .timeline import INSTANT, Timeline, sampled_frames, stamped, timeline
 
 PROGRESSIVE = 1  # FFmpeg's number for the field order of video that is not interlaced
 Span = tuple[float, float]

@@ -201,7 +201,7 @@ class ImageNetwork(Backbone):
         return timm_repository(name)
 
     def tap(self) -> tuple[Any, int]:
-        from .image_models import from_timm, from_torchvision, from_transformers
+        from .taps import from_timm, from_torchvision, from_transformers
 
         library, _, name = self.model.partition(":")
         builders = {"timm": from_timm, "torchvision": from_torchvision, "hf": from_transformers}
@@ -264,6 +264,6 @@ class R3d(VideoNetwork):
         return torchvision_weights("torchvision:r3d_18", self._weights_without_revision())
 
     def tap(self) -> tuple[Any, int]:
-        from .image_models import from_torchvision
+        from .taps import from_torchvision
 
         return from_torchvision("r3d_18", self.files(), self.output)

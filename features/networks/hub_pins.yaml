@@ -1,12 +1,5 @@
 # The commit of each built-in Hub model, with its checkpoint's size and its files' checksums.
 # Keys are made of these checksums, so nothing is downloaded until a clip needs it.
-facebook/dinov2-small:
-  revision: "ed25f3a31f01632728cabb09d1542f84ab7b0056"
-  bytes: 88249960
-  sha256:
-    model.safetensors: "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1"
-    config.json: "1809f83e3bdb1609a501a610ad4a742f4fd8ae44d72ca4aa0df52d1f2ac8628d"
-    preprocessor_config.json: "14e780d86fa1861f8751f868d7f45425b5feb55c38ca26f152ca5097ab30f828"
 facebook/wav2vec2-base-960h:
   revision: "22aad52d435eb6dbaf354bdad9b0da84ce7d6156"
   bytes: 377607901

@@ -22,7 +22,7 @@ from ...pipeline import Runtime, cache_folder, digest_of, read_json, write_json
 from ...pipeline.running.gpu_client import Forward, RemoteNetwork, handover
 from ...pipeline.running.gpu_server import GpuServer
 
-EXPORT_FORMAT = 4
+EXPORT_FORMAT = 6
 Precision = Literal["float32", "bfloat16"]
 
 

@@ -1,15 +1,7 @@
-# The default recipe, and four more views of the face. The last three have their weights elsewhere
-# than on the Hugging Face Hub.
+# The default recipe, and three more views of the face. Their weights are not on the Hugging Face Hub.
 features:
   faces:
   face_grid:
-  dino_grid:
-    kind: face_grid
-    model: hf:facebook/dinov2-small
-    output: encoder.layer.5
-    images: {size: 98, margin: -0.2}
-    input_size: 98
-    grid: 7
   expression_embedding: {kind: expression, output: embedding}
   blendshapes:
   face_shape:

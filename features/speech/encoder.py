@@ -1,16 +1,19 @@
-"""One forward pass of a speech encoder, which all features of that encoder share."""
+"""One forward pass of a speech encoder, and the features that share it: `wav2vec2`,
+`wav2vec2_stats` and `whisper_stats`.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
+from pydantic import Field, NonNegativeInt
 
 from ...data_manifests import Clip, InputError
-from ...pipeline import Empty, Row, Rows, Runtime, digest_of
+from ...pipeline import Empty, Row, Rows, Runtime, Scanner, digest_of
 from ..audio.spectra import Framing, mel_bank
 from ..media.audio import SoundFeature, per_sound
 from ..media.container import has_audio
@@ -208,3 +211,74 @@ def _windows(first: int, last: int, hop: int) -> Iterator[tuple[range, range]]:
             return
         yield range(read, read + longest), range(start, read + longest - context)
         start = read + longest - context
+
+
+class EncoderFeature(Scanner):
+    dtype = "float16"
+    unhashed = ("weights", "revision")  # the encoder's digests stand for them
+
+    model: str = "facebook/wav2vec2-base-960h"
+    """Any Wav2Vec2, HuBERT, WavLM or Whisper model on the Hugging Face Hub."""
+    weights: str | None = None
+    revision: str | None = None
+    precision: Precision = "float32"
+    trim: bool = False
+    """Cut leading and trailing silence before the encoder hears it."""
+
+    def wanted(self) -> dict[str, Any]:
+        """The `depth`, and the `layers` or `moments`, to ask of the encoder."""
+        raise NotImplementedError
+
+    def inputs(self) -> tuple[SpeechEncoder]:
+        shared = {name: getattr(self, name) for name in EncoderFeature.model_fields}
+        return (SpeechEncoder(**shared, **self.wanted()),)
+
+
+class Wav2Vec2(EncoderFeature):
+    kind = "wav2vec2"
+
+    layer: NonNegativeInt | Literal["conv"] = 4
+    """A hidden state as transformers numbers them, or the output of the convolutions."""
+
+    def wanted(self) -> dict[str, Any]:
+        return {"depth": 0 if self.layer == "conv" else self.layer, "layers": {self.layer}}
+
+    def scan(self, clip: Clip, /, *inputs: Iterator[Row]) -> Iterator[Rows]:
+        for row in inputs[0]:
+            window: Encoded = row.value
+            yield replace(window.frames, values=window.values[self.layer])
+
+
+class Wav2Vec2Stats(EncoderFeature):
+    """One row of (layers, 2 x width): the mean, then the deviation, over the speech."""
+
+    kind = "wav2vec2_stats"
+    empty = "no speech"
+
+    layers: tuple[NonNegativeInt, ...] | None = Field(default=None, min_length=1)
+    """By default every hidden state."""
+
+    def wanted(self) -> dict[str, Any]:
+        return {"depth": max(self.layers) if self.layers else None, "moments": True}
+
+    def scan(self, clip: Clip, /, *inputs: Iterator[Row]) -> Iterator[Row]:
+        count, sums, spans = 0, np.zeros(()), []
+        for row in inputs[0]:
+            window: Encoded = row.value
+            if len(speech := window.speech):
+                layers = list(self.layers) if self.layers else slice(None)
+                mean, variance = window.moments[layers].swapaxes(0, 1)
+                sums = sums + len(speech) * np.array([mean, variance + mean * mean])
+                count += len(speech)
+                spans += [window.frames.start[speech[0]], window.frames.end[speech[-1]]]
+        if count:
+            mean, square = sums / count
+            deviation = np.sqrt(np.maximum(square - mean * mean, 0))
+            yield Row(np.hstack([mean, deviation]), spans[0], spans[-1])
+
+
+class WhisperStats(Wav2Vec2Stats):
+    kind = "whisper_stats"
+
+    model: str = "openai/whisper-small"
+    trim: bool = True

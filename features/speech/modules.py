@@ -44,6 +44,14 @@ class WaveConvolution(nn.Module):
         return self.activation(values * scale + self.norm.bias)
 
 
+class PaddedConvolution(nn.Sequential):
+    """Pads time to a multiple of 32, so that few lengths are compiled. No value changes."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        added = 32 - input.shape[2] % 32
+        return self[0](functional.pad(input, (0, added)))[:, :, :-added]
+
+
 class WaveEncoder(nn.Module):
     """Wav2Vec2, HuBERT or WavLM: (1, samples) -> the convolutions' output, then hidden states."""
 
@@ -58,6 +66,7 @@ class WaveEncoder(nn.Module):
         if self.ends_in_norm and depth < len(encoder.layers):
             encoder.layer_norm = nn.Identity()
         encoder.layers = encoder.layers[:depth]
+        encoder.pos_conv_embed.conv = PaddedConvolution(encoder.pos_conv_embed.conv)
         self.states: list[Tensor] = []
         for layer in encoder.layers:
             layer.register_forward_pre_hook(lambda _layer, given: self.states.append(given[0]))

@@ -14,10 +14,16 @@ from ...pipeline.digests import DigestMemo, digest_clips
 from ...pipeline.importing.storing import migrate_imports
 from ...pipeline.running.devices import check_device
 from ...pipeline.running.planner import Plan, make_plan
-from ...pipeline.store.changes import Outcome, is_stored, name_features, note_lost_imports
+from ...pipeline.store.changes import (
+    Outcome,
+    is_stored,
+    name_features,
+    newest_contents,
+    note_lost_imports,
+    publish,
+)
 from ...pipeline.store.clip_tables import GIVEN_DIRECTLY, Member
 from ...pipeline.store.datasets import check_name
-from ...pipeline.store.publishing import newest_contents, publish
 from ...pipeline.store.updating import SourceOutcome, SourceUpdate
 from ...pipeline.store.versions import Contents, History, Version
 from .request import Recipe, Request, Sources

@@ -15,8 +15,7 @@ from ..data.batches import Batch, Reading, Series
 from ..data.examples import Examples
 from ..data.inputs import Input, Role
 from ..tasks import Numbers, Task
-from .loop import fit_network, scored
-from .network import Output, Trainable
+from .loop import Output, Trainable, fit_network, scored
 from .options import LoopOptions, ModelOptions, PaperOptions, WeightedOptions
 from .weighting import Weighting, weighted_mean
 

@@ -9,8 +9,7 @@ import numpy as np
 
 from ...data_manifests import InputError, expanded
 from ..tasks import Task
-from .intervals import Jackknife
-from .metrics import HeldOut
+from .metrics import HeldOut, Jackknife
 from .outside import read_predictions
 from .runs import Run, open_run
 

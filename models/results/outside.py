@@ -29,9 +29,6 @@ def read_predictions(path: Path, task: Task, held: HeldOut) -> HeldOut:
     def cells(names: list[str]) -> LabelCells:
         values = np.array([table.column(column_key(name)) for name in names], str).T
         values = values[[row_of[id] for id in held.ids.tolist()]]
-        if (values == "").all(1).any() and task.kind != "multilabel":
-            empty = held.ids[(values == "").all(1)].tolist()
-            raise InputError(f"{path} has no answer for {some(empty)}. Give one for every clip.")
         return LabelCells(str(path), tuple(names), values)
 
     prefix = "predicted_" if isinstance(task, Numbers) else "p_"

@@ -14,19 +14,12 @@ from torch import Tensor, nn
 
 from ..data.batches import Batch
 from ..data.examples import Examples
-from ..fitting import (
-    KERNEL_EXAMPLES,
-    Model,
-    ModelOptions,
-    NetworkOptions,
-    Output,
-    WeightedOptions,
-    apply_svm,
-    cores,
-    dense,
-    fit_svm,
-    late_average,
-)
+from ..fitting.layers import dense, late_average
+from ..fitting.loop import Output
+from ..fitting.model import Model
+from ..fitting.options import ModelOptions, NetworkOptions, WeightedOptions
+from ..fitting.svm import KERNEL_EXAMPLES, apply_svm, fit_svm
+from ..fitting.threads import cores
 from ..tasks import Multilabel, Numbers
 
 Weighted = TypeVar("Weighted", bound=WeightedOptions)

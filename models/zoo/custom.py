@@ -13,7 +13,9 @@ from torch import Tensor, nn
 from ...data_manifests import InputError, expanded
 from ..data.batches import Batch, Reading
 from ..data.inputs import Input
-from ..fitting import Model, Output, StoppingOptions
+from ..fitting.loop import Output
+from ..fitting.model import Model
+from ..fitting.options import StoppingOptions
 
 
 class CustomOptions(StoppingOptions):

@@ -14,17 +14,11 @@ from torch import Tensor, nn
 
 from ..data.batches import Batch, Reading, Series, real_rows
 from ..data.inputs import Input, Role
-from ..fitting import (
-    Attention,
-    BiLstm,
-    Output,
-    PaperOptions,
-    Projections,
-    Published,
-    align,
-    masked_softmax,
-    steps_of,
-)
+from ..fitting.alignment import align, steps_of
+from ..fitting.layers import Attention, BiLstm, Projections, masked_softmax
+from ..fitting.loop import Output
+from ..fitting.model import Published
+from ..fitting.options import PaperOptions
 
 HEADS = 4
 

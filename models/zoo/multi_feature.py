@@ -15,20 +15,12 @@ from torch import Tensor, nn
 from ..data.batches import Batch, Reading, Series
 from ..data.examples import Examples
 from ..data.inputs import Input, Role
-from ..fitting import (
-    KERNEL_EXAMPLES,
-    Attention,
-    BiLstm,
-    Output,
-    PaperOptions,
-    Projections,
-    Published,
-    apply_svm,
-    dense,
-    fit_svm,
-    masked_softmax,
-    steps_of,
-)
+from ..fitting.alignment import steps_of
+from ..fitting.layers import Attention, BiLstm, Projections, dense, masked_softmax
+from ..fitting.loop import Output
+from ..fitting.model import Published
+from ..fitting.options import PaperOptions
+from ..fitting.svm import KERNEL_EXAMPLES, apply_svm, fit_svm
 
 HEADS = 8
 SVM = ("support", "coefficients", "intercepts")

@@ -15,13 +15,12 @@ from ..graph.feature import every_version
 from ..graph.identity import digest_of
 from ..importing.storing import ImportedValues
 from ..store.backends import Backend, open_backend
-from ..store.changes import Outcome
+from ..store.changes import Outcome, newest_contents, publish
 from ..store.datasets import check_name
 from ..store.erasures import erased_among, erasures_of, remember_erasure
 from ..store.folder import writing
 from ..store.layout import receipt_path, spec_path
 from ..store.leases import lease
-from ..store.publishing import newest_contents, publish
 from ..store.shards import Result, Shard, file_checksum, write_shard
 from ..store.versions import Contents, History
 from .merging import Merge, Side

@@ -5,11 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from ...data_manifests import InputError
-from ..store.changes import Outcome
+from ..store.changes import Outcome, newest_contents, publish
 from ..store.datasets import open_history
 from ..store.folder import writing
 from ..store.leases import lease
-from ..store.publishing import newest_contents, publish
 from ..store.versions import Contents
 
 

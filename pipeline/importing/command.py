@@ -11,11 +11,10 @@ from ...data_manifests import InputError, absolute, counted, some, suggest
 from ...data_manifests.feature_files import ImportedRows, read_feature_files
 from ..graph.feature import Feature
 from ..graph.rows import Rows
-from ..store.changes import Outcome
+from ..store.changes import Outcome, publish
 from ..store.clip_tables import Member
 from ..store.datasets import StoredDataset, check_name, open_store
 from ..store.leases import lease
-from ..store.publishing import publish
 from ..store.shards import DamagedError
 from ..store.versions import Contents, History
 from .matching import match_names, names_recording

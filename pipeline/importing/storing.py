@@ -13,11 +13,10 @@ from ...data_manifests import InputError
 from ..graph.feature import Feature
 from ..graph.keys import Part
 from ..graph.rows import Rows
-from ..store.changes import Outcome, is_stored
+from ..store.changes import Outcome, is_stored, publish
 from ..store.clip_tables import Member
 from ..store.folder import Store
 from ..store.leases import lease
-from ..store.publishing import publish
 from ..store.shards import Result
 from ..store.versions import Contents, History
 

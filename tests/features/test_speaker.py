@@ -93,7 +93,7 @@ def pair(tmp_path_factory):
 
 
 def test_left_and_right_share_one_detection(pair, tmp_path, monkeypatch):
-    from emofeat.features.faces.everyone import EveryoneTracker
+    from emofeat.features.faces.trackers import EveryoneTracker
 
     calls, track = [], EveryoneTracker.track
     monkeypatch.setattr(EveryoneTracker, "track", lambda *given: calls.append(1) or track(*given))

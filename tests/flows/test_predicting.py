@@ -123,7 +123,7 @@ def test_a_fault_fix_leaves_a_model_usable_and_a_change_of_meaning_does_not(
     for kind in (Audio, Spectrogram):
         monkeypatch.setattr(kind, "version", kind.version + 1)
     assert predict(home / "run", [home / "3.wav"]).clips == before
-    recipe = Bundle.load(home / "run").recipe
+    recipe = {"features": {n: f.recipe for n, f in Bundle(home / "run").features.items()}}
     extraction.run([home / "3.wav"], tmp_path / "store", recipe["features"])
     assert predict(home / "run", store=tmp_path / "store").clips[0].label == "excited"
     monkeypatch.setattr(Spectrogram, "meaning", 2)
@@ -173,6 +173,7 @@ def test_features_that_would_differ_from_trainings_are_refused(home, tmp_path):
     write_json(path, entries)
     with pytest.raises(InputError, match="'voice' would not be the one"):
         predict(tmp_path / "run", [home / "0.wav"])
+    shutil.copyfile(home / "run/bundle/bundle.json", path)
     path.with_name("model.safetensors").write_bytes(b"cut")
     with pytest.raises(InputError, match="damaged"):
         predict(tmp_path / "run", [home / "0.wav"])

@@ -106,7 +106,7 @@ def test_a_failure_keeps_the_earlier_run_and_success_keeps_notes(tmp_path, monke
     (out / "notes.txt").write_text("mine")
     before = contents(out)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Bundle, "save", lambda *_: 1 / 0)
+        patch.setattr("emofeat.models.training.save_bundle", lambda *_: 1 / 0)
         train(store, out, model="knn")
     assert contents(out) == before
     assert train(store, out, model="knn").config["model"] == "knn"
@@ -179,7 +179,7 @@ def test_a_users_own_module_from_a_model_file(store, tmp_path):
         ({"target": "mood"}, "has `mood`"),
         ({"by": ["age"]}, "no `age`"),
         ({"device": "tpu"}, "no device"),
-        ({"seed": -1}, "whole number"),
+        ({"seed": -1}, "seed: Input should be greater"),
     ],
 )
 def test_mistakes_are_named_and_leave_nothing_behind(arguments, message, store, tmp_path):
@@ -196,7 +196,7 @@ def test_comparison_pairs_runs_on_the_clips_they_share(store, tmp_path):
     gain = rows[1]["difference"]["accuracy"]
     assert gain["value"] == pytest.approx(whole.metrics["accuracy"] - half.metrics["accuracy"])
     assert 0 < gain["interval"][0] < gain["value"] < gain["interval"][1]
-    assert rows[2]["difference"]["uar"] == {"value": 0, "interval": [0, 0]}
+    assert rows[2]["difference"]["uar"] == {"value": 0, "interval": [0, 0], "p": 1}
     assert "32 test clips" in rows[3]["note"]
     with pytest.raises(InputError, match="different things"):
         compare([half, train(store, tmp_path / "numbers", target="valence")])
@@ -268,11 +268,11 @@ def test_a_manifest_with_other_content_is_refused(tmp_path, column, cell, with_p
 def test_clips_with_values_from_before_an_upgrade_are_counted(tmp_path, monkeypatch):
     clips = [replace(c, label=c.id[-1]) for c in people(tmp_path, each=2)]
     extract(clips, store := tmp_path / "store", dataset="talks")
-    assert train(store, tmp_path / "run", model="majority").config["notes"] == []
+    assert train(store, tmp_path / "run", model="majority").config["notes"][:-1] == []
     Path(clips[0].path).unlink()
     monkeypatch.setattr(Looks, "version", 2)
     extract(clips[1:], store, dataset="talks")
-    (note,) = train(store, tmp_path / "run", model="majority").config["notes"]
+    note, _ = train(store, tmp_path / "run", model="majority").config["notes"]
     assert note.startswith("1 of the 4 clips have looks values from before an upgrade")
 
 

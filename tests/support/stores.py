@@ -4,9 +4,8 @@ import hashlib
 
 from emofeat.pipeline import Feature, Store, open_store
 from emofeat.pipeline.graph.keys import Digests, clip_key
-from emofeat.pipeline.store.changes import Outcome
+from emofeat.pipeline.store.changes import Outcome, publish
 from emofeat.pipeline.store.clip_tables import Member
-from emofeat.pipeline.store.publishing import publish
 from emofeat.pipeline.store.shards import Result
 from emofeat.pipeline.store.versions import Contents, History
 

@@ -19,7 +19,11 @@ from ...data.batches import Batch, Reading
 from ...data.examples import Examples
 from ...data.inputs import Input, Role
 from ...data.splits import hold_out
-from ...fitting import Output, PaperOptions, Published, align, even_steps, fit_network, vectors
+from ...fitting.alignment import align, even_steps
+from ...fitting.layers import vectors
+from ...fitting.loop import Output, fit_network
+from ...fitting.model import Published
+from ...fitting.options import PaperOptions
 from .bald_hawk import minimise
 
 LAYERS = ((64, 5), (128, 5), (256, 5), (64, 3))  # channels and kernel

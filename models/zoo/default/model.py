@@ -18,19 +18,13 @@ from ...data.batches import Batch, Reading, Series
 from ...data.examples import Examples
 from ...data.inputs import Input
 from ...data.splits import assign_folds
-from ...fitting import (
-    LoopOptions,
-    Model,
-    Output,
-    Trainable,
-    align,
-    even_steps,
-    fit_network,
-    in_parallel,
-    masked_softmax,
-    scored,
-    weighted_mean,
-)
+from ...fitting.alignment import align, even_steps
+from ...fitting.layers import masked_softmax
+from ...fitting.loop import Output, Trainable, fit_network, scored
+from ...fitting.model import Model
+from ...fitting.options import LoopOptions
+from ...fitting.threads import in_parallel
+from ...fitting.weighting import weighted_mean
 from ...tasks import Numbers
 from .probes import Probes
 

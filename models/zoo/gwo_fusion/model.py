@@ -17,7 +17,10 @@ from ...data.batches import Batch, Reading, Series
 from ...data.dataset import join
 from ...data.examples import Examples
 from ...data.inputs import Input, Role
-from ...fitting import LoopOptions, Output, PaperOptions, Published, Trainable, dense, fit_network
+from ...fitting.layers import dense
+from ...fitting.loop import Output, Trainable, fit_network
+from ...fitting.model import Published
+from ...fitting.options import LoopOptions, PaperOptions
 from .correlation_selection import relevance, select
 
 SELECTION_VALUES = 100_000_000  # clips times values that selection holds at once

@@ -105,7 +105,7 @@ def test_a_worker_is_killed_and_the_result_equals_a_local_run(
 
 
 def test_each_thing_that_a_worker_must_reach(tmp_path):
-    from emofeat.flows.orchestration.cluster_checks import _first_fault
+    from emofeat.flows.orchestration.dask_cluster import _first_fault
     from emofeat.pipeline import Store
 
     store = str(Store(tmp_path / "store").create().root)
@@ -195,8 +195,8 @@ def test_without_its_last_worker_a_run_publishes_what_it_has_and_ends(
     address, _, scale = cluster
     (worker,), store = scale(1), tmp_path / "store"
     folder = sounds(tmp_path / "corpus", 24, seconds=10)
-    monkeypatch.setattr("emofeat.flows.orchestration.cluster_checks.WAIT_SECONDS", 1)
-    monkeypatch.setattr("emofeat.flows.orchestration.cluster_checks.LOOK_SECONDS", 0.5)
+    monkeypatch.setattr("emofeat.flows.orchestration.dask_cluster.WAIT_SECONDS", 1)
+    monkeypatch.setattr("emofeat.flows.orchestration.dask_cluster.LOOK_SECONDS", 0.5)
     monkeypatch.setattr("emofeat.flows.extraction.flow.FETCH_SECONDS", 1)
     fetch = PrefectDaskFuture.result
 

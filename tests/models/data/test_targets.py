@@ -119,7 +119,7 @@ def test_three_decimals_after_a_comma(chosen):
 def test_codes_with_and_without_a_point(chosen):
     cells = ["1", "1.0", "2", "2.00", "3", "3"]
     assert chosen("code", cells, target="code", task="classes").task.names == ("1", "2", "3")
-    merged = chosen("code", cells, target="code", task="classes", merged={"2": "1"})
+    merged = chosen("code", cells, target="code", task="classes", map={"2": "1"})
     assert (merged.task.names, len(merged.clips)) == (("1", "3"), 96)
     other_dataset = LabelCells("code", ("code",), np.array([["2.0"]]))
     assert Classes("code", ("1", "2")).read(other_dataset)[0].tolist() == [[0, 1]]

@@ -4,8 +4,7 @@ import torch
 from scipy import stats
 from sklearn import metrics as reference
 
-from emofeat.models.results.intervals import Jackknife
-from emofeat.models.results.metrics import HeldOut, evaluate
+from emofeat.models.results.metrics import HeldOut, Jackknife, evaluate
 from emofeat.models.tasks import Classes, Multilabel, Numbers, Soft
 from emofeat.models.tasks.classes import reliability
 

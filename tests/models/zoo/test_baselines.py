@@ -12,7 +12,7 @@ from sklearn.tree import DecisionTreeClassifier
 from emofeat.models.data.inputs import Input
 from emofeat.models.tasks import Classes
 from emofeat.models.zoo.catalogue import choose
-from emofeat.models.zoo.default.solvers import logistic, ridge
+from emofeat.models.zoo.default.probes import logistic, ridge
 
 X, NEW = np.random.default_rng(0).normal(size=(2, 150, 6)).astype(np.float32)
 Y = (X[:, :3] + X[:, 3:] ** 2).argmax(1)

@@ -13,7 +13,7 @@ from emofeat.pipeline import Store, care, open_store
 from emofeat.pipeline.care.dropping.people import Erasure
 from emofeat.pipeline.importing import import_features
 from emofeat.pipeline.store import leases
-from emofeat.pipeline.store.publishing import newest_contents
+from emofeat.pipeline.store.changes import newest_contents
 from emofeat.pipeline.store.versions import History
 from tests.support.cared_for import SPECS, Looks, assert_whole, contents, people, run, write_wav
 from tests.support.made_up_tasks import clips_of, two_bit_store

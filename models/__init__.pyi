@@ -1,0 +1,14 @@
+from .bundle import Bundle as Bundle
+from .data.batches import Batch as Batch
+from .data.batches import Series as Series
+from .data.dataset import ClipDataset as ClipDataset
+from .data.dataset import arrays as arrays
+from .data.dataset import collate as collate
+from .predictions import Prediction as Prediction
+from .results.comparison import Comparison as Comparison
+from .results.comparison import compare as compare
+from .results.runs import Run as Run
+from .results.runs import open_run as open_run
+from .settings import ExperimentSettings as ExperimentSettings
+from .training import Experiment as Experiment
+from .training import train as train
