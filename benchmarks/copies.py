@@ -25,9 +25,11 @@ def copy(source: Path, folder: Path, number: int) -> Path:
     with av.open(source) as given, av.open(unfinished, "w") as made:
         picture, sound = given.streams.video[0], given.streams.audio[0]
         rate = Fraction(picture.guessed_rate or 25).limit_denominator(1001)
-        width, height = (round(side * scale / 2) * 2 for side in (picture.width, picture.height))
+        width, height = (
+            round(side * scale / 2) * 2 for side in (picture.cctx.width, picture.cctx.height)
+        )
         video = made.add_stream(codec, rate, options, width=width, height=height)
-        audio = made.add_stream("aac", sound.rate, layout=sound.layout)
+        audio = made.add_stream("aac", sound.cctx.rate, layout=sound.cctx.layout)
         end, pictures, samples = share * given.duration / av.time_base, 0, 0
         for frame in given.decode(picture, sound):
             if frame.time > end:
@@ -39,8 +41,8 @@ def copy(source: Path, folder: Path, number: int) -> Path:
                 made.mux(video.encode(frame))
             else:
                 quieter = frame.to_ndarray() * np.float32(gain)
-                frame = av.AudioFrame.from_ndarray(quieter, "fltp", sound.layout)
-                frame.sample_rate, frame.pts = sound.rate, samples
+                frame = av.AudioFrame.from_ndarray(quieter, "fltp", sound.cctx.layout)
+                frame.sample_rate, frame.pts = sound.cctx.rate, samples
                 samples += frame.samples
                 made.mux(audio.encode(frame))
         made.mux([*video.encode(), *audio.encode()])

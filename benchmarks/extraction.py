@@ -46,9 +46,9 @@ def bare(paths: list[Path]) -> float:
     for path in paths:
         with av.open(path) as media:
             streams = media.streams.video[0], media.streams.audio[0]
-            streams[0].thread_count = 1
+            streams[0].cctx.thread_count = 1
             sizes = [getattr(frame, "samples", 0) for frame in media.decode(*streams)]
-            samples = sum(sizes) * 16_000 // streams[1].rate
+            samples = sum(sizes) * 16_000 // streams[1].cctx.rate
         resnet(faces[: sizes.count(0)])
         wav2vec2(random.standard_normal((1, samples), np.float32))
     return time.perf_counter() - began
@@ -87,7 +87,7 @@ def script(
 
 def decode(path: str) -> None:
     with av.open(path) as media:
-        media.streams.video[0].thread_count = 1
+        media.streams.video[0].cctx.thread_count = 1
         for _ in media.decode(video=0, audio=0):
             pass
 

@@ -78,7 +78,7 @@ def made_up_store(root: Path, count: int, names: Iterable[str]) -> StoredDataset
             rows = Rows.of(values.astype(dtype), edges[:-1], edges[1:])
             results[clip_key(feature.reads, clip, digests[n])] = Result(rows)
         store.shards(key).write(feature, results)
-    contents = Contents(list(map(Member, clips, digests)), features)
+    contents = Contents(list(map(Member, clips, digests, strict=True)), features)
     publish(History(store, "made-up"), "made up", lambda before: Outcome(contents))
     return open_store(root)
 

@@ -86,7 +86,7 @@ def ls(store: StoreFolder, as_json: Json = False) -> None:
     )
 
 
-def _log_table(entries: "list[LogEntry]") -> Any:
+def _log_table(entries: list[LogEntry]) -> Any:
     rows = (
         (
             e.version,

@@ -30,7 +30,7 @@ def _causes(counts: dict[str, int]) -> str:
     return ", ".join(f"{cause} ({count})" for cause, count in counts.items())
 
 
-def _losses(found: "ExtractReport | Forecast") -> list[str]:
+def _losses(found: ExtractReport | Forecast) -> list[str]:
     listed = {
         "Leaving the dataset; `emofeat store restore` undoes that": found.removed,
         "Vanished from their folder, and kept until --prune": found.missing,
@@ -43,7 +43,7 @@ def _losses(found: "ExtractReport | Forecast") -> list[str]:
     return [f"{what} ({len(ids):,}): {some(ids)}." for what, ids in listed.items() if ids]
 
 
-def _described(report: "ExtractReport") -> list[Any]:
+def _described(report: ExtractReport) -> list[Any]:
     rows = (
         (name, f.computed, f.cached, len(report.failed), sum(f.empty.values()), _causes(f.empty))
         for name, f in report.features.items()
@@ -84,7 +84,7 @@ def extract(
     finish(asdict(report), as_json, *_described(report), faults=faults)
 
 
-def _show_forecast(forecast: "Forecast", as_json: bool) -> None:
+def _show_forecast(forecast: Forecast, as_json: bool) -> None:
     rows = (
         (name, f.cached, f.to_compute, decimal(f.bytes), _causes(f.why))
         for name, f in forecast.features.items()
@@ -131,7 +131,7 @@ def demo(
     finish({"synthetic": True, **asdict(made)}, as_json, *_described(made.extract), score, paths)
 
 
-def _announce(server: "Server", as_json: bool, *lines: str) -> None:
+def _announce(server: Server, as_json: bool, *lines: str) -> None:
     lines += (f"Prefect's UI: {server.ui}",)
     if file := server.credential_file:
         lines += (f"Log in with the line in {file}.",)

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-def _run_tables(run: "Run") -> Iterator[Any]:
+def _run_tables(run: Run) -> Iterator[Any]:
     from ..reports.layouts import layout_of
 
     config, metrics = run.config, run.metrics
@@ -80,7 +80,7 @@ def train(
     finish({"run": run.path} | run.config | run.metrics, as_json, *_run_tables(run))
 
 
-def _comparison_tables(found: "Comparison") -> Iterator[Any]:
+def _comparison_tables(found: Comparison) -> Iterator[Any]:
     from ..reports.comparison_tables import caption, notes, row_names, score_columns
 
     columns = {"Run": row_names(found)} | score_columns(found)
@@ -161,7 +161,7 @@ def sweep(
     )
 
 
-def _prediction_row(name: str, said: "Prediction") -> list[str]:
+def _prediction_row(name: str, said: Prediction) -> list[str]:
     scores = (said.scores or {}).items()
     if said.label is not None:
         scores = sorted(scores, key=lambda pair: -pair[1])

@@ -40,7 +40,7 @@ class ImportedRows:
     skipped: tuple[str, ...] = ()
     """Columns that are not features."""
 
-    def take(self, rows: np.ndarray) -> "ImportedRows":
+    def take(self, rows: np.ndarray) -> ImportedRows:
         arrays = (name for name, value in vars(self).items() if isinstance(value, np.ndarray))
         return replace(self, **{name: getattr(self, name)[rows] for name in arrays})
 

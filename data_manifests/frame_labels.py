@@ -29,11 +29,11 @@ Label = tuple[float, float] | str | None
 class FrameLabels:
     """Row i belongs to the recording's i-th video frame, unless rows have `times`."""
 
-    values: "np.ndarray"
+    values: np.ndarray
     """float32 (frames, 2) of valence and arousal, or str (frames,) of class names."""
-    valid: "np.ndarray"
+    valid: np.ndarray
     """False where a frame has no label. Its value is then zero or empty."""
-    times: "np.ndarray | None" = None
+    times: np.ndarray | None = None
     """Each row's start in seconds."""
 
 

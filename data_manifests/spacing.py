@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 
-def ends_of(starts: "np.ndarray") -> "np.ndarray":
+def ends_of(starts: np.ndarray) -> np.ndarray:
     """End each row where the next starts. If most rows are evenly spaced, gaps are left open."""
     import numpy as np  # here, because reading a manifest must not wait for it
 

@@ -94,7 +94,7 @@ BUILT_IN = {
                   "google-bert/bert-base-uncased", "Apache-2.0"),
     "text_stats": Entry(".text.bert:TextStats", "layers x 768", "each 30 s",
                         "FacebookAI/roberta-base", "MIT"),
-    "sentiment": Entry(".text.sentiment:Sentiment", "2", "each 30 s", "TextBlob's lexicon", "MIT"),
+    "sentiment": Entry(".text.sentiment:Sentiment", "2", "each 30 s", "TextBlob's lexicon", "PDDL"),
     "mean": Entry(".pooling:Mean", "that of `of`", "1 a clip"),
     "frame_labels": Entry(".frame_labels:FrameLabelRows", "2, or text", "each frame"),
 }

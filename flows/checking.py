@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from ..data_manifests import (
     Clip,
@@ -41,8 +41,6 @@ LEAKY_CORPORA = ("meld", "afew", "aff-wild2")
 """These corpora's official splits share speakers, so that is an observation and not a fault."""
 OTHER_NAMES = {"emotion": "label", "class": "label", "actor": "speaker", "transcript": "text"}
 
-Key = TypeVar("Key", bound=Hashable)
-Made = TypeVar("Made")
 File = tuple[str, float | None]
 """A path, and the frame rate if it is a folder of images."""
 
@@ -113,7 +111,7 @@ def check(sources: Sequence[str | Path]) -> CheckReport:
     return CheckReport(len(clips), round(sum(known.values()), 3), *tallies, faults, observations)
 
 
-def _on_all_cores(work: Callable[[Any], Made], items: Sequence[Any]) -> list[Made]:
+def _on_all_cores[Made](work: Callable[[Any], Made], items: Sequence[Any]) -> list[Made]:
     """Processes are used, because opening a file holds Python's lock for most of the time."""
     from joblib import Parallel, delayed
 
@@ -141,7 +139,7 @@ def _probe(file: File) -> Probe | tuple[str, str]:
         return "unreadable", f"The file cannot be used: {error}".rstrip(".")
 
 
-def _grouped(clips: Iterable[Clip], key: Callable[[Clip], Key]) -> dict[Key, list[Clip]]:
+def _grouped[Key](clips: Iterable[Clip], key: Callable[[Clip], Key]) -> dict[Key, list[Clip]]:
     groups = defaultdict(list)
     for clip in clips:
         groups[key(clip)].append(clip)

@@ -41,5 +41,5 @@ def listen(clip: Clip, most: float = OPENING_SAMPLES) -> Heard | None:
                 if (count := count + len(samples)) >= most:
                     break
             return Heard(digest.digest() if count else None, mixer.cancels, media.probe())
-    except (ClipError, OSError):
+    except ClipError, OSError:
         return None

@@ -51,5 +51,5 @@ def from_windows(task: Task, clip: Clip, windows: list[Prediction]) -> Predictio
         polarity=float(np.mean(polarities)) if polarities else None,
         face_label=mode(faces) if faces else None,
         windows=windows,
-        guess=None if rows else np.mean([window.guess for window in windows], 0).tolist(),
+        guess=None if rows else np.mean([w.guess for w in windows if w.guess], 0).tolist(),
     )

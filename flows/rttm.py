@@ -34,7 +34,7 @@ def read_rttm(recording: Path) -> list[Turn]:
 def _turn(fields: list[str], where: str) -> Turn:
     try:
         start, duration, name = float(fields[3]), float(fields[4]), fields[7]
-    except (ValueError, IndexError):
+    except ValueError, IndexError:
         start, duration, name = math.nan, math.nan, ""
     # More fields mean a name with a space, whose first word may be another person's too.
     if not (0 <= start < math.inf and 0 <= duration < math.inf) or len(fields) > 10:

@@ -106,7 +106,7 @@ def _channels(clip: Clip) -> list[Clip]:
     with open_media(path := clip.audio_path or clip.path) as media:
         if media.audio is None:
             raise ClipError("no audio")
-        count = media.tracks[choose_track(path, media, clip.audio_track)].channels
+        count = media.tracks[choose_track(path, media, clip.audio_track)].cctx.channels
     if count < 2:
         raise ClipError("it has one channel, and --speakers channels needs one for each speaker")
     return [replace(clip, id=f"{clip.id}/channel{n}", channel=n) for n in range(count)]

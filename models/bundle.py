@@ -70,7 +70,7 @@ def content_digest(clip: StoredClip) -> bytes:
 
 def save_bundle(
     folder: Path,
-    model: "Model[Any]",
+    model: Model[Any],
     features: Mapping[str, Feature],
     trained_on: Iterable[StoredClip],
     entries: Mapping[str, Any],
@@ -132,7 +132,7 @@ class Bundle:
         return bundle
 
     @cached_property
-    def model(self) -> "Model[Any]":
+    def model(self) -> Model[Any]:
         import torch
         from safetensors.torch import load_file
 

@@ -51,7 +51,7 @@ class Prediction:
     """Positive, Negative, Neutral or Mixed, from the polarity and `face_label`, or else `label`."""
     face_label: str | None = None
     """The likeliest class by the face alone, from `trimodal`."""
-    windows: list["Prediction"] = field(default_factory=list)
+    windows: list[Prediction] = field(default_factory=list)
     """Stretches of a long clip, or the steps of a model trained on labels per frame."""
     guess: list[float] | None = None
     """Where `scores` is None, what the model answers anyway. Metrics count it, as `train` does."""

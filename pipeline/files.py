@@ -34,7 +34,7 @@ def visible(folder: Path, suffix: str) -> list[Path]:
     """A folder's files of one type, by name, without the hidden twins that macOS adds."""
     try:
         names = sorted(os.listdir(folder))  # noqa: PTH208 - sorting Paths is ten times slower
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return []
     return [folder / name for name in names if name.endswith(suffix) and name[0] != "."]
 

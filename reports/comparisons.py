@@ -13,7 +13,7 @@ def comparison_page(comparison: Comparison, out: str | Path) -> Path:
     """Write what `emofeat.models.compare` found as HTML."""
     names = tables.row_names(comparison)
     rows = [row | {"name": name} for row, name in zip(comparison.rows, names, strict=True)]
-    gaps = [gap for row in rows for gap in (row["difference"] or {}).values()]
+    gaps = [gap for row in comparison.rows for gap in (row["difference"] or {}).values()]
     ends = [end for gap in gaps for end in (gap["value"], *(gap["interval"] or ()))]
     return write_page(
         out,

@@ -25,7 +25,7 @@ class Counts(NamedTuple):
     blank: int
 
     @classmethod
-    def of(cls, name: str, records: Sequence[Clip]) -> "Counts":
+    def of(cls, name: str, records: Sequence[Clip]) -> Counts:
         counts = Counter(column(record, name) or "" for record in records)
         blank = counts.pop("", 0)
         shown = sorted(counts.most_common(MOST_VALUES), key=lambda pair: natural_order(pair[0]))

@@ -19,19 +19,19 @@ MOST_DETAILED = 30
 MOST_CLASSES = 12
 
 
-def _scores(task: Task, parts: Sequence["Prediction"]) -> np.ndarray:
+def _scores(task: Task, parts: Sequence[Prediction]) -> np.ndarray:
     nothing = [np.nan] * len(task.names)
     return np.array([list(part.scores.values()) if part.scores else nothing for part in parts])
 
 
-def _labels(task: Task, parts: Sequence["Prediction"]) -> dict[str, int]:
+def _labels(task: Task, parts: Sequence[Prediction]) -> dict[str, int]:
     """The labels that were given, with their colours. Several at once are grey."""
     colours = {name: colour(n) for n, name in enumerate(task.names)}
     given = sorted({part.label for part in parts if part.label})
     return {label: colours.get(label, GREY) for label in given}
 
 
-def _attention(time: Axis, clip: "Prediction") -> Iterator[tuple[Plot, str]]:
+def _attention(time: Axis, clip: Prediction) -> Iterator[tuple[Plot, str]]:
     """As weight for each second, so that modalities with steps of any length can be compared."""
     steps = {name: np.array(sorted(rows)).T for name, rows in clip.attention.items() if rows}
     total = sum(weights.sum() for *_, weights in steps.values())
@@ -44,7 +44,7 @@ def _attention(time: Axis, clip: "Prediction") -> Iterator[tuple[Plot, str]]:
         yield plot.boxes(start, end, 0, density, GREY), "thin"
 
 
-def _over_time(task: Task, clip: "Prediction") -> Iterator[tuple[Plot, str]]:
+def _over_time(task: Task, clip: Prediction) -> Iterator[tuple[Plot, str]]:
     parts = clip.windows or [clip]
     start, end = np.array([(part.start, part.end) for part in parts]).T
     time, scores = Axis(start[0], end[-1], "seconds"), _scores(task, parts)
@@ -77,14 +77,14 @@ def _over_time(task: Task, clip: "Prediction") -> Iterator[tuple[Plot, str]]:
         yield plot.line(middles, polarity, GREY).dots(middles, polarity, GREY), "low"
 
 
-def _histograms(task: Task, parts: Sequence["Prediction"], counting: str) -> list[Plot]:
+def _histograms(task: Task, parts: Sequence[Prediction], counting: str) -> list[Plot]:
     scores = _scores(task, [part for part in parts if part.scores])
     if layout_of(task).answer_range or len(scores) < 2:
         return []
     return [histogram(scores[:, n], name, counting) for n, name in enumerate(task.names)]
 
 
-def _detail(task: Task, clip: "Prediction") -> dict[str, Any]:
+def _detail(task: Task, clip: Prediction) -> dict[str, Any]:
     seconds: Counter[str] = Counter()
     for part in clip.windows:
         seconds.update(dict.fromkeys(classes_in(task, part.label), part.end - part.start))  # pyright: ignore[reportArgumentType]
@@ -96,7 +96,7 @@ def _detail(task: Task, clip: "Prediction") -> dict[str, Any]:
     }
 
 
-def prediction_page(predictions: "Predictions", out: str | Path) -> Path:
+def prediction_page(predictions: Predictions, out: str | Path) -> Path:
     """Write what `emofeat.flows.predicting.predict` found."""
     task, clips = predictions.task, [clip for clip in predictions.clips if clip.scores]
     return write_page(

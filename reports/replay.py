@@ -110,7 +110,7 @@ class _Player:
 
     def views(self, spec: Crops, part: slice) -> Iterator[View]:
         arrays = (self.track.values, self.starts, self.ends, self.track.valid)
-        return spec.views(map(Row, *(array[part] for array in arrays)), self.frames(part))
+        return spec.views(map(Row, *(a[part] for a in arrays), strict=True), self.frames(part))
 
 
 def replay(

@@ -134,7 +134,7 @@ class FeatureSummary:
     bytes: int
 
     @classmethod
-    def of(cls, feature: Feature, extents: list[Extent]) -> "FeatureSummary":
+    def of(cls, feature: Feature, extents: list[Extent]) -> FeatureSummary:
         filled = [extent for extent in extents if extent.rows]
         lacking = Counter(str(extent.reason) for extent in extents if not extent.rows)
         row, size = filled[0].row if filled else "", sum(extent.size for extent in filled)

@@ -122,9 +122,11 @@ class Tracker:
                 person = min(free, key=lambda p: float(distances(face, p.face)), default=None)
                 if person is None or distances(face, person.face) > NEAR:
                     people.append(person := Person())
-                off_centre = np.abs(centres(face) / frame - 0.5) @ [1, 0.5]
+                off_centre = float(np.abs(centres(face) / frame - 0.5) @ [1, 0.5])
                 person.sightings[index] = face
-                person.prominence += sides(face).mean() * (1 - off_centre) * self._trust(face)
+                person.prominence += (
+                    float(sides(face).mean()) * (1 - off_centre) * self._trust(face)
+                )
         return people
 
     def _people(self) -> list[Person]:

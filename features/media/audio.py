@@ -118,7 +118,7 @@ class Audio(Scanner):
                     frames = mixer.decode(media, number, seek)
                 try:
                     track = _Track(frames, clip.end or math.inf)
-                except (Empty, av.error.PermissionError):  # FFmpeg's word for a seek past the end
+                except Empty, av.error.PermissionError:  # FFmpeg's word for a seek past the end
                     if seek > 0:
                         continue
                     raise

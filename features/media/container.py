@@ -98,7 +98,7 @@ def check_bytes(path: Path) -> None:
 
 def _open(path: str, **options: str) -> InputContainer:
     options |= {"protocol_whitelist": "file", "format_whitelist": FORMATS}
-    return av.open(f"file:{path}", container_options=options, metadata_errors="replace")
+    return av.open(f"file:{path}", container_options=options)
 
 
 @contextmanager
@@ -145,21 +145,21 @@ def _streams(path: str, container: InputContainer) -> Media:
     videos = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
     tracks = list(container.streams.audio)
     for streams in (videos, tracks):
-        if streams and not any(stream.codec_context for stream in streams):
+        if streams and not any(stream.cctx for stream in streams):
             raise ClipError(f"there is no decoder for its {streams[0].type} stream")
-    videos = [stream for stream in videos if stream.codec_context]
-    video = max(videos, key=lambda s: (_is_default(s), s.width * s.height), default=None)
-    audio = max((track for track in tracks if track.codec_context), key=_is_default, default=None)
+    videos = [stream for stream in videos if stream.cctx]
+    video = max(videos, key=lambda s: (_is_default(s), s.cctx.width * s.cctx.height), default=None)
+    audio = max((track for track in tracks if track.cctx), key=_is_default, default=None)
     check_duration((container.duration or 0) / av.time_base)
     if video is None and audio is None:
         raise ClipError("it holds neither video nor audio")
     # FFmpeg trusts a suffix such as .flac, and reports a stream even if it finds no sound at all.
-    if video is None and audio is not None and not (audio.rate and audio.channels):
+    if video is None and audio is not None and not (audio.cctx.rate and audio.cctx.channels):
         raise ClipError(f"{Path(path).name} is damaged or is not media; copy it again")
     if video is not None:
-        check_size(video.width, video.height)
+        check_size(video.cctx.width, video.cctx.height)
     used = (stream for stream in (video, audio) if stream is not None)
-    starts = [float((stream.start_time or 0) * (stream.time_base or 0)) for stream in used]
+    starts = [float((stream.start_time or 0) * stream.time_base) for stream in used]
     return Media(path, container, video, audio, tracks, min(starts))
 
 
@@ -220,6 +220,6 @@ def has_audio(clip: Clip) -> bool:
 def seconds_of(clip: Clip) -> float:
     try:
         ends = [clip.end, probe(clip.path, clip.fps).duration]
-    except (ClipError, OSError):
+    except ClipError, OSError:
         return 0.0  # extraction reports the cause
     return min((end for end in ends if end is not None), default=0.0) - (clip.start or 0)

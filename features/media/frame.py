@@ -29,7 +29,7 @@ class Geometry:
     @classmethod
     def of(
         cls, width: int, height: int, aspect: float = 1.0, turn: np.ndarray | None = None
-    ) -> "Geometry":
+    ) -> Geometry:
         forward = np.eye(3)
         forward[:2, :2] = (np.eye(2) if turn is None else turn) @ np.diag([width * aspect, height])
         corners = forward[:2, :2] @ np.array([[0, 1, 0, 1], [0, 0, 1, 1]])
@@ -77,9 +77,7 @@ class Frame:
         self.nbytes = sum(plane.nbytes for plane in planes)
 
     @classmethod
-    def decoded(
-        cls, frame: av.VideoFrame, geometry: Geometry, span: tuple[float, float]
-    ) -> "Frame":
+    def decoded(cls, frame: av.VideoFrame, geometry: Geometry, span: tuple[float, float]) -> Frame:
         layout = frame.format
         full = frame.color_range == FULL_RANGE or layout.name.startswith("yuvj")
         colour = _to_rgb(frame.colorspace, full)

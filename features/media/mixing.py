@@ -51,7 +51,7 @@ def _channels(frame: av.AudioFrame) -> np.ndarray:
 
 
 def frames_of(media: Media, track: av.AudioStream, seek: float = 0) -> Iterator[av.AudioFrame]:
-    track.codec_context.thread_count = 1
+    track.cctx.thread_count = 1
     timestamp = int((seek + media.origin) * av.time_base)
     packets = packets_from(media, track, timestamp) if seek > 0 else media.container.demux(track)
     bad, samples = 0, 0
@@ -81,7 +81,7 @@ def audible(media: Media, track: int) -> Iterator[np.ndarray]:
 
 def choose_track(path: str, media: Media, asked: int | None) -> int:
     """The track that was asked for, else the default one, else the first that is not silent."""
-    usable = [number for number, track in enumerate(media.tracks) if track.codec_context]
+    usable = [number for number, track in enumerate(media.tracks) if track.cctx]
     if asked is not None:
         if asked not in usable:
             raise ClipError(f"audio_track is {asked}, and it can be {some(usable)}")
@@ -103,8 +103,9 @@ def _first_audible(path: str, _state: str, tracks: tuple[int, ...]) -> int:
 
 def _may_be_microphones(track: av.AudioStream) -> bool:
     """Whether a track has over two channels, and does not state which loudspeakers they are for."""
-    is_unnamed = all(channel.name == "NONE" for channel in track.layout.channels)
-    return track.channels > 2 and (is_unnamed or track.codec.canonical_name in NAMED_BY_COUNT)
+    names = [channel.name for channel in track.cctx.layout.channels]
+    is_named = set(names) != {"NONE"} and track.cctx.codec.canonical_name not in NAMED_BY_COUNT
+    return len(names) > 2 and not is_named
 
 
 @lru_cache(maxsize=4)

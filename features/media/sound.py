@@ -49,7 +49,7 @@ class Sound:
         self._file.readinto(samples.view(np.uint8).data)
         return samples
 
-    def at(self, rate: int) -> "Sound":
+    def at(self, rate: int) -> Sound:
         """The same sound at another sample rate."""
         if rate == self.rate:
             return self

@@ -67,7 +67,7 @@ def _timeline(path: str, fps: float | None, _state: str) -> Timeline:
         if found := _scan(media, 0 if media.container.format.name == "avi" else None):
             return found
     with open_media(path) as media:
-        first = next(media.container.demux(media.video))
+        first = next(stamped(media, None))[0]
         delay = 0 if first.pts is None or first.dts is None else first.pts - first.dts
     with open_media(path) as media:
         found = _scan(media, delay)
@@ -81,7 +81,7 @@ def stamped(
     """The video's packets with their times. Those that hold no picture have None."""
     stream = media.video
     assert stream is not None
-    tick, due = float(stream.time_base or 0), stream.start_time or 0
+    tick, due = float(stream.time_base), stream.start_time or 0
     step = 1 / float(stream.guessed_rate or 1 / STILL_SECONDS) / tick
     packets = media.container.demux(stream) if seek is None else packets_from(media, stream, seek)
     for packet in packets:

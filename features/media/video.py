@@ -28,9 +28,9 @@ def _decode(
     """Pictures whose times are not wanted may be left out, if no other picture refers to them."""
     stream = media.video
     assert stream is not None
-    stream.thread_count = 1
+    stream.cctx.thread_count = 1
     # In progressive H.264 with display times, skipping a packet never affects another picture.
-    codec = stream.codec_context
+    codec = stream.cctx
     can_skip = codec.name == "h264" and codec.field_order == PROGRESSIVE and delay is None
     waiting: deque[float] = deque()
     time, keyframe_seen = None, seek is None
@@ -53,9 +53,10 @@ def _decode(
             while len(waiting) > codec.reorder_depth + max(1, len(frames)):
                 waiting.popleft()
         for frame in frames:
-            if waiting or (delay is None and frame.time is not None):
-                time = waiting.popleft() if waiting else frame.time - media.origin
-                yield time, frame
+            if waiting:
+                yield (time := waiting.popleft()), frame
+            elif delay is None and frame.time is not None:
+                yield (time := frame.time - media.origin), frame
 
 
 def _showing_from(

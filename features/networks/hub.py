@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub as hub
 import yaml
 
 from ...data_manifests import InputError
@@ -124,10 +125,8 @@ def _listed(
     The Hub lists a SHA-256 only for files in LFS, and some mirrors list none. Such a checkpoint is
     downloaded at once. An ETag cannot stand in, because it may be any kind of hash.
     """
-    from huggingface_hub import model_info
-
     try:
-        listing = model_info(repository, revision=revision, files_metadata=True)
+        listing = hub.model_info(repository, revision=revision, files_metadata=True)
     except Exception as error:  # the Hub's client raises its own errors and its HTTP library's
         raise _unavailable(model, repository, error) from error
     in_lfs = {file.rfilename: file.lfs for file in listing.siblings or ()}
@@ -175,10 +174,8 @@ def _needed(records: Sequence[str]) -> str:
 
 
 def _cached_snapshot(repository: str, revision: str) -> Path | None:
-    from huggingface_hub import try_to_load_from_cache
-
     for name in ("config.json", "model.safetensors", "pytorch_model.bin"):
-        if isinstance(path := try_to_load_from_cache(repository, name, revision=revision), str):
+        if isinstance(path := hub.try_to_load_from_cache(repository, name, revision=revision), str):
             return Path(path).parent
     return None
 
@@ -189,22 +186,18 @@ def _fetch_optional_records(repository: str, snapshot: Path, records: tuple[str,
 
     The Hub's cache remembers the files that a commit lacks, so each is asked for only once.
     """
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
     optional = (record.rstrip("?").split("|") for record in records if record.endswith("?"))
     absent = [name for names in optional if _names(snapshot).isdisjoint(names) for name in names]
     for name in absent:
-        if try_to_load_from_cache(repository, name, revision=snapshot.name) is None:
+        if hub.try_to_load_from_cache(repository, name, revision=snapshot.name) is None:
             with suppress(Exception):  # the commit lacks it, or the Hub cannot be reached
-                hf_hub_download(repository, name, revision=snapshot.name)
+                hub.hf_hub_download(repository, name, revision=snapshot.name)
 
 
 def _download(model: str, repository: str, revision: str | None, patterns: list[str]) -> Path:
-    from huggingface_hub import snapshot_download
-
     logging.getLogger("emofeat").info("Fetching the weights of %s.", repository)
     try:
-        folder = Path(snapshot_download(repository, revision=revision, allow_patterns=patterns))
+        folder = Path(hub.snapshot_download(repository, revision=revision, allow_patterns=patterns))
     except Exception as error:  # the Hub's client raises its own errors and its HTTP library's
         raise _unavailable(model, repository, error) from error
     # Without a connection, the client gives whatever its cache has.

@@ -22,7 +22,7 @@ from ...pipeline import Runtime, cache_folder, digest_of, read_json, write_json
 from ...pipeline.running.gpu_client import Forward, RemoteNetwork, handover
 from ...pipeline.running.gpu_server import GpuServer
 
-EXPORT_FORMAT = 6
+EXPORT_FORMAT = 7
 Precision = Literal["float32", "bfloat16"]
 
 
@@ -181,18 +181,25 @@ def _export(blueprint: Blueprint, record: Path) -> str | None:
     import openvino
     import torch
 
+    class Opaque(torch.nn.Module):
+        """Hides the layers. torch.export loses track of them if a pass ends at a middle layer."""
+
+        def forward(self, values: torch.Tensor) -> Any:
+            return blueprint.module(values)
+
     example = blueprint.example
     check = example if blueprint.other is None else blueprint.other
     sizes = zip(example.shape, check.shape, strict=True)
     shape = [size if size == other else -1 for size, other in sizes]
+    varying = {axis: torch.export.Dim.AUTO for axis, size in enumerate(shape) if size < 0}
     torch.set_num_threads(1)
     with torch.inference_mode():
         expected = [output.numpy() for output in blueprint.module.eval()(torch.from_numpy(check))]
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            tensor = torch.from_numpy(example)
-            traced = torch.jit.trace(blueprint.module, tensor, check_trace=False)
-            model = openvino.convert_model(traced, example_input=tensor, input=[shape])
+            given = (torch.from_numpy(example),)
+            program = torch.export.export(Opaque(), given, dynamic_shapes=[varying])
+            model = openvino.convert_model(program, input=[shape])
         for found, wanted in zip(compile_graph(model, 1, "float32")(check), expected, strict=True):
             if not np.linalg.norm(found - wanted) <= 1e-3 * np.linalg.norm(wanted):
                 raise ValueError("its export gives other values")

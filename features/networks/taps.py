@@ -61,7 +61,7 @@ class Tap(nn.Module):
         if resize := getattr(self.network, "set_input_size", None):
             resize(img_size=(side, side))
 
-    def stop_after(self, layer: str, grid: int | None = None) -> "Tap":
+    def stop_after(self, layer: str, grid: int | None = None) -> Tap:
         self.grid = grid
         layers = {name: module for name, module in self.network.named_modules() if name}
         if layer not in layers:
@@ -70,7 +70,7 @@ class Tap(nn.Module):
         layers[layer].register_forward_hook(lambda _module, _given, made: self._take(made))
         return self
 
-    def stop_before_classifier(self) -> "Tap":
+    def stop_before_classifier(self) -> Tap:
         classifiers = [
             module
             for name, module in self.network.named_modules()

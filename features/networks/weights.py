@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
+from zipfile import is_zipfile
+
+import huggingface_hub.constants
 
 from ...data_manifests import InputError, atomic_write, expanded
 from ...pipeline import cache_folder
@@ -61,13 +64,17 @@ class Weights:
         import safetensors.torch
         import torch
 
+        from .old_checkpoints import read_old_checkpoint
+
         state: dict[str, Any] = {}
         for path in self.checkpoint:
             try:
                 if path.suffix == ".safetensors":
                     part: Any = safetensors.torch.load_file(path)
-                else:
+                elif is_zipfile(path):
                     part = torch.load(path, map_location="cpu", weights_only=True)
+                else:
+                    part = read_old_checkpoint(path)
                 part = next((part[k] for k in ("state_dict", "model") if k in part), part)
                 state |= {name.removeprefix("module."): value for name, value in part.items()}
             except Exception as error:
@@ -146,11 +153,9 @@ def from_url(
     if not path.exists():
         from urllib.request import urlopen
 
-        from huggingface_hub.constants import HF_HUB_OFFLINE
-
         source = url()
         try:
-            if HF_HUB_OFFLINE:
+            if huggingface_hub.constants.HF_HUB_OFFLINE:
                 raise OSError("HF_HUB_OFFLINE is set")
             with urlopen(source, timeout=30) as response:
                 data = response.read()

@@ -48,7 +48,7 @@ class PaddedConvolution(nn.Sequential):
     """Pads time to a multiple of 32, so that few lengths are compiled. No value changes."""
 
     def forward(self, input: Tensor) -> Tensor:
-        added = 32 - input.shape[2] % 32
+        added = (input.shape[2] // 32 + 1) * 32 - input.shape[2]
         return self[0](functional.pad(input, (0, added)))[:, :, :-added]
 
 

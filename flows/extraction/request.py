@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import wraps
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from ...data_manifests import Clip
 
@@ -15,8 +15,6 @@ Recipe = str | Path | Mapping[str, Any] | None
 
 Progress = Callable[[int, int], None]
 """Called with the number of clips done, and the number to compute."""
-Arguments = ParamSpec("Arguments")
-Returned = TypeVar("Returned")
 
 
 @dataclass
@@ -46,7 +44,7 @@ class Request:
     progress: Progress | None = None
 
 
-def with_arguments_of(
+def with_arguments_of[**Arguments, Returned](
     record: Callable[Arguments, Request],
 ) -> Callable[[Callable[[Request], Returned]], Callable[Arguments, Returned]]:
     """Let a function of one `Request` be called with that record's arguments."""

@@ -91,7 +91,7 @@ def _after_publishing(update: Update, plan: Plan, error: InputError) -> InputErr
     left |= {twin for twin, first in plan.twins.items() if first in left}
     try:
         update.publish(dict.fromkeys(sorted(left), "the run stopped before it was computed"))
-    except (InputError, OSError):  # the store itself may be the cause
+    except InputError, OSError:  # the store itself may be the cause
         return error
     return InputError(
         f"{error} {count:,} of {counted(len(plan.jobs), 'clip')} were finished and published. Run "

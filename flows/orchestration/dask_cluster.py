@@ -104,7 +104,7 @@ def local(run: str, pool: Pool, units: list[Unit]) -> Iterator[Cluster]:
     ):
         try:
             yield Cluster(run, client, "cpu", None, units, lambda: width)
-        except (KeyboardInterrupt, InputError):
+        except KeyboardInterrupt, InputError:
             pool.close()  # or Dask would wait for its tasks. A fault of Prefect's leaves it working
             raise
         finally:

@@ -24,7 +24,7 @@ class Series(NamedTuple):
     def present(self) -> Tensor:
         return self.mask[:, 0]
 
-    def having(self, values: Tensor) -> "Series":
+    def having(self, values: Tensor) -> Series:
         """A series of these values with this one's mask and times. Padding is zeroed."""
         mask = self.mask.reshape(*self.mask.shape, *[1] * (values.ndim - 2))
         # On a CPU this product is several times as fast as `torch.where`.
@@ -55,11 +55,11 @@ class Batch:
     ids: tuple[str, ...] = ()
     weight: Tensor | None = None
     """(clips,): how much each counts in training."""
-    on_host: "Batch | None" = None
+    on_host: Batch | None = None
     """Its spans, masks and times as the host has them."""
 
     @property
-    def timing(self) -> "Batch":
+    def timing(self) -> Batch:
         """A batch whose spans, masks and times can be read without waiting for a GPU."""
         return self.on_host or self
 
@@ -69,7 +69,7 @@ class Batch:
     def __len__(self) -> int:
         return len(self.span)
 
-    def _map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+    def _map(self, change: Callable[[Tensor], Tensor]) -> Batch:
         return replace(
             self,
             features={name: Series(*map(change, series)) for name, series in self.features.items()},
@@ -79,10 +79,10 @@ class Batch:
             weight=None if self.weight is None else change(self.weight),
         )
 
-    def to(self, device: torch.device | str) -> "Batch":
+    def to(self, device: torch.device | str) -> Batch:
         return self._map(lambda tensor: tensor.to(device, non_blocking=tensor.is_pinned()))
 
-    def pin_memory(self) -> "Batch":
+    def pin_memory(self) -> Batch:
         return self._map(lambda tensor: tensor.pin_memory() if tensor.is_cpu else tensor)
 
 

@@ -45,7 +45,7 @@ class PackedRows:
     """Each example's group."""
 
     @classmethod
-    def of(cls, series: Series) -> "PackedRows":
+    def of(cls, series: Series) -> PackedRows:
         values, times = (
             torch.cat([part[series.mask], torch.zeros_like(part[0, :1])])
             for part in (series.values, series.times)
@@ -75,7 +75,7 @@ class PackedRows:
         groups = torch.from_numpy(self.centre_of[indices]).to(device, non_blocking=True)
         return series.having(values - self.centres[groups, None])
 
-    def part(self, index: Any) -> "PackedRows":
+    def part(self, index: Any) -> PackedRows:
         """The same part of every row, such as one layer."""
         centres = None if self.centres is None else self.centres[:, index]
         return replace(self, values=self.values[:, index], centres=centres)
@@ -186,23 +186,23 @@ class Examples:
     def group(self) -> np.ndarray:
         return self.groups[self.indices]
 
-    def take(self, which: np.ndarray) -> "Examples":
+    def take(self, which: np.ndarray) -> Examples:
         return replace(self, indices=self.indices[which])
 
-    def of_clips(self, clips: np.ndarray) -> "Examples":
+    def of_clips(self, clips: np.ndarray) -> Examples:
         return self.take(np.isin(self.clip, clips))
 
-    def only(self, *names: str) -> "Examples":
+    def only(self, *names: str) -> Examples:
         return replace(self, tables={name: self.tables[name] for name in names})
 
-    def part(self, name: str, index: Any) -> "Examples":
+    def part(self, name: str, index: Any) -> Examples:
         return replace(self, tables={name: self.tables[name].part(index)})
 
-    def grouped(self, groups: np.ndarray) -> "Examples":
+    def grouped(self, groups: np.ndarray) -> Examples:
         """With a speaker group for each of the first clips. Any others share the group -1."""
         return replace(self, groups=np.append(groups, -1)[self.clips.clip(max=len(groups))])
 
-    def normalised(self, groups: Sequence[str], source: "Examples") -> "Examples":
+    def normalised(self, groups: Sequence[str], source: Examples) -> Examples:
         """Remove the mean that each clip's group has among the examples of `source`."""
         numbers, tables = np.unique(groups, return_inverse=True)[1], {}
         for name, table in self.tables.items():
@@ -210,7 +210,7 @@ class Examples:
             tables[name] = replace(table, centres=centres, centre_of=numbers[self.clips])
         return replace(self, tables=tables)
 
-    def derive(self, features: Mapping[str, Series]) -> "Examples":
+    def derive(self, features: Mapping[str, Series]) -> Examples:
         """The same examples with other features, such as a fitted first stage's outputs."""
         tables = {name: PackedRows.of(series) for name, series in features.items()}
         own = self.spans[self.indices], self.target, self.weight, self.clip, self.group
@@ -243,10 +243,7 @@ class Examples:
             return self.batch(part).pin_memory() if device.type == "cuda" else self.batch(part)
 
         with ThreadPoolExecutor(1) as pool:
-            waiting = [pool.submit(fetch, part) for part in parts[:1]]
-            for following in range(1, len(parts) + 1):
-                waiting += [pool.submit(fetch, part) for part in parts[following : following + 1]]
-                yield waiting.pop(0).result().to(device)
+            yield from (batch.to(device) for batch in pool.map(fetch, parts, buffersize=1))
 
 
 def valid_rows(clip: StoredClip, item: Input) -> Timed | None:

@@ -34,7 +34,7 @@ class Labelled:
         return self.stored.record
 
     @classmethod
-    def blank(cls, stored: StoredClip, task: Task) -> "Labelled":
+    def blank(cls, stored: StoredClip, task: Task) -> Labelled:
         """A clip whose features alone are wanted."""
         return cls(stored, np.zeros((1, len(task.names)), np.float32))
 
@@ -155,7 +155,7 @@ class WrittenLabels:
 def _break_ties(shares: np.ndarray, ids: Sequence[str]) -> None:
     """Raise one of a clip's tied largest shares by the least amount. Its id draws which one."""
     is_largest = shares == shares.max(1, keepdims=True)
-    for row in np.flatnonzero(is_largest.sum(1) > 1):
+    for row in np.flatnonzero(is_largest.sum(1) > 1).tolist():
         draw = random.Random(ids[row].encode(errors="surrogateescape"))
         winner = draw.choice(np.flatnonzero(is_largest[row]).tolist())
         shares[row, winner] = np.nextafter(shares[row, winner], np.float32(1))

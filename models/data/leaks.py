@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 
 from ...data_manifests import InputError, column_key
 from ..tasks import Classes, Numbers, Task
@@ -132,7 +133,7 @@ def _decides(values: np.ndarray, labels: np.ndarray, sources: np.ndarray) -> boo
     np.add.at(table, (codes, labels), 1)
     is_pure = table.max(1) >= (1 - EXCEPTIONS) * table.sum(1)
     is_proven = is_pure & (_distinct(codes, sources) >= LEAST_EVIDENCE)
-    return (table[is_proven].sum(0) > table.sum(0) / 2).sum() >= 2
+    return int((table[is_proven].sum(0) > table.sum(0) / 2).sum()) >= 2
 
 
 def _decided_by(values: np.ndarray, group: np.ndarray, sources: np.ndarray) -> np.ndarray:
@@ -151,10 +152,8 @@ def _exceptions(values: np.ndarray) -> np.ndarray:
 
 
 def _same_order(values: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    from scipy.stats import rankdata
-
     def unit_ranks(table: np.ndarray) -> np.ndarray:
-        ranks = rankdata(table, axis=0) - (len(table) + 1) / 2
+        ranks = scipy.stats.rankdata(table, axis=0) - (len(table) + 1) / 2
         return ranks / np.linalg.norm(ranks, axis=0).clip(1e-12)
 
     varied = _exceptions(truth) >= 2 * LEAST_EVIDENCE

@@ -64,7 +64,7 @@ class Context:
         rows: np.ndarray,
         truth: Tensor,
         weights: Tensor,
-    ) -> "Context":
+    ) -> Context:
         """From held-out `answers` for every clip, NaN where unknown, and the truth of some rows."""
         centre = answers[rows].mean(0)
         own, evidence = task.link(answers[rows]), cls._evidence(answers, centre, around)[rows]
@@ -82,7 +82,7 @@ class Context:
         return cls(direction, found.tolist(), centre.tolist())
 
     @classmethod
-    def mean(cls, contexts: Sequence["Context"]) -> "Context":
+    def mean(cls, contexts: Sequence[Context]) -> Context:
         weights = np.mean([context.weights for context in contexts], 0)
         centre = np.mean([context.centre for context in contexts], 0)
         return cls(contexts[0].direction, weights.tolist(), centre.tolist())

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from time import perf_counter
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -20,9 +20,6 @@ from .options import LoopOptions, ModelOptions, PaperOptions, WeightedOptions
 from .weighting import Weighting, weighted_mean
 
 MOST_DEVIATIONS = 6.0
-
-OptionsType = TypeVar("OptionsType", bound=ModelOptions)
-PaperType = TypeVar("PaperType", bound=PaperOptions)
 
 
 class Scaler(nn.Module):
@@ -65,7 +62,7 @@ class Scaler(nn.Module):
         return series.having(values.clamp_(-MOST_DEVIATIONS, MOST_DEVIATIONS))
 
 
-class Model(Trainable, Generic[OptionsType]):
+class Model[OptionsType: ModelOptions](Trainable):
     """A subclass gives `Settings`, builds its layers in `build`, and defines `score`."""
 
     Settings: ClassVar[type[ModelOptions]] = ModelOptions
@@ -86,7 +83,8 @@ class Model(Trainable, Generic[OptionsType]):
         super().__init__()
         if isinstance(task, Numbers) and isinstance(options, LoopOptions):
             task = replace(task, objective=options.loss)
-        self.inputs, self.task, self.options = list(inputs), task, options
+        self.inputs, self.task = list(inputs), task
+        self.options: OptionsType = options
         self.width = len(task.names)
         self.batch_size = options.batch_size if isinstance(options, LoopOptions) else 32
         self.readings = self.readings_of(inputs, options)
@@ -203,7 +201,7 @@ class Model(Trainable, Generic[OptionsType]):
         self.eval()
 
 
-class Published(Model[PaperType]):
+class Published[PaperType: PaperOptions](Model[PaperType]):
     """A paper's network. Corpora have few speakers, so it also learns from those that validated."""
 
     validation = "refit"

@@ -8,16 +8,12 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
 
 import scipy.linalg  # noqa: F401 - loads SciPy's own BLAS, so that it is limited too
 import torch
 from threadpoolctl import threadpool_limits
 
 from ...pipeline.running.limits import usable_cores
-
-Item = TypeVar("Item")
-Made = TypeVar("Made")
 
 
 @contextmanager
@@ -45,7 +41,7 @@ def without_spinning() -> Iterator[None]:
         yield
 
 
-def in_parallel(work: Callable[[Item], Made], items: Sequence[Item]) -> list[Made]:
+def in_parallel[Item, Made](work: Callable[[Item], Made], items: Sequence[Item]) -> list[Made]:
     """Independent work, one item on each core. It must draw no random numbers."""
     if len(items) == 1:
         return [work(items[0])]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 
 from ..tasks import Task
 from .titles import is_error, is_percentage
@@ -83,7 +84,7 @@ def evaluate(task: Task, held: HeldOut, by: tuple[str, ...] = ()) -> dict[str, A
 class Jackknife:
     """The units are the speakers, or other groups of clips that are independent of each other."""
 
-    def __init__(self, task: Task, held: "HeldOut") -> None:
+    def __init__(self, task: Task, held: HeldOut) -> None:
         self.task, self.truth, self.clips = task, held.truth, len(held.ids)
         units = np.unique(held.unit, return_inverse=True)[1] % MOST_UNITS
         parts = np.random.default_rng(0).permutation(self.clips) % RANDOM_PARTS
@@ -109,9 +110,7 @@ class Jackknife:
         return max(float(np.sqrt((len(part) - 1) * part.var())) for part in each)
 
     def _quantile(self) -> float:
-        from scipy.special import stdtrit
-
-        return float(stdtrit(self.freedom, 0.975))
+        return float(scipy.special.stdtrit(self.freedom, 0.975))
 
     def intervals(self, scores: Mapping[str, np.ndarray]) -> dict[str, list[float]] | None:
         if self.units < FEWEST_UNITS:
@@ -131,11 +130,9 @@ class Jackknife:
 
     def difference(self, values: np.ndarray) -> dict[str, Any]:
         """The `value`, `interval` and two-sided `p` of one run's scores minus another's."""
-        from scipy.special import stdtr
-
         value, error = float(values[0]), self._error(values)
         if self.units < FEWEST_UNITS:
             return {"value": value, "interval": None, "p": None}
         reach = self._quantile() * error
-        p = 2 * float(stdtr(self.freedom, -abs(value) / max(error, 1e-12)))
+        p = 2 * float(scipy.special.stdtr(self.freedom, -abs(value) / max(error, 1e-12)))
         return {"value": value, "interval": [value - reach, value + reach], "p": p}

@@ -69,7 +69,7 @@ class Run:
 def reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (InputError, PermissionError):
+    except InputError, PermissionError:
         raise
     except Exception as error:  # JSON, zip and safetensors each raise their own
         raise InputError(f"The run in {path} is damaged ({error}). Train it again.") from error

@@ -5,7 +5,7 @@ need no pickle and run as every other model's do.
 """
 
 import math
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -21,8 +21,6 @@ from ..fitting.options import ModelOptions, NetworkOptions, WeightedOptions
 from ..fitting.svm import KERNEL_EXAMPLES, apply_svm, fit_svm
 from ..fitting.threads import cores
 from ..tasks import Multilabel, Numbers
-
-Weighted = TypeVar("Weighted", bound=WeightedOptions)
 
 
 def joined(batch: Batch) -> Tensor:
@@ -44,7 +42,7 @@ class Majority(Model[ModelOptions]):
         return Output(scores.expand(len(batch), -1))
 
 
-class Classical(Model[Weighted]):
+class Classical[Weighted: WeightedOptions](Model[Weighted]):
     validation = "calibrate"
     uses_seed = False
     most_examples = 50_000
@@ -91,7 +89,8 @@ def _logistic(x: np.ndarray, mass: np.ndarray, c: float) -> np.ndarray:
     found, seen = np.zeros((x.shape[1] + 1, mass.shape[1])), np.unique(classes)
     found[-1] = np.where(mass.any(0), 0, -20)
     if len(seen) > 1:
-        fitted = LogisticRegression(C=c, max_iter=1000).fit(x[rows], classes, mass[rows, classes])
+        regression = LogisticRegression(alpha=1 / c, max_iter=1000)
+        fitted = regression.fit(x[rows], classes, mass[rows, classes])
         scored = seen[-len(fitted.coef_) :]  # of two classes, only the second has a score
         found[:-1, scored], found[-1, scored] = fitted.coef_.T, fitted.intercept_
     return found

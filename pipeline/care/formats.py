@@ -214,7 +214,7 @@ def is_npy_export(folder: Path) -> bool:
         files = read_table(folder / "clips.csv", ["npy"]).column("npy")
         titles = [entry["folder"] for entry in read_json(folder / "features.json").values()]
         listed = {Path(*parts) for parts in product(("values", "times"), titles, files)}
-    except (InputError, OSError, ValueError, LookupError, TypeError, AttributeError):
+    except InputError, OSError, ValueError, LookupError, TypeError, AttributeError:
         return False
     listed |= {Path("clips.csv"), Path("features.json")}
     present = (path for path in folder.rglob("*") if not path.is_dir() or path.is_symlink())

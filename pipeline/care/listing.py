@@ -53,7 +53,7 @@ class PinEntry:
     run_found: bool
 
     @classmethod
-    def of(cls, pin: Reference) -> "PinEntry":
+    def of(cls, pin: Reference) -> PinEntry:
         return cls(str(pin.path), pin.dataset, str(pin.run), Path(str(pin.run)).exists())
 
 

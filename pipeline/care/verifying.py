@@ -74,7 +74,7 @@ def verify(store: str | Path, *, repair: bool = True) -> VerifyReport:
     return report
 
 
-def _report_losses(dataset: Reference, checks: dict[str, "_Check"], report: VerifyReport) -> None:
+def _report_losses(dataset: Reference, checks: dict[str, _Check], report: VerifyReport) -> None:
     for name, feature in dataset.features.items():
         versions = [checks[f.key] for f in feature.with_earlier if f.key in checks]
         good = set().union(*(check.good for check in versions))

@@ -29,7 +29,7 @@ class Feature:
     """What the key is the digest of."""
     kept: dict[str, list[Part]] = field(default_factory=dict)
     """What each upstream feature that is stored along with it reads, by key: face tracks, say."""
-    earlier: tuple["Feature", ...] = ()
+    earlier: tuple[Feature, ...] = ()
     """Versions of it from before an upgrade, newest first, for clips that have no newer values."""
     default_input: bool = True
     """This and the next two fields are copied from the `Spec`, which describes them."""
@@ -37,7 +37,7 @@ class Feature:
     measured_where: dict[str, str] = field(default_factory=dict)
 
     @property
-    def with_earlier(self) -> tuple["Feature", ...]:
+    def with_earlier(self) -> tuple[Feature, ...]:
         return (self, *self.earlier)
 
     @property
@@ -53,7 +53,7 @@ class Feature:
         return short if self.from_json(short, name) == self else whole
 
     @classmethod
-    def from_json(cls, fields: Any, name: str = "") -> "Feature":
+    def from_json(cls, fields: Any, name: str = "") -> Feature:
         """`name` is the feature's name in its dataset. Raises ValueError for a damaged record."""
         feature = validated(cls, fields)
         if not isinstance(kind := feature.recipe.get("kind"), str):

@@ -57,7 +57,7 @@ class Graph(dict[str, Node]):
         self[key] = Node(key, identity, spec, inputs, tuple(sorted(reads)), prerequisites)
         return key
 
-    def subgraph(self, specs: Iterable[Spec]) -> "Graph":
+    def subgraph(self, specs: Iterable[Spec]) -> Graph:
         """The graph of some of these specs, with the same keys."""
         graph = Graph()
         graph._identities = self._identities

@@ -39,7 +39,7 @@ class Rows:
     @classmethod
     def of(
         cls, values: ArrayLike, start: ArrayLike, end: ArrayLike, valid: ArrayLike = True
-    ) -> "Rows":
+    ) -> Rows:
         """Rows from anything array-like. One time or one flag stands for every row."""
         array = np.asarray(values)
 
@@ -49,14 +49,14 @@ class Rows:
         return cls(array, spread(start, float), spread(end, float), spread(valid, bool))
 
     @classmethod
-    def stack(cls, rows: Sequence[Row]) -> "Rows":
+    def stack(cls, rows: Sequence[Row]) -> Rows:
         return cls.of(*zip(*rows, strict=True))
 
     @classmethod
-    def empty(cls, reason: str) -> "Rows":
+    def empty(cls, reason: str) -> Rows:
         return cls(np.zeros(0, np.float32), np.zeros(0), np.zeros(0), np.zeros(0, bool), reason)
 
-    def to_pandas(self) -> "pandas.DataFrame":
+    def to_pandas(self) -> pandas.DataFrame:
         """`start`, `end`, `valid`, and a column for each value, missing in rows that are not valid.
 
         Values without names are numbered along each axis, as in `0` or `3_12`.
@@ -78,7 +78,8 @@ class Rows:
         return len(self.start)
 
     def __iter__(self) -> Iterator[Row]:
-        return map(Row, self.values, self.start.tolist(), self.end.tolist(), self.valid.tolist())
+        columns = self.start.tolist(), self.end.tolist(), self.valid.tolist()
+        return map(Row, self.values, *columns, strict=True)
 
     def __repr__(self) -> str:
         if not len(self):

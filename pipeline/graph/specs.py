@@ -86,11 +86,11 @@ class Spec(Options):
                 f'depends on, as in reads = ("video",). The parts are: {", ".join(parts)}.'
             )
 
-    def inputs(self) -> tuple["Spec", ...]:
+    def inputs(self) -> tuple[Spec, ...]:
         held = (value if isinstance(value, tuple | list) else [value] for _, value in self)
         return tuple(item for items in held for item in items if isinstance(item, Spec))
 
-    def prerequisites(self) -> tuple["Spec", ...]:
+    def prerequisites(self) -> tuple[Spec, ...]:
         """Scanners with `keep` that some clips need. They finish in a pass of their own, so the
         operator can read them to their end without holding frames. They follow its inputs.
 

@@ -60,7 +60,7 @@ class ClipRun:
 class Channel:
     """A queue of rows from one node to the next."""
 
-    def __init__(self, reader: "NodeRun") -> None:
+    def __init__(self, reader: NodeRun) -> None:
         self.reader = reader
         self.rows: deque[Row] = deque()
         self.closed = False

@@ -44,7 +44,7 @@ class RemoteNetwork:
                         self.channel.send(message)
                         return self._answer(self.channel)
                     return None
-                except (EOFError, OSError):
+                except EOFError, OSError:
                     self.channel = None
         raise OSError("the GPU's process failed twice on this; its log has the cause")
 

@@ -11,7 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from functools import partial
 from multiprocessing import Pipe
-from typing import Any, TypeVar
+from typing import Any
 
 import cloudpickle
 
@@ -31,8 +31,7 @@ THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "
 REUSE_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 log = logging.getLogger("emofeat")
 
-Result = TypeVar("Result")
-Task = Callable[[Runtime, Callable[[int], None]], Result]
+type Task[Result] = Callable[[Runtime, Callable[[int], None]], Result]
 """Runs in a worker. Its second argument reports the index of the clip that it has reached."""
 
 
@@ -77,7 +76,7 @@ class _Worker:
             else:
                 self.stop()
                 raise WorkerLostError(f"it hung its worker for {stall_seconds():g} s", index)
-        except (EOFError, OSError):
+        except EOFError, OSError:
             self.stop()
             code = self.process.returncode
             how = f"signal {-code}" if code < 0 else f"exit code {code}"
@@ -135,7 +134,7 @@ class Pool:
         """Compute these units without recording them as started, so that the pool can be reused."""
         return summed([self._queue(number, unit) for number, unit in enumerate(units)])
 
-    def call(self, task: Task[Result]) -> Future[Result]:
+    def call[Result](self, task: Task[Result]) -> Future[Result]:
         """Run a task once. If its worker crashes, the future raises `WorkerLostError`."""
         return self.threads.submit(lambda: self._own_worker().run(task, lambda index: None))
 

@@ -25,7 +25,8 @@ from .planner import Job, Unit
 
 # A unit of bulky results, such as crops of every frame, is committed in parts of this size.
 HELD_BYTES = 256 << 20
-RECORDED = ("emofeat", "av", "numpy", "opencv-contrib-python-headless", "openvino", "torch", "timm")
+RECORDED = ("emofeat", "av", "numpy", "openvino", "torch", "timm", "transformers")
+OPENCV = [f"opencv{a}-python{b}" for a in ("", "-contrib") for b in ("", "-headless")]
 
 _operators: dict[tuple[str, str, Runtime], Callable[..., Any]] = {}
 _stores: dict[str, Store] = {}
@@ -46,7 +47,7 @@ class UnitReport:
     on_gpu: bool = False
     """Whether the worker's networks were on a GPU at the end."""
 
-    def add(self, other: "UnitReport") -> None:
+    def add(self, other: UnitReport) -> None:
         self.failed |= other.failed
         self.remarks += other.remarks
         for stage, seconds in other.stages.items():
@@ -57,8 +58,8 @@ class UnitReport:
 
 @cache
 def _versions() -> dict[str, str]:
-    versions = {name: metadata.version(name) for name in (*RECORDED, "transformers")}
-    return {"python": platform.python_version(), **versions}
+    installed = (found for n in (*RECORDED, *OPENCV) for found in metadata.distributions(name=n))
+    return {"python": platform.python_version()} | {one.name: one.version for one in installed}
 
 
 def load_operators(unit: Unit, runtime: Runtime) -> dict[str, Callable[..., Any]]:

@@ -49,7 +49,7 @@ class Backend(Store):
 class _BucketShards(FeatureShards):
     """Indexes a feature by its receipts, so that a shard is downloaded only when it is read."""
 
-    def __init__(self, folder: Path, bucket: "Bucket") -> None:
+    def __init__(self, folder: Path, bucket: Bucket) -> None:
         super().__init__(folder)
         self.bucket = bucket
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from ..graph.feature import Feature
 from ..graph.identity import same_meaning
@@ -116,16 +116,13 @@ def note_lost_imports(store: Store, before: Contents, outcome: Outcome) -> None:
                 outcome.lost_imports[name] = lost
 
 
-Changed = TypeVar("Changed", bound=Outcome)
-
-
 def newest_contents(history: History) -> tuple[int | None, Contents]:
     """The newest version's number and contents. A new dataset gives None and empty contents."""
     found = history.newest(lambda version: (version.number, history.contents(version)))
     return found or (None, Contents())
 
 
-def publish(
+def publish[Changed: Outcome](
     history: History,
     command: str,
     change: Callable[[Contents], Changed],

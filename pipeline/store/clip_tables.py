@@ -66,11 +66,11 @@ def _column(table: Columns, name: str) -> list[Any]:
 
 @paused_gc()
 def to_members(table: Columns) -> list[Member]:
-    clips = map(Clip, *(_column(table, name) for name in CLIP_FIELDS))
+    clips = map(Clip, *(_column(table, name) for name in CLIP_FIELDS), strict=True)
     found = zip(*(table["digests"][name] for name in Digests._fields), strict=True)
     digests = (Digests(video, audio or video, labels) for video, audio, labels in found)
     origins = map(split_origins, table.get("origins") or repeat(GIVEN_DIRECTLY))
-    return list(map(Member, clips, digests, origins))
+    return list(map(Member, clips, digests, origins, strict=False))
 
 
 def joined(tables: Sequence[Columns]) -> Columns:

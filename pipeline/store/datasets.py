@@ -41,7 +41,7 @@ def check_name(name: str, what: str) -> str:
 class StoredClip(Mapping[str, Rows]):
     """One clip's stored features, by name."""
 
-    def __init__(self, dataset: "StoredDataset", record: Clip, digests: Digests) -> None:
+    def __init__(self, dataset: StoredDataset, record: Clip, digests: Digests) -> None:
         self.dataset = dataset
         self.record = record
         """The clip's row of the manifest: label, speaker and the rest."""
@@ -149,7 +149,7 @@ class StoredDataset(Mapping[str, StoredClip]):
         filled = (shard for shard, at in entries if shard.length(at))
         try:
             _, dtype, shape = next(filled).layout()[0]
-        except (StopIteration, InputError, OSError):
+        except StopIteration, InputError, OSError:
             return "no rows to read"
         row = "text" if dtype.kind == "S" else f"{' x '.join(map(str, shape[1:])) or 1} {dtype}"
         return f"{row}, from {feature.modality}" if feature.modality else row
@@ -160,7 +160,7 @@ class StoredDataset(Mapping[str, StoredClip]):
         return {"dataset": self.name, "table": self._table, "features": features}
 
     @classmethod
-    def from_snapshot(cls, store: Store, snapshot: Mapping[str, Any]) -> "StoredDataset":
+    def from_snapshot(cls, store: Store, snapshot: Mapping[str, Any]) -> StoredDataset:
         features = features_from_json(snapshot["features"])
         return cls(store, snapshot["dataset"], snapshot["table"], features)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import count, repeat
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ...data_manifests import InputError, paused_gc
 from ..files import visible, write_json
@@ -15,8 +15,6 @@ from ..graph.feature import Feature
 from ..graph.rows import Rows
 from .layout import receipts_folder, spec_path
 from .shards import DamagedError, Result, Shard, write_shard
-
-Opened = TypeVar("Opened")
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,7 @@ class FeatureShards:
             before, now = now, visible(self.folder, ".h5")
         return now
 
-    def open_each(self, open_shard: Callable[[Path], Opened]) -> list[Opened]:
+    def open_each[Opened](self, open_shard: Callable[[Path], Opened]) -> list[Opened]:
         """Apply `open_shard` to every shard. If one is compacted meanwhile, list them again."""
         open_once = cache(open_shard)
         while True:

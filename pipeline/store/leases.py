@@ -49,7 +49,7 @@ class _LeaseFile:
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._renew, daemon=True)
 
-    def __enter__(self) -> "_LeaseFile":
+    def __enter__(self) -> _LeaseFile:
         self._thread.start()
         return self
 
@@ -90,9 +90,9 @@ def _live(path: Path) -> dict[str, Any] | None:
         if machine == _machine() and psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE:
             return None
         return dict(read_json(path)) if path.stat().st_size else {"keys": []}
-    except (FileNotFoundError, psutil.NoSuchProcess):
+    except FileNotFoundError, psutil.NoSuchProcess:
         return None
-    except (ValueError, KeyError, TypeError, psutil.AccessDenied):
+    except ValueError, KeyError, TypeError, psutil.AccessDenied:
         return {}
 
 

@@ -219,7 +219,7 @@ class Shard:
             raise DamagedError(path, "its index cannot be read") from error
 
     @classmethod
-    def from_receipt(cls, path: Path) -> "Shard | None":
+    def from_receipt(cls, path: Path) -> Shard | None:
         """The shard as its receipt describes it. The file is not read."""
         try:
             saved = read_json(receipt_path(path))
@@ -228,7 +228,7 @@ class Shard:
             shard = cls(path, index, layout, saved["provenance"])
             shard.checksum = saved["checksum"]
             return shard
-        except (FileNotFoundError, ValueError, LookupError, TypeError, OverflowError, SyntaxError):
+        except FileNotFoundError, ValueError, LookupError, TypeError, OverflowError, SyntaxError:
             return None
 
     def write_receipt(self, checksum: str, only: Container[str] | None = None) -> None:
@@ -247,7 +247,7 @@ class Shard:
         try:
             with h5py.File(self.path, "r", locking=False) as file:
                 return look(file)
-        except (FileNotFoundError, PermissionError):
+        except FileNotFoundError, PermissionError:
             raise
         except Exception as error:  # h5py raises many types on damaged metadata
             if isinstance(error, OSError) and error.errno in TRANSIENT_ERRORS:

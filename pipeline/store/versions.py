@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypeVar
 
 from ...data_manifests import UNFINISHED, InputError, atomic_write, paused_gc, unique_name
 from ..files import read_json, remove, sync_folder, visible, write_json
@@ -16,8 +15,6 @@ from ..graph.feature import Feature, features_from_json
 from ..graph.identity import digest_of
 from .clip_tables import Columns, Member, in_parts, to_members
 from .folder import FORMAT, Store
-
-Loaded = TypeVar("Loaded")
 
 
 @dataclass(frozen=True)
@@ -88,7 +85,7 @@ class History:
                 with suppress(FileNotFoundError):  # a killed `gc` leaves an empty folder
                     yield self.version(number)
 
-    def newest(self, read: Callable[[Version], Loaded]) -> Loaded | None:
+    def newest[Loaded](self, read: Callable[[Version], Loaded]) -> Loaded | None:
         """Apply `read` to the newest version, and again if that is replaced meanwhile."""
         for tries_left in range(4, -1, -1):
             try:

@@ -40,7 +40,7 @@ def clips(tmp_path_factory):
     (labels := folder / "labels.csv").write_text("valence,arousal\n" + "0.5,-0.25\n" * 3)
     # Lossless, so that stored outputs do not depend on the version of an encoder.
     exact = {
-        "setup": lambda stream: setattr(stream, "options", {"crf": "0"}),
+        "setup": lambda stream: setattr(stream.cctx, "options", {"crf": "0"}),
         "audio_codec": "flac",
     }
     made = {
@@ -169,7 +169,7 @@ def scene(tmp_path_factory):
         return (image * (0.8 + 0.2 * np.sin(n * 1.3))).astype(np.uint8)
 
     folder = tmp_path_factory.mktemp("scene")
-    lossless = {"setup": lambda stream: setattr(stream, "options", {"crf": "0"})}
+    lossless = {"setup": lambda stream: setattr(stream.cctx, "options", {"crf": "0"})}
     path = write(folder / "scene.mkv", [frame(n) for n in range(52)], **lossless)
     methods = ("entropy", "uniform", "rate", "keyframes", "windows")
     specs = {

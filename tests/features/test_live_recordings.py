@@ -22,7 +22,7 @@ def recording(tmp_path_factory):
     path = tmp_path_factory.mktemp("live") / "call.webm"
 
     def short_groups(stream):
-        stream.gop_size = 10
+        stream.cctx.gop_size = 10
 
     return write(path, frames, voice(SECONDS), options={"live": "1"}, setup=short_groups)
 

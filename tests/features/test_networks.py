@@ -21,6 +21,7 @@ from emofeat.features.faces.tracks import Faces
 from emofeat.features.media.frame import Frame, Geometry
 from emofeat.features.networks import runtime, weights
 from emofeat.features.networks.taps import Tap
+from emofeat.features.networks.weights import Weights
 from emofeat.pipeline import Runtime
 from tests.support.checkpoints import BUILDERS, settled
 from tests.support.extraction import compute, cosines, feature_key, run
@@ -223,12 +224,27 @@ def test_a_checkpoint_that_does_not_fit_is_refused(clip, tmp_path, seeded, name)
     assert not list(tmp_path.rglob("*.h5"))
 
 
-def test_pickled_code_is_not_run(clip, tmp_path):
+def test_a_checkpoint_from_before_torch_1_6_is_read(tmp_path):
+    whole = torch.arange(24.0).reshape(4, 6)
+    state = {"whole": torch.nn.Parameter(whole), "part": whole[1:, ::2].T, "count": torch.tensor(7)}
+    state |= {"half": whole.half(), "short": whole.bfloat16(), "none": torch.zeros(0)}
+    torch.save(
+        {"state_dict": state}, path := tmp_path / "a.pt", _use_new_zipfile_serialization=False
+    )
+    torch.testing.assert_close(Weights((path,)).state_dict(), state, rtol=0, atol=0)
+
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(InputError, match="EOFError"):
+        Weights((path,)).state_dict()
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_pickled_code_is_not_run(clip, tmp_path, zipped):
     class Payload:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
-    torch.save({"weight": Payload()}, tmp_path / "a.pt")
+    torch.save({"weight": Payload()}, tmp_path / "a.pt", _use_new_zipfile_serialization=zipped)
     with pytest.raises(InputError, match="runs no pickled code"):
         run([clip], tmp_path / "store", {"i3d": {"weights": str(tmp_path / "a.pt")}})
     assert not (tmp_path / "ran").exists()

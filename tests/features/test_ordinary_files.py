@@ -17,7 +17,7 @@ def shades(path, codec, count=50, **options):
     """Frame n has the brightness 4n + 20."""
     with av.open(path, "w") as file:
         stream = file.add_stream(codec, FPS, options=options)
-        stream.width, stream.height, stream.pix_fmt = 64, 48, "yuv420p"
+        stream.cctx.width, stream.cctx.height, stream.cctx.pix_fmt = 64, 48, "yuv420p"
         for number in range(count):
             frame = av.VideoFrame.from_ndarray(np.full((48, 64, 3), 4 * number + 20, np.uint8))
             frame.pts = number

@@ -56,7 +56,7 @@ def test_mirrored(tmp_path, upright):
 @pytest.mark.parametrize("width", [240, 400])
 def test_anamorphic(tmp_path, upright, width):
     def setup(stream):
-        stream.codec_context.sample_aspect_ratio = Fraction(320, width)
+        stream.cctx.sample_aspect_ratio = Fraction(320, width)
 
     frames = [cv2.resize(f, (width, 240), interpolation=cv2.INTER_CUBIC) for f in soft()]
     assert_like(compute(write(tmp_path / "a.mp4", frames, setup=setup), FACE), upright)
@@ -67,7 +67,7 @@ def test_anamorphic(tmp_path, upright, width):
 @pytest.mark.parametrize("full", [False, True])
 def test_colours_survive_any_depth_range_and_matrix(tmp_path, pix_fmt, space, name, full):
     def setup(stream):
-        stream.codec_context.colorspace, stream.codec_context.color_range = space, 1 + full
+        stream.cctx.colorspace, stream.cctx.color_range = space, 1 + full
 
     def convert(frame):
         return frame.reformat(format=pix_fmt, dst_colorspace=name, dst_color_range=1 + full)
@@ -80,7 +80,7 @@ def test_colours_survive_any_depth_range_and_matrix(tmp_path, pix_fmt, space, na
 
 def test_interlaced_fields_are_not_mixed(tmp_path):
     def setup(stream):
-        stream.options = {"crf": "4", "flags": "+ildct+ilme", "x264-params": "tff=1"}
+        stream.cctx.options = {"crf": "4", "flags": "+ildct+ilme", "x264-params": "tff=1"}
 
     woven = np.zeros((64, 64, 3), np.uint8)
     woven[::2] = 200

@@ -74,12 +74,12 @@ def write(
                 streams[kind] = file.add_stream(audio_codec, rate, layout=layout)
             if kind == "video" and len(frames):
                 stream = streams[kind] = file.add_stream(video_codec, FPS)
-                stream.height, stream.width = frames[0].shape[:2]
-                stream.pix_fmt, stream.bit_rate = pix_fmt, 2_000_000
+                stream.cctx.height, stream.cctx.width = frames[0].shape[:2]
+                stream.cctx.pix_fmt, stream.cctx.bit_rate = pix_fmt, 2_000_000
                 if video_codec == "libx264":
-                    stream.options = {"crf": "14", "g": "10", "bf": "2", "preset": "veryfast"}
+                    stream.cctx.options = {"crf": "14", "g": "10", "bf": "2", "preset": "veryfast"}
                 if times is not None:
-                    stream.codec_context.time_base = Fraction(1, 1000)
+                    stream.cctx.time_base = Fraction(1, 1000)
                 setup(stream)
         packets = []
         for number, image in enumerate(frames):

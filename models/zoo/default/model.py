@@ -52,7 +52,7 @@ class Fusion(Trainable):
 
     offset: Tensor
 
-    def __init__(self, model: "Default") -> None:
+    def __init__(self, model: Default) -> None:
         super().__init__()
         self.inputs, self.options, self.finish = model.inputs, model.options, model.finished
         self.modalities = list(dict.fromkeys(item.role for item in self.inputs))

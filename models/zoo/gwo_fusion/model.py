@@ -104,7 +104,7 @@ class ConvolutionalFusion(nn.Module):
 
 
 class Classifier(Trainable):
-    def __init__(self, model: "GwoFusion") -> None:
+    def __init__(self, model: GwoFusion) -> None:
         super().__init__()
         self.options, self.finish = model.options, model.finished
         fusions = {r: ConvolutionalFusion(n, self.options.tanh) for r, n in model.sizes.items()}
