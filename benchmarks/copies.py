@@ -11,6 +11,7 @@ CODECS = [
     (".mkv", "libx264", {"preset": "superfast", "crf": "24"}),
     (".mov", "mpeg4", {"b": "3M"}),
 ]
+AAC = {"aac_coder": "twoloop"}  # the default coder of FFmpeg 9 can hang
 SCALES = (0.75, 1.0, 1.0, 1.25)
 
 
@@ -29,7 +30,7 @@ def copy(source: Path, folder: Path, number: int) -> Path:
             round(side * scale / 2) * 2 for side in (picture.cctx.width, picture.cctx.height)
         )
         video = made.add_stream(codec, rate, options, width=width, height=height)
-        audio = made.add_stream("aac", sound.cctx.rate, layout=sound.cctx.layout)
+        audio = made.add_stream("aac", sound.cctx.rate, AAC, layout=sound.cctx.layout)
         end, pictures, samples = share * given.duration / av.time_base, 0, 0
         for frame in given.decode(picture, sound):
             if frame.time > end:

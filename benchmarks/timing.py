@@ -18,6 +18,8 @@ from rich.table import Table
 from emofeat.pipeline import telemetry
 
 telemetry.switch_off()  # for the other side too
+# The other side loads facenet-pytorch's own old checkpoints, which torch refuses by default.
+os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"
 
 CORPORA = {
     "meld": "meld/dev_splits_complete/*.mp4",

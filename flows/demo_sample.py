@@ -68,7 +68,7 @@ def _write(
 ) -> None:
     with atomic_write(path) as temporary, av.open(temporary, "w", format="mp4") as file:
         video = file.add_stream("mpeg4", FPS, width=WIDTH, height=HEIGHT, bit_rate=1_000_000)
-        audio = file.add_stream("aac", RATE, layout="mono")
+        audio = file.add_stream("aac", RATE, {"aac_coder": "twoloop"}, layout="mono")
         assert isinstance(video, av.VideoStream)
         scale, phase, shift = random.uniform([0.45, 0, -20], [0.55, 6, 20])
         for number in range(round(SECONDS * FPS)):

@@ -174,7 +174,9 @@ class Bundle:
             check_groups(records, self.normalise, [clip.record for clip in found])
         if self.context:
             check_turns(records)
-        return predict_stored(self, [*clips, *found], len(clips), without) if clips else []
+        how = without, self.normalise, self.context
+        said = predict_stored(self.model, self.features, [*clips, *found], *how) if clips else []
+        return said[: len(clips)]
 
 
 def _values_named_weights(tree: Any) -> Iterator[Any]:

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from ..pipeline import Feature, StoredClip
-from .bundle import Bundle
 from .data.batches import Series
 from .data.examples import Examples, read_examples
 from .data.groups import group_of
@@ -67,10 +66,14 @@ def revise(
 
 @without_spinning()
 def predict_stored(
-    bundle: Bundle, clips: Sequence[StoredClip], count: int, without: Sequence[str]
+    model: Model[Any],
+    features: Mapping[str, Feature],
+    clips: Sequence[StoredClip],
+    without: Sequence[str],
+    normalise: str | None,
+    context: Mapping[str, Any] | None,
 ) -> list[Prediction]:
-    """Predict the first `count` clips. The others only serve as context, and for groups' means."""
-    model, features = bundle.model, bundle.features
+    """A prediction for each clip. Groups' means and the turns around come from these clips."""
     for dataset in {id(clip.dataset): clip.dataset for clip in clips}.values():
         for name in model.shapes.keys() - set(without):
             check_same(name, features[name], dataset.feature(name))
@@ -83,14 +86,13 @@ def predict_stored(
         model.prior.device,
         window=model.options.window if model.task.per_frame else None,
     )
-    if bundle.normalise:
-        groups = [group_of(record, bundle.normalise) for record in records]
+    if normalise:
+        groups = [group_of(record, normalise) for record in records]
         examples = examples.normalised(groups, examples)
     answers = clip_scores(model, examples, attention=True)
-    if bundle.context:
-        context = Context(**bundle.context)
-        revise(model.task, answers, context, turns_around(records, context.direction))
-    return [_predict(model, features, clips[index], answers[index]) for index in range(count)]
+    if context:
+        revise(model.task, answers, Context(**context), turns_around(records, context["direction"]))
+    return [_predict(model, features, clip, answers[index]) for index, clip in enumerate(clips)]
 
 
 def _predict(

@@ -14,7 +14,7 @@ def test_from_melds_tables_to_a_prediction(command, seeded, tmp_path):
         )
         (tmp_path / f"MELD/{split}_sent_emo.csv").write_text(HEAD + "\n".join(rows))
     (tmp_path / "new.csv").write_text(
-        "text,label\nso so so so so so,joy\nzzz zzz zzz zzz zzz,anger\n"
+        "text,label,dialogue,turn\nso so so so so so,joy,a,0\nzzz zzz zzz zzz zzz,anger,b,0\n"
     )
     for line in (
         "manifest meld MELD -o meld.csv",

@@ -93,5 +93,7 @@ def test_speech_is_sileros(tmp_path):
     rows = compute(
         write(tmp_path / "a.wav", sound=sound, rate=16000, audio_codec="pcm_f32le"), ["speech"]
     )
-    expected = silero_vad.load_silero_vad().audio_forward(torch.tensor(sound).float(), 16000)
+    expected = silero_vad.load_silero_vad(onnx=True).audio_forward(
+        torch.tensor(sound).float(), 16000
+    )
     np.testing.assert_allclose(rows["speech"].values.T, expected, atol=1e-3)

@@ -9,6 +9,12 @@ from tests.support.extraction import compute
 from tests.support.recordings import picture, talking, write
 
 
+@pytest.fixture(autouse=True)
+def trusted_reference(monkeypatch):
+    """facenet-pytorch loads its own old checkpoints, which torch refuses by default."""
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
+
+
 def track(path, frames, options=None, **record):
     clip = Clip("a", str(write(path / "a.mp4", frames)), **record)
     return compute(clip, {"faces": options})["faces"]

@@ -71,7 +71,9 @@ def write(
         streams = {}
         for kind in ("audio", "video") if audio_first else ("video", "audio"):
             if kind == "audio" and sound is not None:
-                streams[kind] = file.add_stream(audio_codec, rate, layout=layout)
+                # FFmpeg 9's default AAC coder never returns from some sounds that follow silence.
+                coder = {"aac_coder": "twoloop"} if audio_codec == "aac" else {}
+                streams[kind] = file.add_stream(audio_codec, rate, coder, layout=layout)
             if kind == "video" and len(frames):
                 stream = streams[kind] = file.add_stream(video_codec, FPS)
                 stream.cctx.height, stream.cctx.width = frames[0].shape[:2]

@@ -91,8 +91,8 @@ def test_another_manifest_cannot_give_an_id_another_text():
 def test_training_finds_the_stored_clips_of_a_text_manifest():
     listing("t.csv", "text,label zebra,joy apple,sad")
     Path("new.csv").write_text("text,label\napple,anger\n")
-    (clip,) = records(open_store("store"), "new.csv", [])
-    assert (column("text")[clip.id], clip.label) == ("apple", "anger")
+    (stored,), _ = records(open_store("store"), "new.csv", [])
+    assert (column("text")[stored.record.id], stored.record.label) == ("apple", "anger")
 
 
 @pytest.mark.parametrize("modality", [None, "audio"])
@@ -255,6 +255,6 @@ def test_every_command_agrees_on_who_is_one_person(one, other, same):
     assert any(fault.kind == "shared_speaker" for fault in check(["c.csv"]).faults) == same
     clips = [Clip("a", "clips/a.wav", speaker=one), Clip("b", "clips/b.wav", speaker=other)]
     assert len({group_of(clip, "speaker") for clip in clips}) == people
-    assert len(matching(clips, [f"speaker={one}"])) == 3 - people
+    assert matching(clips, [f"speaker={one}"]).sum() == 3 - people
     extract(clips, "store")
     assert list_store("store").datasets[0].speakers == people
