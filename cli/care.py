@@ -8,7 +8,7 @@ import typer
 from rich.filesize import decimal
 
 from ..data_manifests import counted, some
-from .options import DatasetName, Json, StoreFolder, argument, flag, names, option
+from .options import DatasetName, Json, StoreFolder, argument, flag, names, option, passed_on
 from .output import finish, first, table
 from .progress import progress_display
 
@@ -261,18 +261,10 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a dataset as one CSV, HDF5 or Parquet file, or as a .npy file for each clip."""
+    given = passed_on(locals()) | {"features": names(features)}
     from ..pipeline import care
 
-    report = care.export(
-        store,
-        out,
-        format=format,
-        features=names(features),
-        dataset=dataset,
-        overwrite=overwrite,
-        flat=flat,
-        every=every,
-    )
+    report = care.export(**given)
     rows = ((name, n, report.not_extracted.get(name, 0)) for name, n in report.rows.items())
     finish(
         asdict(report),

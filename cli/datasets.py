@@ -11,7 +11,7 @@ import typer
 
 from ..data_manifests import CORPORA, InputError, counted, read_corpus, some, write_manifest
 from ..data_manifests.manifests import check_manifest_file
-from .options import DatasetName, Device, Json, StoreFolder, argument, names, option
+from .options import DatasetName, Device, Json, StoreFolder, argument, names, option, passed_on
 from .output import finish, first
 from .progress import progress_display
 
@@ -55,21 +55,11 @@ def manifest(
     as_json: Json = False,
 ) -> None:
     """List a corpus's clips, with labels, speakers and splits."""
-    pairs = [given.partition("=") for given in column or ()]
+    given = passed_on(locals(), "out", "overwrite", "column")
+    pairs = [pair.partition("=") for pair in column or ()]
     if not all(map(all, pairs)) or len({name for name, _, _ in pairs}) < len(pairs):
         raise InputError("--column takes NAME=THEIRS, such as path=file, once for each name.")
-    found = read_corpus(
-        corpus,
-        root,
-        speaker_pattern=speaker_pattern,
-        label_pattern=label_pattern,
-        fps=fps,
-        channel=channel,
-        classes=classes,
-        task=task,
-        columns={name: theirs for name, _, theirs in pairs} or None,
-        media=media,
-    )
+    found = read_corpus(**given, columns={name: theirs for name, _, theirs in pairs} or None)
     write_manifest(found.clips, out, overwrite)
     counts = {
         key: dict(sorted(Counter(name for c in found.clips if (name := getattr(c, key))).items()))
@@ -122,20 +112,12 @@ def segment(
     as_json: Json = False,
 ) -> None:
     """Cut long recordings at their pauses into a manifest of utterances."""
+    given = passed_on(locals(), "out", "overwrite")
     from .. import flows
 
     check_manifest_file(out)
     with progress_display() as show:
-        found = flows.segment(
-            recordings,
-            speakers=speakers,
-            min_pause=min_pause,
-            max_length=max_length,
-            store=store,
-            workers=workers,
-            device=device,
-            progress=partial(show, "recordings"),
-        )
+        found = flows.segment(**given, progress=partial(show, "recordings"))
     if found.clips:
         write_manifest(found.clips, out, overwrite)
     tally = dict(sorted(Counter(clip.speaker for clip in found.clips if clip.speaker).items()))

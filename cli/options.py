@@ -52,6 +52,11 @@ def names(listed: str | None) -> list[str] | None:
     return None if listed is None else [name for n in listed.split(",") if (name := n.strip())]
 
 
+def passed_on(arguments: dict[str, Any], *own: str) -> dict[str, Any]:
+    """A command's arguments for its Python call, without those that the command uses itself."""
+    return {name: value for name, value in arguments.items() if name not in (*own, "as_json")}
+
+
 def shared_options(shared: Callable[..., dict[str, Any]]) -> Callable[[Any], Any]:
     """Turn a function into a decorator that adds the function's options to a command.
 

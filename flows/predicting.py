@@ -298,19 +298,14 @@ def predict(
     *,
     window: float | None = None,
     face: str | None = None,
-    without: Sequence[str] = (),
     store: str | Path | None = None,
     dataset: str | None = None,
     manifest: str | Path | None = None,
-    workers: int | None = None,
-    device: str = "auto",
-    trust_code: bool = False,
+    **options: Any,
 ) -> Predictions:
-    """One call of a `Predictor`. With `store`, `media` are ids of stored clips, or none for all."""
+    """One call of a `Predictor` with these `options`. With `store`, `media` are clips' ids."""
     media = [media] if isinstance(media, str | Path) else media
-    with Predictor(
-        run, without=without, workers=workers, device=device, trust_code=trust_code
-    ) as predictor:
+    with Predictor(run, **options) as predictor:
         if store is None:
             return predictor.predict(media, window=window, face=face, manifest=manifest)
         if window is not None:
