@@ -13,9 +13,9 @@ import typer
 
 from ..data_manifests import InputError
 from . import care, datasets, extraction, modelling
-from .logs import start_logging
 from .options import flag
 from .output import console
+from .progress import start_logging
 
 app = typer.Typer(
     help="Cached audio-visual features and light fusion models for emotion recognition.",
@@ -53,7 +53,7 @@ def main() -> None:
     # Ids may be in any script, and the terminal in any locale.
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as tidily as on Ctrl-C
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # see models/fitting/threads.py
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # see models/fitting/hardware.py
     try:
         # These two serve every command, and may stand anywhere in its line.
         app(sorted(sys.argv[1:], key=lambda word: word not in ("--quiet", "--verbose")))

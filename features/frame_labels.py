@@ -7,7 +7,7 @@ import numpy as np
 from ..data_manifests import Clip, FrameLabels, InputError, read_frame_labels
 from ..data_manifests.spacing import ends_of
 from ..pipeline import ClipError, Row, Rows, Scanner
-from ..pipeline.importing.times import MOST_OVERRUN
+from ..pipeline.importing.placing import MOST_OVERRUN
 from .media.container import probe
 from .media.timeline import INSTANT, STILL_SECONDS, timeline
 

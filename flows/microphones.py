@@ -6,8 +6,7 @@ from itertools import permutations
 import numpy as np
 
 from ..features.speaker.choice import best_path
-from ..features.speech.detection import SECOND, Activity
-from ..features.speech.utterances import between_pauses
+from ..features.speech.detection import SECOND, Activity, between_pauses
 
 PEAK_ROWS = 7  # levels are the peaks of so many rows, which is about a syllable
 ECHO_DECAY_DB = 3  # in each row, as in a room that reverberates for 0.6 s

@@ -13,16 +13,14 @@ from ..features.media.container import open_media
 from ..features.media.mixing import choose_track
 from ..features.speaker.choice import best_path
 from ..features.speech.activity import HOP, RATE
-from ..features.speech.detection import Activity, stretches
-from ..features.speech.utterances import at_most, between_pauses
+from ..features.speech.detection import Activity, at_most, between_pauses, stretches
 from ..pipeline import ClipError, Rows, StoredClip, open_store
 from .extraction.report import Failure
 from .extraction.request import Progress
 from .extraction.run import extract_here
 from .microphones import own_speech
-from .rttm import read_rttm
 from .talking_faces import by_face
-from .turn_taking import Evidence, Turn, Voice
+from .turn_taking import Evidence, Turn, Voice, read_rttm
 
 STEP = HOP / RATE
 MARGIN = 0.1  # seconds kept on both sides of the speech

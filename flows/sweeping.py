@@ -12,7 +12,7 @@ from time import perf_counter
 from typing import Any
 
 from ..data_manifests import InputError, expanded
-from ..models.fitting.threads import cores
+from ..models.fitting.hardware import cores
 from ..models.results.runs import check_run_folder, open_run
 from ..models.settings import DEFAULTS, ExperimentSettings
 from ..models.training import Experiment, TrainingProgress

@@ -137,7 +137,7 @@ class Bundle:
         from safetensors.torch import load_file
 
         from .fitting.context import Context
-        from .fitting.devices import find_device
+        from .fitting.hardware import find_device
         from .zoo.catalogue import choose
 
         device = find_device(self.device)

@@ -14,9 +14,9 @@ from .data.groups import group_of
 from .data.inputs import check_same, length, why_absent
 from .data.labels import Labelled
 from .fitting.context import Context, answer_table, turns_around
+from .fitting.hardware import without_spinning
 from .fitting.loop import outputs
 from .fitting.model import Model
-from .fitting.threads import without_spinning
 from .predictions import NO_SPEECH, ClipScores, Prediction, predicted
 from .tasks import Task
 

@@ -8,9 +8,24 @@ import numpy as np
 
 from .data.labels import Labelled
 from .tasks import Task
-from .zoo.trimodal.sentiment_rule import overall_sentiment
 
+NEUTRAL_POLARITY = 0.1
+# Beginnings of the names that corpora give these emotions.
+PLEASANT = ("hap", "joy", "sur")
+UNPLEASANT = ("ang", "dis", "sad")
 NO_SPEECH = "no speech"
+
+
+def overall_sentiment(emotion: str, polarity: float) -> str:
+    """The trimodal paper's rule: the sentiment if emotion and words agree, and else Mixed."""
+    name = emotion.casefold()
+    if name.startswith(PLEASANT) and polarity > 0:
+        return "Positive"
+    if name.startswith(UNPLEASANT) and polarity < 0:
+        return "Negative"
+    if name.startswith("neu") and abs(polarity) <= NEUTRAL_POLARITY:
+        return "Neutral"
+    return "Mixed"
 
 
 @dataclass

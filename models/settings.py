@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, ValidationError
 
 from ..data_manifests import InputError
 from ..pipeline import Options
-from ..pipeline.option_errors import explain
+from ..pipeline.validation import explain
 from .data.records import conditions
 from .results.runs import Run, open_run
 from .zoo import MODELS

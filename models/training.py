@@ -23,10 +23,9 @@ from .data.records import column, columns, find_column
 from .data.selection import Selection
 from .data.splits import Fold
 from .fitting.context import Context, turns_around
-from .fitting.devices import find_device, load_solvers
 from .fitting.folds import Fitted, Trainer
+from .fitting.hardware import find_device, load_solvers, without_spinning
 from .fitting.options import PaperOptions
-from .fitting.threads import without_spinning
 from .inference import clip_scores, revise
 from .notes import CLIPS_AND_LABELS, note_on_data, notes_on_run
 from .predictions import ClipScores

@@ -1,6 +1,6 @@
 """The content of the page for single clips."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import product
@@ -19,17 +19,37 @@ from ..features.media.container import probe
 from ..pipeline import ClipError, Empty, Feature, Rows, StoredClip
 from ..pipeline.digests import DigestMemo
 from ..pipeline.graph.rows import concatenate
-from .behaviour import BEHAVIOUR, behaviour_plot
-from .plots import Axis, Plot, colour, middles, runs_of
+from .plots import Axis, Plot, broken_at, colour, middles, runs_of
 from .replay import FrameChoice, Replay, replay
 from .survey import SILENCE, Reader, face_share, nested, track_of, tracks
 
+BEHAVIOUR = ("expression", "blendshapes", "head_pose", "speech")
+MOST_BLENDSHAPES = 6
+GAP_SECONDS = 1.0  # a line breaks where there is no row for longer than this
 READ_BYTES = 128 << 20
 COMPUTED_SECONDS = 300
 RANGE_DB = 70
 MOST_BANDS = 128
 LOGMEL, PROSODY = Spectrogram.model_validate({"bands": 64}), Prosody.model_validate({})
 UNREADABLE = (ClipError, InputError, OSError, FFmpegError, ValueError)
+
+
+def behaviour_plot(
+    time: Axis, kind: str, name: str, rows: Rows, columns: Sequence[str]
+) -> tuple[Plot, str]:
+    """The plot of a feature whose kind is in `BEHAVIOUR`, and the CSS class of its height."""
+    values, shown = np.where(rows.valid[:, None], rows.values, np.nan), range(len(columns))
+    if kind == "head_pose":
+        axis, height = Axis.around(values, f"Head pose ({name}), degrees"), "low"
+    elif kind == "blendshapes":
+        shown = sorted(np.argsort(-np.nanstd(values, 0), kind="stable")[:MOST_BLENDSHAPES].tolist())
+        axis, height = Axis(0, 1, f"The {name} that move most"), ""
+    else:
+        axis, height = Axis(0, 1, name.capitalize()), "low" if len(columns) == 1 else ""
+    plot, gaps = Plot(time, axis), rows.start[1:] - rows.end[:-1] > GAP_SECONDS
+    for n, column in enumerate(shown):
+        plot.line(*broken_at(gaps, middles(rows), values[:, column]), colour(n), columns[column])
+    return plot, height
 
 
 class Sheet(NamedTuple):

@@ -117,10 +117,10 @@ class Blendshapes(OfMesh):
     kind = "blendshapes"
 
     def columns(self) -> tuple[str, ...]:
-        return tuple(mediapipe.BLENDSHAPES.split())
+        return tuple(mediapipe.BLENDSHAPES["names"])
 
     def load_measure(self, runtime: Runtime) -> Callable[[np.ndarray], np.ndarray]:
-        points = np.array(mediapipe.BLENDSHAPE_POINTS.split(), int)
+        points = np.array(mediapipe.BLENDSHAPES["points"])
         run = mediapipe.network("face_blendshapes", [1, len(points), 2], runtime)
         return lambda mesh: run(mesh[None, points, :2])[0].ravel()
 

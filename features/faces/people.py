@@ -18,8 +18,8 @@ from ..networks.libraries import torchvision_weights
 from . import mtcnn
 from .boxes import centres, sides
 from .detectors import RCNN, Detector, FasterRcnn, Haar, haar_weights
-from .shots import with_shots
 from .trackers import MOST_PEOPLE, RIVAL_SHARE, EveryoneTracker
+from .tracking import with_shots
 
 # Left and right are the viewer's.
 LANDMARKS = ("left_eye", "right_eye", "nose", "mouth_left", "mouth_right")

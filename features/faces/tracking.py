@@ -1,15 +1,21 @@
 """Following the main person, or everyone, through a shot."""
 
 import math
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
+import cv2
 import numpy as np
 
 from ...pipeline import Row
 from .boxes import centres, distances, overlaps, sides, steadied
 from .detectors import Detector
 
+# Mean change of a thumbnail's pixel, out of 255.
+LEAST_CHANGE = 10.0
+CERTAIN_CHANGE = 45.0
+TIMES_USUAL = 3.0
 # The main face is chosen from this much of a shot, which is all that is held in memory.
 LOOK_AHEAD_SECONDS = 4.0
 LOOK_AHEAD_BYTES = 160 << 20
@@ -25,6 +31,24 @@ STILL_UPRIGHT = 0.995  # a face that was upright, and has this confidence, is no
 
 Track = list[np.ndarray | None]
 """A face for each frame of a block, or None where it is not seen."""
+
+
+def with_shots(frames: Iterable[Row]) -> Iterator[tuple[int, Row]]:
+    """Each frame with its shot's number. A cut changes the picture far more than motion has."""
+    shot, previous, size = 0, None, None
+    recent: deque[float] = deque(maxlen=4)
+    for row in frames:
+        thumbnail = row.value.thumbnail()
+        if previous is not None:
+            change = cv2.norm(thumbnail, previous, cv2.NORM_L1) / thumbnail.size
+            usual = max(recent, default=LEAST_CHANGE / 2)
+            sudden = change > min(CERTAIN_CHANGE, max(LEAST_CHANGE, TIMES_USUAL * usual))
+            if sudden or size != (row.value.width, row.value.height):
+                shot += 1
+            else:
+                recent.append(change)
+        previous, size = thumbnail, (row.value.width, row.value.height)
+        yield shot, row
 
 
 @dataclass

@@ -15,8 +15,8 @@ from ..speech.activity import Speech
 from .detectors import Detector
 from .interpolation import Sighting, interpolated
 from .people import ACROSS, Detecting, People, Shot, shots
-from .shots import with_shots
 from .trackers import MainFaceTracker
+from .tracking import with_shots
 
 SEVERAL = Remark(
     "several people are seen and the most prominent is followed. `--face speaker` follows "

@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from ...data_manifests import InputError, check_among, expanded, suggest
 from ...pipeline import Spec
 from ...pipeline.graph.specs import classes_in
-from ...pipeline.option_errors import explain
 from ...pipeline.store.datasets import check_name
+from ...pipeline.validation import explain
 from ...pipeline.yaml_settings import MAX_DEPTH, read_yaml
 from ..catalogue import find
 

@@ -12,7 +12,6 @@ import numpy as np
 from ...pipeline import Empty
 from ..media.sound import Sound
 from .activity import HOP, RATE, ROWS_AT_ONCE, Speech, blocks_of, silero
-from .utterances import between_pauses, runs
 
 # Lengths are in rows of 32 ms, and levels in dB from full scale.
 SECOND = round(RATE / HOP)
@@ -27,6 +26,31 @@ LIP_NOISE_DB = 15  # a click this far below the words comes from the lips, and i
 # span that encoders hear does not, so the span keeps fainter sound.
 UTTERANCE_FAINT_DB, SPAN_FAINT_DB = 31, 35
 CREST = 3  # how many times a voice's peaks exceed its RMS
+
+
+def runs(flags: np.ndarray) -> list[range]:
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    return [range(first, stop) for first, stop in edges.reshape(-1, 2).tolist()]
+
+
+def between_pauses(heard: np.ndarray, pause: float) -> list[range]:
+    """Stretches of speech with no pause of this many rows in them."""
+    spans: list[range] = []
+    for run in runs(heard):
+        if spans and run.start - spans[-1].stop < pause:
+            run = range(spans.pop().start, run.stop)
+        spans.append(run)
+    return spans
+
+
+def at_most(span: range, longest: int, probability: np.ndarray) -> Iterator[range]:
+    """A long span is cut where speech is least likely, but not near the ends of a part."""
+    while len(span) > longest:
+        places = span[longest // 4 : min(longest, len(span) - longest // 4)]
+        cut = places[int(probability[places].argmin())]
+        yield range(span.start, cut)
+        span = range(cut, span.stop)
+    yield span
 
 
 class Activity(NamedTuple):

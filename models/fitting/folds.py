@@ -16,10 +16,9 @@ from ..data.inputs import Input
 from ..data.splits import Fold, assign_folds, hold_out
 from ..tasks import Probabilities, Task
 from .context import Context, answer_table
-from .loop import scored
+from .loop import Weighting, scored
 from .model import Model
 from .options import ModelOptions, WeightedOptions
-from .weighting import Weighting
 
 SEARCH_FOLDS = 3
 

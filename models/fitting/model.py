@@ -15,9 +15,8 @@ from ..data.batches import Batch, Reading, Series
 from ..data.examples import Examples
 from ..data.inputs import Input, Role
 from ..tasks import Numbers, Task
-from .loop import Output, Trainable, fit_network, scored
+from .loop import Output, Trainable, Weighting, fit_network, scored, weighted_mean
 from .options import LoopOptions, ModelOptions, PaperOptions, WeightedOptions
-from .weighting import Weighting, weighted_mean
 
 MOST_DEVIATIONS = 6.0
 

@@ -14,12 +14,12 @@ from torch import Tensor, nn
 
 from ..data.batches import Batch
 from ..data.examples import Examples
+from ..fitting.hardware import cores
 from ..fitting.layers import dense, late_average
 from ..fitting.loop import Output
 from ..fitting.model import Model
 from ..fitting.options import ModelOptions, NetworkOptions, WeightedOptions
 from ..fitting.svm import KERNEL_EXAMPLES, apply_svm, fit_svm
-from ..fitting.threads import cores
 from ..tasks import Multilabel, Numbers
 
 

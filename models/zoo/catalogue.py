@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from ...data_manifests import InputError, expanded, suggest
-from ...pipeline.option_errors import explain
+from ...pipeline.validation import explain
 from ...pipeline.yaml_settings import read_yaml
 from ..data.inputs import Input
 from ..fitting.model import Model

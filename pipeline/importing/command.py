@@ -17,9 +17,8 @@ from ..store.datasets import StoredDataset, check_name, open_store
 from ..store.leases import lease
 from ..store.shards import DamagedError
 from ..store.versions import Contents, History
-from .matching import match_names, names_recording
+from .placing import Clock, match_names, names_recording
 from .storing import KIND, NO_MATCH, ImportedValues, rows_digest
-from .times import Clock
 
 MODALITIES = ("video", "audio", "text")
 

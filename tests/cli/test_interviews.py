@@ -7,7 +7,7 @@ import pandas
 import pytest
 
 from emofeat.data_manifests import read_manifest
-from emofeat.features.speech.utterances import at_most
+from emofeat.features.speech.detection import at_most
 from emofeat.flows import segment
 from emofeat.pipeline import open_store
 from tests.support.extraction import run

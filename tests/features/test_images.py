@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from emofeat.features.images import steps
-from emofeat.features.images.grey_wolf import find_thresholds
+from emofeat.features.images.steps import find_thresholds
 from tests.support.extraction import compute
 from tests.support.recordings import FPS, picture, talking, write
 

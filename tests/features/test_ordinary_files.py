@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from emofeat.data_manifests import Clip
-from emofeat.features.media import hdr
 from emofeat.features.media.audio import Audio
+from emofeat.features.media.frame import HLG, PQ, tone_mapped
 from emofeat.features.media.video import Video
 from emofeat.pipeline import ClipError
 from tests.support.extraction import compute
@@ -48,10 +48,10 @@ def test_a_segment_has_the_whole_files_pictures(tmp_path, name, codec):
         assert numbers_and_times(path, start=start, end=end)[0] == inside
 
 
-@pytest.mark.parametrize(("transfer", "grey"), [(hdr.HLG, 0.38), (hdr.PQ, 0.38)])
+@pytest.mark.parametrize(("transfer", "grey"), [(HLG, 0.38), (PQ, 0.38)])
 def test_hdr_grey_is_an_ordinary_displays_grey(transfer, grey):
     """BT.2408 puts an 18% grey card, at 26 nits, at a signal of 38% for both."""
-    shown = hdr.tone_mapped(np.full((2, 2, 3), grey, np.float32), transfer)
+    shown = tone_mapped(np.full((2, 2, 3), grey, np.float32), transfer)
     np.testing.assert_allclose(shown, 255 * (26 / 203) ** (1 / 2.4), atol=2)
 
 

@@ -10,8 +10,7 @@ from emofeat.data_manifests import Clip
 from emofeat.features.faces.people import People
 from emofeat.features.media.sound import Sound
 from emofeat.features.speaker.choice import best_path
-from emofeat.features.speaker.coefficients import coefficients
-from emofeat.features.speaker.speaking import SpeakerNetwork
+from emofeat.features.speaker.speaking import SpeakerNetwork, coefficients
 from emofeat.pipeline import Runtime, open_store
 from tests.support.extraction import compute, feature_key, run
 from tests.support.interviews import beside_a_silent_face

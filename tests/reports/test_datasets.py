@@ -8,7 +8,7 @@ from sklearn.preprocessing import scale
 from emofeat.data_manifests import Clip, InputError
 from emofeat.pipeline import Rows, open_store
 from emofeat.reports import inspect
-from emofeat.reports.projection import principal
+from emofeat.reports.datasets import principal
 from emofeat.reports.survey import Reader, Survey
 from tests.reports.conftest import HOSTILE, cells
 from tests.support import extraction, recordings

@@ -19,12 +19,11 @@ from ...data.examples import Examples
 from ...data.inputs import Input
 from ...data.splits import assign_folds
 from ...fitting.alignment import align, even_steps
+from ...fitting.hardware import in_parallel
 from ...fitting.layers import masked_softmax
-from ...fitting.loop import Output, Trainable, fit_network, scored
+from ...fitting.loop import Output, Trainable, fit_network, scored, weighted_mean
 from ...fitting.model import Model
 from ...fitting.options import LoopOptions
-from ...fitting.threads import in_parallel
-from ...fitting.weighting import weighted_mean
 from ...tasks import Numbers
 from .probes import Probes
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from ...data.batches import Series
+from ...fitting.loop import weighted_mean
 from ...fitting.model import MOST_DEVIATIONS
-from ...fitting.weighting import weighted_mean
 from ...tasks import Probabilities, Task
 
 NARROW = 256  # rows of up to this many values also get a radial kernel

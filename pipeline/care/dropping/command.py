@@ -14,8 +14,8 @@ from ...store.versions import History, Version
 from ..maintenance import Maintenance, maintenance
 from ..references import ClipTable, Reference, find_references, referred, unreferenced_tables
 from . import deleting
+from .deleting import DropReport
 from .people import Erasure
-from .report import DropReport
 
 
 def drop(

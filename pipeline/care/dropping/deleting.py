@@ -1,6 +1,7 @@
-"""Deleting values, versions and digests, in an order that a killed command can resume."""
+"""Deleting values, versions and digests in an order that can be resumed, and the report of it."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations
 from typing import get_args
@@ -19,6 +20,27 @@ from ..rewriting import examine, remove_if_empty, salvage, size, trim_receipts
 
 PARTS: tuple[Part, ...] = get_args(Part)
 EVERY_READS = [reads for n in range(len(PARTS) + 1) for reads in combinations(PARTS, n)]
+
+
+@dataclass
+class DropReport:
+    store: str
+    deleted: bool
+    """False in a dry run."""
+    clips: dict[str, list[str]] = field(default_factory=dict)
+    """The dropped ids by dataset, including other ids of the same recordings."""
+    features: list[str] = field(default_factory=list)
+    """The dropped features, as `dataset/name`."""
+    datasets: list[str] = field(default_factory=list)
+    values: dict[str, int] = field(default_factory=dict)
+    """How many clips' values are deleted, by feature key."""
+    untraced: int = 0
+    """How many of those values belong to no known clip, and so may be the dropped people's."""
+    overlapping: dict[str, list[str]] = field(default_factory=dict)
+    """Clips that stay, though they share seconds of a recording with those dropped."""
+    runs: list[str] = field(default_factory=list)
+    """The run folders that were trained on any of it."""
+    out_of_reach: list[str] = field(default_factory=list)
 
 
 def purge(

@@ -17,7 +17,7 @@ from ..records import run_records
 from ..references import Reference, unreferenced_tables
 from ..rewriting import set_aside
 from . import deleting
-from .report import DropReport
+from .deleting import DropReport
 from .tracing import Record, trace
 
 

@@ -12,15 +12,14 @@ from emofeat.data_manifests import InputError
 from emofeat.models import Bundle, Experiment, train
 from emofeat.models.data.examples import read_examples
 from emofeat.models.data.selection import Selection
-from emofeat.models.fitting.weighting import rebalancing
+from emofeat.models.fitting.loop import rebalancing
+from emofeat.models.predictions import overall_sentiment
 from emofeat.models.settings import EARLIER_OPTIONS
 from emofeat.models.tasks import Numbers
-from emofeat.models.zoo.alnn_emr.bald_hawk import minimise
+from emofeat.models.zoo.alnn_emr import minimise
 from emofeat.models.zoo.catalogue import choose
-from emofeat.models.zoo.gwo_fusion.correlation_selection import relevance, select
-from emofeat.models.zoo.gwo_fusion.model import LearningAutomaton
+from emofeat.models.zoo.gwo_fusion import LearningAutomaton, relevance, select
 from emofeat.models.zoo.hmatn import Pcma
-from emofeat.models.zoo.trimodal.sentiment_rule import overall_sentiment
 from tests.models.zoo.test_models import SMALL, assert_ignores_padding, quick
 from tests.support.made_up_tasks import (
     CLASSES,

@@ -13,18 +13,47 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ...data.batches import Batch, Reading, Series
-from ...data.dataset import join
-from ...data.examples import Examples
-from ...data.inputs import Input, Role
-from ...fitting.layers import dense
-from ...fitting.loop import Output, Trainable, fit_network
-from ...fitting.model import Published
-from ...fitting.options import LoopOptions, PaperOptions
-from .correlation_selection import relevance, select
+from ..data.batches import Batch, Reading, Series
+from ..data.dataset import join
+from ..data.examples import Examples
+from ..data.inputs import Input, Role
+from ..fitting.layers import dense
+from ..fitting.loop import Output, Trainable, fit_network
+from ..fitting.model import Published
+from ..fitting.options import LoopOptions, PaperOptions
 
 SELECTION_VALUES = 100_000_000  # clips times values that selection holds at once
 KERNEL, CHANNELS = 32, 16
+
+
+def relevance(x: Tensor, target: Tensor, weights: Tensor) -> Tensor:
+    """Each column's absolute correlation with the target's columns, averaged by `weights`."""
+    x, target = x - x.mean(0), target - target.mean(0)
+    sizes = x.square().sum(0).sqrt()[:, None] * target.square().sum(0).sqrt()
+    return ((x.T @ target).abs() / sizes.clamp(min=1e-12)) @ weights
+
+
+def select(x: Tensor, relevant: Tensor, fewest: int, most: int) -> Tensor:
+    """Columns that raise the merit `k * r_cf / sqrt(k + k * (k - 1) * r_ff)`, best first.
+
+    This greedy search (Hall, 1999) ends when no column raises it, but not before `fewest`.
+    """
+    unit = torch.nn.functional.normalize(x - x.mean(0), dim=0).T.contiguous()
+    overlap = torch.zeros_like(relevant)  # each column's summed correlation with the chosen
+    free = torch.ones_like(relevant, dtype=torch.bool)
+    chosen: list[int] = []
+    best = gained = shared = 0.0
+    while len(chosen) < min(most, len(relevant)):
+        merits = (gained + relevant) / (len(chosen) + 1 + 2 * (shared + overlap)).sqrt()
+        column = int(merits.masked_fill(~free, -1).argmax())
+        if merits[column] <= best and len(chosen) >= fewest:
+            break
+        best = float(merits[column])
+        gained, shared = gained + float(relevant[column]), shared + float(overlap[column])
+        overlap += (unit @ unit[column]).abs()
+        free[column] = False
+        chosen.append(column)
+    return torch.tensor(chosen, dtype=torch.long, device=x.device)
 
 
 class GwoFusionOptions(PaperOptions):

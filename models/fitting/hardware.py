@@ -1,4 +1,4 @@
-"""How training uses the processor's cores without slowing to a crawl on a busy machine.
+"""The device that a model runs on, and the processor's threads.
 
 OpenMP's threads spin while they wait for each other. Beside other load they mostly wait, and
 training then costs ten times the processor time of a single thread.
@@ -13,7 +13,21 @@ import scipy.linalg  # noqa: F401 - loads SciPy's own BLAS, so that it is limite
 import torch
 from threadpoolctl import threadpool_limits
 
+from ...pipeline.running.devices import exact_float32, gpus
 from ...pipeline.running.limits import usable_cores
+
+
+def find_device(name: str) -> torch.device:
+    if not (found := gpus(name)):
+        return torch.device("cpu")
+    exact_float32()
+    return torch.device(found[0])
+
+
+def load_solvers(device: torch.device) -> None:
+    """torch loads a GPU's solvers on first use, and fails if two threads get there at once."""
+    if device.type == "cuda":
+        torch.linalg.cholesky(torch.eye(1, device=device))
 
 
 @contextmanager

@@ -13,14 +13,14 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ...data.batches import Batch, Reading, Series, real_rows
-from ...data.inputs import Input, Role
-from ...fitting.alignment import align, steps_of
-from ...fitting.layers import BiLstm, Lstm, dense, late_average, vectors
-from ...fitting.loop import Output
-from ...fitting.model import Published
-from ...fitting.options import PaperOptions
-from ...tasks import Numbers
+from ..data.batches import Batch, Reading, Series, real_rows
+from ..data.inputs import Input, Role
+from ..fitting.alignment import align, steps_of
+from ..fitting.layers import BiLstm, Lstm, dense, late_average, vectors
+from ..fitting.loop import Output
+from ..fitting.model import Published
+from ..fitting.options import PaperOptions
+from ..tasks import Numbers
 
 WIDTHS = {"video": 1024, "audio": 256, "text": 512}
 SQUEEZE = 16

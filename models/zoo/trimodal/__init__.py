@@ -1,1 +1,0 @@
-"""The face, speech and text system."""
