@@ -63,4 +63,5 @@ def main() -> None:
             print(json.dumps({"error": str(error)}))
         sys.exit(2)
     finally:
-        gc.freeze()  # saves half a second of garbage collection at exit
+        if "triton" not in sys.modules:  # it would report its frozen objects as leaks
+            gc.freeze()  # saves half a second of garbage collection at exit

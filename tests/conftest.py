@@ -40,6 +40,10 @@ def pytest_collection():
     return collected
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or triton reports its objects as leaks
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
