@@ -261,10 +261,10 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a dataset as one CSV, HDF5 or Parquet file, or as a .npy file for each clip."""
-    given = passed_on(locals()) | {"features": names(features)}
+    given = passed_on(locals(), "features")
     from ..pipeline import care
 
-    report = care.export(**given)
+    report = care.export(**given, features=names(features))
     rows = ((name, n, report.not_extracted.get(name, 0)) for name, n in report.rows.items())
     finish(
         asdict(report),

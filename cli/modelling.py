@@ -191,14 +191,14 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Extract what a run was trained on from new media, and predict."""
-    given = passed_on(locals(), "page", "out", "overwrite")
+    given = passed_on(locals(), "media", "without", "page", "out", "overwrite")
     from .. import reports
     from ..flows import predicting
     from ..flows.prediction_table import check_table, write_table
     from ..reports.layouts import layout_of
 
     page, out = page and reports.check_page(page), out and check_table(out, overwrite)
-    found = predicting.predict(**given | {"media": media or (), "without": names(without) or ()})
+    found = predicting.predict(**given, media=media or (), without=names(without) or ())
     rows, notes = [], []
     for clip in found.clips:
         rows += [_prediction_row(clip.id, clip), *(_prediction_row("", w) for w in clip.windows)]
