@@ -18,7 +18,8 @@ from timing import Data, commands, emofeat, show
 from emofeat.data_manifests import Clip, read_sources
 from emofeat.data_manifests.corpora.ravdess import STATEMENTS
 from emofeat.flows import extract
-from emofeat.models import Experiment, Run, compare
+from emofeat.models import Experiment, Run
+from emofeat.models.results.metrics import Jackknife
 from emofeat.models.zoo.catalogue import MODELS
 from emofeat.pipeline import open_store
 
@@ -105,7 +106,9 @@ class Runs:
             folder = self.out / self.dataset / f"{title}-{seed}"
             plan = Experiment(self.out / "store", dataset=self.dataset, seed=seed, **settings)
             runs.append(plan.finished(folder) or plan.run(folder))
-        low, high = compare(runs).rows[0]["intervals"]["accuracy"]
+        jackknife = Jackknife(runs[0].task, runs[0].predictions)
+        each = [jackknife.scores(run.predictions.scores)["accuracy"] for run in runs]
+        low, high = jackknife.intervals({"accuracy": np.mean(each, 0)})["accuracy"]
         accuracy, uar, error = (
             100 * np.mean([run.metrics[name] for run in runs])
             for name in ("accuracy", "uar", "calibration_error")

@@ -64,58 +64,67 @@ def _run_tables(run: Run) -> Iterator[Any]:
 @experiment_options
 def train(
     shared: dict[str, Any],
+    store: StoreFolder,
     out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to write.")],
-    store: Path | None = option("DIR", "The store's folder."),
     model: str | None = option("NAME", f"{', '.join(MODELS)}; a YAML file; or module:Class."),
     features: str | None = option("a,b", "Default: the paper's, or all that are numeric."),
     seed: int | None = option("N", "The same seed gives the same result. Default: 0."),
-    like: Path | None = option("RUN", "Take every setting that is not given from this run."),
     as_json: Json = False,
 ) -> None:
     """Train a model on stored features, and test it on speakers that it has not seen."""
     from .. import reports
 
-    own = {"model": model, "features": names(features), "seed": seed, "like": like}
+    own = {"model": model, "features": names(features), "seed": seed}
     with progress_display() as progress:
         run = reports.train(store, out, progress=progress, **own, **shared)
     finish({"run": run.path} | run.config | run.metrics, as_json, *_run_tables(run))
 
 
 def _comparison_tables(found: Comparison) -> Iterator[Any]:
-    from ..reports.comparison_tables import caption, notes, row_names, score_columns
+    lead = found.scores[0]
+    shown = [score for score in found.scores[1:] if score != "macro_f1"]
+    rows = [
+        (
+            row["run"],
+            bare(row[lead], lead),
+            span(row["intervals"] and row["intervals"][lead], lead),
+            *(bare(row[score], score) for score in shown),
+            bare(row["majority"][lead], lead),
+        )
+        for row in found.rows
+    ]
+    yield table("run", lead, "95% interval", *shown, "majority", rows=rows)
+    differences = [
+        (row["run"], score, bare(gap["value"], score, "+"), span(gap["interval"], score, "+"))
+        for row in found.rows
+        for score, gap in (row["difference"] or {}).items()
+        if score in found.scores[:2]
+    ]
+    if differences:
+        yield f"\nPaired with {found.rows[0]['run']}:"
+        yield table("run", "score", "difference", "95% interval", rows=differences)
+    for row in found.rows:
+        if row["note"]:
+            yield f"{row['run']}: {row['note']}"
+        if row["normalise"]:
+            yield f"{row['run']}: it removes each test {row['normalise']}'s own mean."
+        if row["shares_speakers"] is not False:
+            verb = "shares" if row["shares_speakers"] else "may share"
+            yield f"{row['run']}: its split {verb} speakers between training and test."
 
-    columns = {"Run": row_names(found)} | score_columns(found)
-    yield table(*columns, rows=zip(*columns.values(), strict=True))
-    yield from (caption(found), *notes(found))
 
-
-@app.command(epilog="Example: emofeat compare runs/* --baseline runs/linear -o table.tex")
+@app.command(epilog="Example: emofeat compare runs/linear runs/default")
 def compare(
-    runs: list[Path] = argument("RUN...", "Runs, or tables of another model's predictions."),
-    baseline: Path | None = option("RUN", "What the others are compared with. Default: the first."),
-    out: Path | None = option("FILE", "Also write .html, .md, .tex or .csv.", "-o", "--out"),
-    overwrite: bool = flag("--overwrite", "Replace the table that -o names."),
+    runs: list[Path] = argument("RUN...", "Runs. The first is the baseline."),
+    out: Path | None = option("PAGE.html", "Also write a page.", "-o", "--out"),
     as_json: Json = False,
 ) -> None:
-    """Set runs side by side, with means over seeds and paired differences from a baseline."""
+    """Set runs side by side, with each one's paired difference from the first."""
     from .. import models, reports
 
-    found = models.compare(runs, baseline)
-    written = [f"See {reports.write_comparison(found, out, overwrite)}"] if out else []
+    found = models.compare(runs)
+    written = [f"See {reports.comparison_page(found, out)}"] if out else []
     finish(asdict(found), as_json, *_comparison_tables(found), *written)
-
-
-@app.command(epilog="Example: emofeat figures runs/first -o figures")
-def figures(
-    run: Path = argument("RUN", "A folder that `train` wrote."),
-    out: Path | None = option("DIR", "Default: `figures` in the run's folder.", "-o", "--out"),
-    as_json: Json = False,
-) -> None:
-    """Save the figures of a run's page as SVG files."""
-    from .. import reports
-
-    paths = reports.save_figures(run, out)
-    finish({"figures": paths}, as_json, *(f"Wrote {path}" for path in paths))
 
 
 @app.command(

@@ -85,7 +85,7 @@ def _metrics(
         return None
     try:
         if bundle.trained_on is None:
-            raise InputError("This run has no record of its training clips. Use `train --like`.")
+            raise InputError("This run has no record of its training clips. Train it again.")
         unseen = [clip for clip in clips if content_digest(clip) not in bundle.trained_on]
         if seen := len(clips) - len(unseen):
             notes.append(f"The model was trained on {counted(seen, 'clip')}, which are not scored.")

@@ -24,7 +24,6 @@ from .data.groups import check_groups, check_turns, companions, tell_speakers_ap
 from .data.inputs import Input
 from .predictions import Prediction
 from .results.runs import Run, open_run, reading
-from .settings import saved_options
 from .tasks import read_task
 from .zoo import MODELS
 
@@ -33,6 +32,15 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 SMALL_SUFFIXES = (".json", ".txt", ".model")  # configuration and vocabulary
+# A bundle lists every option of its model. One from before these options existed had these values.
+EARLIER_OPTIONS = {
+    "tanh": True,
+    "grid_deviation": False,
+    "pcma_gates": True,
+    "linear_svm": False,
+    "deviation": False,
+    "stride": 1,
+}
 
 
 class ClipSeconds(BaseModel):
@@ -143,7 +151,9 @@ class Bundle:
         device = find_device(self.device)
         with reading(self.folder), torch.random.fork_rng([]):
             validated(Context | None, self.context)
-            choice = choose(self.name, saved_options(dict(self._saved)))
+            known = choose(self.name).kind.Settings.model_fields
+            saved = EARLIER_OPTIONS | self._saved.options
+            choice = choose(self.name, {name: saved[name] for name in known if name in saved})
             model = choice.kind(self._saved.inputs, self.task, choice.options)
             model.restore(load_file(self.folder / "model.safetensors"))
             return model.to(device)

@@ -13,10 +13,8 @@ from .data.selection import Selection
 from .fitting.folds import Trainer
 from .fitting.options import WeightedOptions
 from .results.metrics import HeldOut
-from .results.runs import Run
 from .tasks import Classes, Probabilities
 
-CLIPS_AND_LABELS = "the clips, their labels or their columns"
 NEARLY_ALL = 0.95
 
 
@@ -37,16 +35,6 @@ def notes_on_run(
         shares = task.chosen(held.scores).mean(0)
         if shares.max() >= NEARLY_ALL:
             yield f"{shares.max():.0%} of the predictions are '{task.names[shares.argmax()]}'."
-
-
-def note_on_data(digests: Mapping[str, str], earlier: Run) -> str:
-    """Whether a repeated run reads the same data as the earlier one did."""
-    if not (before := earlier.config.get("data")):
-        return f"{earlier.path} has no record of its data, which may therefore differ from this."
-    if changed := [name for name, digest in digests.items() if before.get(name, digest) != digest]:
-        what = CLIPS_AND_LABELS if CLIPS_AND_LABELS in changed else ", ".join(changed)
-        return f"The data differs from that of {earlier.path} in {what}."
-    return f"The data is the same as that of {earlier.path}."
 
 
 def _gaps(clips: Sequence[Labelled], inputs: Sequence[Input]) -> Iterator[str]:

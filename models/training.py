@@ -27,7 +27,7 @@ from .fitting.folds import Fitted, Trainer
 from .fitting.hardware import find_device, load_solvers, without_spinning
 from .fitting.options import PaperOptions
 from .inference import clip_scores, revise
-from .notes import CLIPS_AND_LABELS, note_on_data, notes_on_run
+from .notes import notes_on_run
 from .predictions import ClipScores
 from .results.metrics import HeldOut, evaluate
 from .results.runs import Run, check_run_folder, open_run, replacing, write_predictions
@@ -135,7 +135,7 @@ class Experiment:
         clips = self.chosen.everything
         rows = [[column(clip.record, name) for name in ("id", *self.columns)] for clip in clips]
         truth = hashlib.sha256(b"".join(clip.truth.tobytes() for clip in clips)).hexdigest()
-        digests = {CLIPS_AND_LABELS: digest_of([rows, truth])}
+        digests = {"clips and labels": digest_of([rows, truth])}
         for item in self.inputs:
             located = (clip.stored.locate(item.name) for clip in clips)
             digests[item.name] = digest_of([(feature.key, key) for feature, key in located])
@@ -305,27 +305,17 @@ class Experiment:
 
 
 def train(
-    store: str | Path | None,
+    store: str | Path,
     out: str | Path,
     *,
     settings: ExperimentSettings = DEFAULTS,
-    like: str | Path | Run | None = None,
     device: str = "auto",
     progress: TrainingProgress | None = None,
     **changes: Any,
 ) -> Run:
     """Train and test a model on stored features, and write the run to `out`.
 
-    `changes` are fields of `ExperimentSettings`. With `like`, the settings that are not given are
-    those of that earlier run, and so is the store if it is None.
+    `changes` are fields of `ExperimentSettings`.
     """
     check_run_folder(expanded(out))
-    if like is None:
-        if store is None:
-            raise InputError("Name a store with --store, or a run to repeat with --like.")
-        return Experiment(store, settings, **changes).run(out, device, progress)
-    earlier, given = open_run(like), settings.model_dump(exclude_defaults=True)
-    settings = ExperimentSettings.like(earlier, **given | changes)
-    experiment = Experiment(store or earlier.config["store"], settings)
-    experiment.notes.append(note_on_data(experiment.config["data"], earlier))
-    return experiment.run(out, device, progress)
+    return Experiment(store, settings, **changes).run(out, device, progress)

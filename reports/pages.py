@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ..data_manifests import InputError, atomic_write, counted, expanded
-from ..models.results.titles import is_error, is_percentage, number, p_value, title
+from ..models.results.titles import is_error, is_percentage, number, title
 from .layouts import describe, layout_of
 from .plots import GREY, PALETTE
 
@@ -24,7 +24,7 @@ def templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    made.filters.update(score_title=title, number=number, p_value=p_value, counted=counted)
+    made.filters.update(score_title=title, number=number, counted=counted)
     made.tests.update(error=is_error, percentage=is_percentage)
     made.globals.update(palette=PALETTE, grey=GREY, layout_of=layout_of, describe=describe)  # pyright: ignore[reportCallIssue, reportArgumentType]
     return made

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from .. import models  # which imports torch only once `train` is used
-from ..data_manifests import atomic_write, expanded, natural_order
+from ..data_manifests import natural_order
 from ..models.results.metrics import HeldOut
 from ..models.results.runs import Run, open_run
 from ..models.results.titles import title as score_title
 from .layouts import layout_of, mistake_sizes
-from .pages import templates, write_page
+from .pages import write_page
 from .plots import GREY, Axis, Plot, broken_at, colour, heat_image, spread
 
 NAME = "report.html"
@@ -177,36 +177,7 @@ def run_page(run: str | Path | Run, out: str | Path | None = None) -> Path:
     )
 
 
-def _plots_in(content: Any) -> Iterator[Plot]:
-    if isinstance(content, Plot):
-        yield content
-    elif isinstance(content, list | tuple | dict):
-        for part in content.values() if isinstance(content, dict) else content:
-            yield from _plots_in(part)
-
-
-def save_figures(run: str | Path | Run, out: str | Path | None = None) -> list[Path]:
-    """Write each figure of a run's page as an SVG file; by default to `figures` in its folder."""
-    run = open_run(run)
-    folder, section = expanded(out or run.path / "figures"), layout_of(run.task).section
-    content = SECTIONS[section](run) | {"matrix": None, "curves": list(_curves(run))}
-    content["layers"] = _weights(run)["layers"]
-    figures = {}
-    for name, part in content.items():
-        plots = list(_plots_in(part))
-        for number, plot in enumerate(plots, 1):
-            title = f"{name}{number}" if len(plots) > 1 else name
-            figures[title] = templates().get_template("plot.svg").render(it=plot)
-    if section == "classes":
-        template = templates().get_template("confusion.svg")
-        figures["confusion"] = template.render(run=run, shares=content["shares"])
-    for name, text in figures.items():
-        with atomic_write(folder / f"{name}.svg") as temporary:
-            temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
-    return [folder / f"{name}.svg" for name in figures]
-
-
-def train(store: str | Path | None, out: str | Path, **settings: Any) -> Run:
+def train(store: str | Path, out: str | Path, **settings: Any) -> Run:
     """What `emofeat train` does: `emofeat.models.train`, then the run's `report.html`."""
     run = models.train(store, out, **settings)
     run_page(run)

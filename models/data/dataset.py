@@ -16,7 +16,7 @@ from ..tasks import Classes
 from .batches import Batch, Reading, Series
 from .examples import Timed, span_of, valid_rows
 from .selection import Selection
-from .splits import Fold, inseparable
+from .splits import inseparable
 
 
 class ClipDataset(Dataset[Batch]):
@@ -34,18 +34,13 @@ class ClipDataset(Dataset[Batch]):
         **changes: Any,
     ) -> None:
         """`changes` are fields of `ExperimentSettings`."""
-        self._chosen = chosen = Selection(store, settings.changed(features=features, **changes))
+        chosen = Selection(store, settings.changed(features=features, **changes))
         if chosen.normalise:
             raise InputError("A ClipDataset gives the stored values. Use arrays() to normalise.")
         self.task, self._clips = chosen.task, chosen.clips
         self.inputs = chosen.inputs(chosen.settings.features)
         self.records = [clip.record for clip in self._clips]
         """Each item's manifest row, with its speaker and split."""
-
-    @property
-    def folds(self) -> list[Fold]:
-        """The folds that `train` would use, as indices of items."""
-        return self._chosen.split.folds
 
     def __len__(self) -> int:
         return len(self._clips)
@@ -88,27 +83,13 @@ def collate(items: Sequence[Batch]) -> Batch:
     )
 
 
-class Arrays(tuple[np.ndarray, np.ndarray, np.ndarray]):
-    """X, y and groups, with the id of each row and the folds that `train` would use."""
-
-    selection: Selection
-
-    @property
-    def ids(self) -> list[str]:
-        return [clip.record.id for clip in self.selection.clips]
-
-    @property
-    def folds(self) -> list[Fold]:
-        return self.selection.split.folds
-
-
 def arrays(
     store: str | Path,
     features: Sequence[str] | None = None,
     *,
     settings: ExperimentSettings = DEFAULTS,
     **changes: Any,
-) -> Arrays:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """X, y and groups, with a row for each labelled clip in order of id.
 
     X has each feature's mean and deviation over time, unscaled, and NaN where a clip lacks it.
@@ -131,6 +112,4 @@ def arrays(
     y = batch.target.numpy()
     y = np.array(chosen.task.names)[y.argmax(1)] if type(chosen.task) is Classes else y
     y = y[:, 0] if y.shape[1:] == (1,) else y
-    found = Arrays((torch.cat(parts, 1).numpy(), y, inseparable(chosen.clips)))
-    found.selection = chosen
-    return found
+    return torch.cat(parts, 1).numpy(), y, inseparable(chosen.clips)

@@ -1,4 +1,4 @@
-"""Scores of held-out predictions, with 95% intervals and p-values by a jackknife over speakers.
+"""Scores of held-out predictions, with 95% intervals by a jackknife over speakers.
 
 A bootstrap's intervals are far too narrow with as few speakers as emotion corpora have. Every
 score is a function of sums, such as a confusion matrix, so leaving a speaker out is a subtraction.
@@ -129,10 +129,7 @@ class Jackknife:
         return [max(0, min(low, float(lower))), min(1, max(high, float(upper)))]
 
     def difference(self, values: np.ndarray) -> dict[str, Any]:
-        """The `value`, `interval` and two-sided `p` of one run's scores minus another's."""
-        value, error = float(values[0]), self._error(values)
-        if self.units < FEWEST_UNITS:
-            return {"value": value, "interval": None, "p": None}
-        reach = self._quantile() * error
-        p = 2 * float(scipy.special.stdtr(self.freedom, -abs(value) / max(error, 1e-12)))
-        return {"value": value, "interval": [value - reach, value + reach], "p": p}
+        """The `value` and `interval` of one run's scores minus another's."""
+        value, reach = float(values[0]), self._quantile() * self._error(values)
+        interval = [value - reach, value + reach] if self.units >= FEWEST_UNITS else None
+        return {"value": value, "interval": interval}

@@ -42,10 +42,6 @@ def number(value: float | None, score: str = "", sign: str = "") -> str:
     return f"{100 * value:+.1f}" if sign else f"{100 * value:.1f}%"  # a difference is in points
 
 
-def p_value(p: float | None) -> str:
-    return number(None) if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
-
-
 def bare(value: float | None, score: str, sign: str = "") -> str:
     """A score without its per cent sign, for a table."""
     return number(value, score, sign).removesuffix("%")

@@ -24,7 +24,7 @@ def test_train_compare_and_predict(emofeat, tmp_path):
     emofeat("train --store store --out one --features face --model knn --set neighbours=3")
     code, out, err = emofeat("compare one both -o compared.html --json")
     assert json.loads(out)["rows"][1]["difference"]["accuracy"]["value"] > 0.3
-    assert "baseline" in err and "jackknife over speakers" in err
+    assert "Paired with one" in err
     code, out, err = emofeat("predict both s0_003 --store store --report said.html --json")
     assert (code, json.loads(out)["clips"][0]["label"]) == (0, "[red]")
     assert "[red]" in err
@@ -43,7 +43,7 @@ def test_version(command):
 def test_valence_and_arousal(emofeat):
     code, out, _ = emofeat("train --store store --out run --target valence,arousal --json")
     assert code == 0 and min(json.loads(out)["ccc"].values()) > 0.9
-    assert "MAE, arousal" in emofeat("compare run run")[1]
+    assert "ccc_arousal" in emofeat("compare run run")[1]
 
 
 def test_sweep_reports_finished_runs(emofeat):

@@ -9,6 +9,7 @@ from emofeat.data_manifests import Clip, InputError
 from emofeat.flows.predicting import predict
 from emofeat.models import ClipDataset, Experiment, ExperimentSettings, arrays, compare, train
 from emofeat.pipeline import Rows
+from emofeat.reports import comparison_page
 from tests.support.made_up_tasks import MODALITIES, clips_of, two_bit_store, two_bits
 from tests.support.stores import make_store
 
@@ -103,28 +104,17 @@ def test_outputs_name_the_unit_of_the_interval(store, tmp_path):
     assert Experiment(store, context="past", **settings).config["interval_unit"] == "dialogues"
 
 
-def test_like_repeats_a_run_and_says_if_the_data_differs(tmp_path, command):
-    store = two_bit_store(tmp_path / "store").store.root
-    settings = {"where": "label!=sad", "map": {"angry": "cross"}, "split": "speakers:3", "seed": 4}
-    own = {"options": {"hidden": 8, "epochs": 3}, "search": {"dropout": [0.1, 0.5]}}
-    first = train(store, "first", model="concat", features=["voice"], **own, **settings)
-    again = train(None, "again", like="first")
-    np.testing.assert_array_equal(again.predictions.scores, first.predictions.scores)
-    assert again.config["fingerprint"] == first.config["fingerprint"]
-    assert "The data is the same as that of first." in again.config["notes"]
-    changed = ExperimentSettings.like(first, seed=0, options={"dropout": 0})
-    assert (changed.seed, changed.search, changed.options["hidden"]) == (0, {}, 8)
-    two_bit_store(store, clips_of()[1:])
-    code, out, _ = command("train", "--like", "first", "--out", "other", "--model", "linear")
-    assert code == 0 and "linear on voice" in out and "data differs from that of first" in out
-
-
-def test_outside_models_get_the_folds_of_train(store, tmp_path):
+def test_one_settings_object_serves_train_arrays_and_the_dataset(store, tmp_path):
     settings = ExperimentSettings(model="majority", split="speakers:3", where="label!=sad")
     held = train(store, tmp_path / "run", settings=settings).predictions
-    table, clips = arrays(store, settings=settings), ClipDataset(store, settings=settings)
-    assert table.ids == [record.id for record in clips.records] == held.ids.tolist()
-    for folds in (table.folds, clips.folds):
-        assert [set(held.fold[fold.test]) for fold in folds] == [{fold.name} for fold in folds]
+    clips = ClipDataset(store, settings=settings)
+    assert [record.id for record in clips.records] == held.ids.tolist()
+    assert arrays(store, settings=settings)[1].tolist() == held.columns["label"].tolist()
     with pytest.raises(InputError, match="Did you mean 'split'"):
         arrays(store, splitt="loso")
+
+
+def test_a_comparison_is_never_html_under_another_suffix(store, tmp_path):
+    run = train(store, tmp_path / "run", model="majority")
+    with pytest.raises(InputError, match="written as HTML"):
+        comparison_page(compare([run]), tmp_path / "table.tex")

@@ -200,7 +200,8 @@ def test_training_and_predict_take_a_mean_over_the_same_clips(talks, tmp_path):
     np.testing.assert_allclose(scores, run.predictions.scores, atol=1e-4)
     every = arrays(talks, normalise="speaker", target="turn", task="numbers")
     low = arrays(talks, normalise="speaker", target="turn", task="numbers", where="label=low")
-    np.testing.assert_allclose(low[0], every[0][np.isin(every.ids, low.ids)], atol=1e-5)
+    is_low = [stored[id].record.label == "low" for id in sorted(stored)]
+    np.testing.assert_allclose(low[0], every[0][is_low], atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -196,7 +196,7 @@ def test_comparison_pairs_runs_on_the_clips_they_share(store, tmp_path):
     gain = rows[1]["difference"]["accuracy"]
     assert gain["value"] == pytest.approx(whole.metrics["accuracy"] - half.metrics["accuracy"])
     assert 0 < gain["interval"][0] < gain["value"] < gain["interval"][1]
-    assert rows[2]["difference"]["uar"] == {"value": 0, "interval": [0, 0], "p": 1}
+    assert rows[2]["difference"]["uar"] == {"value": 0, "interval": [0, 0]}
     assert "32 test clips" in rows[3]["note"]
     with pytest.raises(InputError, match="different things"):
         compare([half, train(store, tmp_path / "numbers", target="valence")])

@@ -59,7 +59,7 @@ def test_comparison(run, hostile, look, tmp_path):
     page = look(comparison_page(found, tmp_path / "page.html"))
     gap = 100 * (run.metrics["accuracy"] - base.metrics["accuracy"])
     rows = [row[:2] for row in cells(page, "main")]
-    assert ["<b>run", f"{gap:+.1f}"] in rows and ["=base", "the baseline"] in rows
+    assert ["<b>run", f"{gap:+.1f}"] in rows and ["=base", "the base"] in rows
     assert look(comparison_page(compare([run]), tmp_path / "page.html")).title() == "1 run compared"
     assert "Learning curves" not in look(base.path / "report.html").inner_text("body")
 

@@ -10,11 +10,11 @@ import torch
 
 from emofeat.data_manifests import InputError
 from emofeat.models import Bundle, Experiment, train
+from emofeat.models.bundle import EARLIER_OPTIONS
 from emofeat.models.data.examples import read_examples
 from emofeat.models.data.selection import Selection
 from emofeat.models.fitting.loop import rebalancing
 from emofeat.models.predictions import overall_sentiment
-from emofeat.models.settings import EARLIER_OPTIONS
 from emofeat.models.tasks import Numbers
 from emofeat.models.zoo.alnn_emr import minimise
 from emofeat.models.zoo.catalogue import choose
