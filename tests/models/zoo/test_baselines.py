@@ -30,7 +30,7 @@ def scores(name):
 @pytest.mark.parametrize(
     ("name", "reference"),
     [
-        ("linear", LogisticRegression(C=2.5)),
+        ("linear", LogisticRegression(alpha=1 / (2.5))),
         ("knn", KNeighborsClassifier(15, weights="distance")),
         ("tree", DecisionTreeClassifier(max_depth=12, min_samples_leaf=2, random_state=7)),
         ("forest", RandomForestClassifier(200, max_depth=12, min_samples_leaf=2, random_state=7)),
@@ -75,7 +75,7 @@ def test_logistic_folds_match_refitting():
         torch.zeros(4, 6, 3),
     )
     for n in range(4):
-        expected = LogisticRegression(C=0.5, fit_intercept=False).fit(X[fold != n], Y[fold != n])
+        expected = LogisticRegression(alpha=1 / (0.5), fit_intercept=False).fit(X[fold != n], Y[fold != n])
         np.testing.assert_allclose(found[n], expected.coef_.T, atol=0.01)
 
 
@@ -85,5 +85,5 @@ def test_a_linear_probe_of_more_values_than_clips_is_the_same_model():
     inputs = [Input("x", (100,), True, False, "made_up", None)]
     model = choice.kind(inputs, Classes("label", ("a", "b", "c")), choice.options)
     coefficients, intercepts = model.solve(x, np.eye(3)[y], np.ones((30, 3)))
-    expected = LogisticRegression(C=0.15).fit(x, y).decision_function(new)
+    expected = LogisticRegression(alpha=1 / (0.15)).fit(x, y).decision_function(new)
     np.testing.assert_allclose(new @ coefficients + intercepts, expected, atol=0.02)
