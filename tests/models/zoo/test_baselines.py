@@ -30,7 +30,7 @@ def scores(name):
 @pytest.mark.parametrize(
     ("name", "reference"),
     [
-        ("linear", LogisticRegression(alpha=1 / (2.5))),
+        ("linear", LogisticRegression(alpha=1 / 2.5)),
         ("knn", KNeighborsClassifier(15, weights="distance")),
         ("tree", DecisionTreeClassifier(max_depth=12, min_samples_leaf=2, random_state=7)),
         ("forest", RandomForestClassifier(200, max_depth=12, min_samples_leaf=2, random_state=7)),
