@@ -75,7 +75,9 @@ def test_logistic_folds_match_refitting():
         torch.zeros(4, 6, 3),
     )
     for n in range(4):
-        expected = LogisticRegression(alpha=1 / (0.5), fit_intercept=False).fit(X[fold != n], Y[fold != n])
+        expected = LogisticRegression(alpha=1 / 0.5, fit_intercept=False).fit(
+            X[fold != n], Y[fold != n]
+        )
         np.testing.assert_allclose(found[n], expected.coef_.T, atol=0.01)
 
 
